@@ -1,0 +1,1 @@
+"""Keras, exported formats and real Trax."""

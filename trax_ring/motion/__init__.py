@@ -1,0 +1,1 @@
+"""Motion tracking from inertial sensors."""

@@ -1,0 +1,1 @@
+"""Training: the one loop, its update rules and what surrounds it."""
