@@ -1,0 +1,56 @@
+"""Adam (Kingma and Ba, 2015)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from trax_ring._config import configurable
+from trax_ring.optimizers.base import Optimizer, OptParams
+
+__all__ = ["Adam"]
+
+
+@configurable
+class Adam(Optimizer):
+    """Steps along `m̂ / (√v̂ + eps)`. The slot `(m, v)` holds running means of `g` and `g²`.
+
+    Args:
+      learning_rate: The step size.
+      weight_decay_rate: The share of each weight lost per step, whatever the learning rate.
+      b1: The decay of `m`.
+      b2: The decay of `v`.
+      eps: Keeps the division finite.
+      clip_grad_norm: The largest joint L2 norm of the gradients, if any.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float = 1e-4,
+        weight_decay_rate: float = 1e-5,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-5,
+        clip_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            clip_grad_norm,
+            weight_decay_rate=weight_decay_rate,
+            b1=b1,
+            b2=b2,
+            eps=eps,
+        )
+
+    def init(self, weights: Any) -> tuple[jax.Array, jax.Array]:
+        return jnp.zeros_like(weights), jnp.zeros_like(weights)
+
+    def update(
+        self, step: Any, grads: Any, weights: Any, slots: Any, opt_params: OptParams
+    ) -> tuple[Any, Any]:
+        scale = optax.scale_by_adam(opt_params["b1"], opt_params["b2"], opt_params["eps"])
+        state = optax.ScaleByAdamState(jnp.asarray(step), *slots)
+        direction, (_, m, v) = scale.update(grads, state)
+        decayed = (1 - opt_params["weight_decay_rate"]) * weights
+        return decayed - opt_params["learning_rate"] * direction, (m, v)
