@@ -25,6 +25,7 @@ CASES = [
     ("Adafactor", {"do_momentum": True, "beta1": 0.5, "momentum_in_bfloat16": True}),
     ("Adafactor", {"weight_decay_rate": 0.1, "weight_decay_n_steps": 3}),
     ("SM3", {}),
+    ("SM3", {"momentum": 0.0, "weight_decay": 0.1}),
     ("SM3", {"momentum": 0.5, "second_moment_averaging": 0.9, "weight_decay": 0.1}),
     ("SM3", {"momentum_type": "HEAVY_BALL"}),
     ("SM3", {"momentum_type": "NESTEROV"}),

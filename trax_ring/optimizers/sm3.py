@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring._config import configurable
-from trax_ring.optimizers.base import Optimizer, OptParams
+from trax_ring.optimizers.base import Optimizer, OptParams, l2_norm
 
 __all__ = ["SM3", "MomentumType"]
+
+_EPSILON = 1e-16
 
 
 @gin.constants_from_enum(module="trax_ring.optimizers")
@@ -28,12 +30,14 @@ class MomentumType(enum.Enum):
 class SM3(Optimizer):
     """Like AdaGrad, but it keeps only an upper bound on `Σg²` for each slice along each axis.
 
-    The slot is `(momentum, [one vector of bounds per axis], [])`.
+    The slot is `(momentum, [one vector of bounds per axis], [the same for grafting])`, with `[]`
+    for a part that is not in use.
 
     Args:
       learning_rate: The step size.
       momentum: The decay `β` of the momentum.
-      second_moment_averaging: 1 sums `g²` over all steps; less is the decay of a running mean.
+      second_moment_averaging: 1 sums `g²` over all steps. Less is the decay of a running mean, which
+        then gives each array's step its direction, while the sums give its length (grafting).
       weight_decay: This multiple of the weights is added to the scaled gradient.
       momentum_type: A `MomentumType`.
       clip_grad_norm: The largest joint L2 norm of the gradients, if any.
@@ -56,26 +60,45 @@ class SM3(Optimizer):
             weight_decay=weight_decay,
         )
         self._momentum_type = MomentumType(momentum_type)
+        self._has_momentum = momentum > 0
+        self._grafts = second_moment_averaging != 1
 
-    def init(self, weights: Any) -> tuple[jax.Array, list[jax.Array], list[jax.Array]]:
-        return jnp.zeros_like(weights), [jnp.zeros(n, weights.dtype) for n in weights.shape], []
+    def init(self, weights: Any) -> tuple[Any, list[jax.Array], list[jax.Array]]:
+        def no_bounds() -> list[jax.Array]:
+            return [jnp.zeros(n, weights.dtype) for n in jnp.atleast_1d(weights).shape]
+
+        momentum = jnp.zeros_like(weights) if self._has_momentum else []
+        return momentum, no_bounds(), no_bounds() if self._grafts else []
 
     def update(
         self, step: Any, grads: Any, weights: Any, slots: Any, opt_params: OptParams
     ) -> tuple[Any, Any]:
-        momentum, bounds, _ = slots
-        axes = range(weights.ndim)
-        others = [tuple(other for other in axes if other != axis) for axis in axes]
-        # A scalar has no axis to keep a bound along, so it is scaled by its newest gradient alone.
-        bound = functools.reduce(jnp.minimum, map(jnp.expand_dims, bounds, others)) if axes else 0
-        decay = opt_params["second_moment_averaging"]
-        squares = decay * bound + jnp.where(decay == 1, 1, 1 - decay) * jnp.square(grads)
-        scaled = grads / (jnp.sqrt(squares) + 1e-16) + opt_params["weight_decay"] * weights
+        momentum, bounds, graft_bounds = slots
+        if self._grafts:
+            decay = opt_params["second_moment_averaging"]
+            direction, bounds = _normalize(grads, bounds, decay, 1 - decay)
+            summed, graft_bounds = _normalize(grads, graft_bounds)
+            direction *= l2_norm(summed) / (l2_norm(direction) + _EPSILON)
+        else:
+            direction, bounds = _normalize(grads, bounds)
+        direction += opt_params["weight_decay"] * weights
 
-        beta = opt_params["momentum"]
-        share = 1 - beta if self._momentum_type is MomentumType.EMA else 1
-        direction = momentum = beta * momentum + share * scaled
-        if self._momentum_type is MomentumType.NESTEROV:
-            direction = beta * momentum + scaled
-        new_bounds = [squares.max(other) for other in others]
-        return weights - opt_params["learning_rate"] * direction, (momentum, new_bounds, [])
+        if self._has_momentum:
+            beta = opt_params["momentum"]
+            share = 1 - beta if self._momentum_type is MomentumType.EMA else 1
+            momentum = beta * momentum + share * direction
+            looks_ahead = self._momentum_type is MomentumType.NESTEROV
+            direction = beta * momentum + direction if looks_ahead else momentum
+        return weights - opt_params["learning_rate"] * direction, (momentum, bounds, graft_bounds)
+
+
+def _normalize(
+    grads: jax.Array, bounds: list[jax.Array], old_share: Any = 1, new_share: Any = 1
+) -> tuple[jax.Array, list[jax.Array]]:
+    """Returns the gradients over the root of their tightest bound, and the new bounds."""
+    axes = range(len(bounds))
+    others = [tuple(other for other in axes if other != axis) for axis in axes]
+    tightest = functools.reduce(jnp.minimum, map(jnp.expand_dims, bounds, others))
+    squares = old_share * tightest + new_share * jnp.square(grads)
+    scaled = grads / (jnp.sqrt(squares) + _EPSILON)
+    return scaled.reshape(grads.shape), [squares.max(other) for other in others]

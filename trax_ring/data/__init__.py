@@ -1,0 +1,7 @@
+"""Data pipelines: stages from stream to stream, and the `Inputs` that the trainer reads."""
+
+from trax_ring.data import inputs
+from trax_ring.data.inputs import *  # noqa: F403
+
+__all__ = ["inputs"]
+__all__ += inputs.__all__

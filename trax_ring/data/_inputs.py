@@ -1,0 +1,186 @@
+"""`Inputs`, the streams of one training run, and ways to build it from gin."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from trax_ring._config import configurable
+from trax_ring.data._batching import batch, bucket_by_length
+from trax_ring.data._examples import add_loss_weights, length
+from trax_ring.data._streams import Parallel, Serial, Stream, shuffle
+
+StreamFn = Callable[[int], Iterable[Any]]
+Buckets = tuple[Sequence[int], Sequence[int]]
+
+
+class Inputs:
+    """The streams of batches for one run, each opened by a call `stream(n_devices)`.
+
+    A batch is a tuple of arrays whose first axis is divisible by `n_devices`. One is drawn from
+    `train_stream(1)` straight away, to learn the shapes.
+
+    Args:
+      train_stream: The batches to train on.
+      eval_stream: Held-back batches; by default `train_stream`.
+      train_eval_stream: Training batches to evaluate on; by default `train_stream`.
+    """
+
+    def __init__(
+        self,
+        train_stream: StreamFn,
+        eval_stream: StreamFn | None = None,
+        train_eval_stream: StreamFn | None = None,
+    ) -> None:
+        self._train_stream = train_stream
+        self._eval_stream = train_stream if eval_stream is None else eval_stream
+        self._train_eval_stream = train_stream if train_eval_stream is None else train_eval_stream
+        for stream in (self._train_stream, self._eval_stream, self._train_eval_stream):
+            if not callable(stream):
+                raise ValueError(
+                    f"Inputs takes functions that open a stream, not a {type(stream).__name__}. "
+                    "Write `Inputs(lambda n_devices: batches)`."
+                )
+        example = next(iter(train_stream(1)), None)
+        if example is None:
+            raise ValueError("train_stream gives no batch. Is the batch size too large?")
+        self._example = example if isinstance(example, tuple | list) else (example,)
+
+    def train_stream(self, n_devices: int) -> Stream:
+        return iter(self._train_stream(n_devices))
+
+    def eval_stream(self, n_devices: int) -> Stream:
+        return iter(self._eval_stream(n_devices))
+
+    def train_eval_stream(self, n_devices: int) -> Stream:
+        return iter(self._train_eval_stream(n_devices))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of the first field, without the batch axis."""
+        return np.shape(self._example[0])[1:]
+
+    @property
+    def input_dtype(self) -> np.dtype:
+        """The dtype of the first field."""
+        return np.asarray(self._example[0]).dtype
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of the last field (the weights, if there are any), without the batch axis."""
+        return np.shape(self._example[-1])[1:]
+
+    @property
+    def target_dtype(self) -> np.dtype:
+        """The dtype of the last field."""
+        return np.asarray(self._example[-1]).dtype
+
+    @property
+    def example_shape_dtype(self) -> tuple[list[tuple[int, ...]], list[np.dtype]]:
+        """The shapes of all fields, with the batch axis, and their dtypes."""
+        fields = [np.asarray(field) for field in self._example]
+        return [field.shape for field in fields], [field.dtype for field in fields]
+
+
+@configurable
+def make_inputs(train_stream: Any = gin.REQUIRED, eval_stream: Any = None) -> Inputs:
+    """`Inputs` from pipelines of batches: lists of stages, a `Serial`, or running streams."""
+
+    def opener(pipeline: Any) -> StreamFn:
+        is_stages = callable(pipeline) or isinstance(pipeline, list | tuple)
+        return lambda _: Serial(pipeline)() if is_stages else pipeline
+
+    return Inputs(opener(train_stream), None if eval_stream is None else opener(eval_stream))
+
+
+@configurable
+def make_additional_stream(stream: Any = gin.REQUIRED) -> Stream:
+    """Starts a list of stages, for gin configurations that want a running stream."""
+    return Serial(stream)()
+
+
+@configurable
+def make_parallel_stream(streams: Any = gin.REQUIRED, counters: Any = None) -> Stream:
+    """Starts several lists of stages and mixes them as `Parallel` does."""
+    return Parallel([Serial(stages) for stages in streams], counters)()
+
+
+@configurable
+def batcher(
+    data_streams: Any = gin.REQUIRED,
+    variable_shapes: bool = True,
+    batch_size_per_device: int = 32,
+    batch_size: int | None = None,
+    eval_batch_size: int = 32,
+    bucket_length: int = 32,
+    buckets: Buckets | None = None,
+    buckets_include_inputs_in_length: bool = False,
+    batch_shuffle_size: int | None = None,
+    max_eval_length: int | None = None,
+    id_to_mask: int | None = None,
+    strict_pad_on_len: bool = False,
+) -> Inputs:
+    """`Inputs` from streams of single `(input, target)` examples, batched and given loss weights.
+
+    Args:
+      data_streams: Two functions without arguments, which open the training and the held-back
+        examples; or a function that returns those two.
+      variable_shapes: Whether lengths differ, so that examples are to be bucketed.
+      batch_size_per_device: For training, unless `batch_size` is given.
+      batch_size: For training. Like all sizes, it is rounded down to a multiple of the devices.
+      eval_batch_size: For evaluation.
+      bucket_length: The length at which batches have that size. Boundaries run from a quarter of
+        it to 16 times it, and the batch size halves as the length doubles.
+      buckets: `(boundaries, batch_sizes)`, instead of the above.
+      buckets_include_inputs_in_length: Whether the input's length counts as well as the target's.
+      batch_shuffle_size: If given, training batches are shuffled in a buffer of this size.
+      max_eval_length: The last boundary for evaluation; by default `32 * bucket_length`.
+      id_to_mask: Targets equal to this get weight zero.
+      strict_pad_on_len: See `pad_to_max_dims`.
+    """
+    open_train, open_eval = data_streams() if callable(data_streams) else data_streams
+    length_keys = (0, 1) if buckets_include_inputs_in_length else (1,)
+
+    def batches(examples: Iterable[Any], n_devices: int, training: bool) -> Stream:
+        size = (batch_size or batch_size_per_device * n_devices) if training else eval_batch_size
+        size = _divisible(size, n_devices)
+        if buckets or variable_shapes:
+            boundaries, sizes = buckets or _default_buckets(
+                bucket_length, size, max_eval_length, n_devices, training
+            )
+            stream = bucket_by_length(
+                examples,
+                lambda example: length(example, length_keys, 0),
+                boundaries,
+                sizes,
+                strict_pad_on_len,
+            )
+        else:
+            stream = batch(examples, size)
+        if training and batch_shuffle_size is not None:
+            stream = shuffle(stream, batch_shuffle_size)
+        return add_loss_weights(stream, id_to_mask)
+
+    return Inputs(
+        lambda n_devices: batches(open_train(), n_devices, training=True),
+        lambda n_devices: batches(open_eval(), n_devices, training=False),
+        lambda n_devices: batches(open_train(), n_devices, training=False),
+    )
+
+
+def _default_buckets(
+    bucket_length: int, batch_size: int, max_eval_length: int | None, n_devices: int, training: bool
+) -> Buckets:
+    scales = [2.0**power for power in range(-2, 5)]
+    boundaries = [int(bucket_length * scale) for scale in scales]
+    sizes = [int(batch_size / scale) for scale in scales] + [1]
+    if not training:
+        last = max_eval_length or 32 * bucket_length
+        boundaries = [boundary for boundary in boundaries if boundary < last] + [last]
+        sizes = [*sizes[: len(boundaries)], 1]
+    return boundaries, [_divisible(size, n_devices) for size in sizes]
+
+
+def _divisible(batch_size: int, n_devices: int) -> int:
+    return max(batch_size // n_devices, 1) * n_devices
