@@ -1,0 +1,79 @@
+"""Data that is a pure function of a random key, made on the devices that train on it."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring import fastmath
+from trax_ring._config import configurable
+
+__all__ = ["KeyedInputs"]
+
+
+@configurable
+class KeyedInputs:
+    """Batches whose examples come from `example_fn(key)`, which returns a tuple of arrays.
+
+    The function is compiled and mapped over the batch. Each example has a key of its own, so a
+    batch is the same on any number of devices, and a run resumes without replaying any data.
+    Evaluation always sees the same held-back batches, whatever the run's seed.
+
+    Args:
+        example_fn: makes one example, without a batch axis.
+        batch_size: examples per batch, over all devices together.
+        n_keys: if given, training cycles through this many fixed batches.
+        eval_example_fn: makes the held-back examples; by default `example_fn`.
+        eval_batch_size: by default `batch_size`.
+    """
+
+    def __init__(
+        self,
+        example_fn: Callable[[Any], Any],
+        batch_size: int,
+        n_keys: int | None = None,
+        eval_example_fn: Callable[[Any], Any] | None = None,
+        eval_batch_size: int | None = None,
+    ) -> None:
+        sizes = {"batch_size": batch_size, "n_keys": n_keys, "eval_batch_size": eval_batch_size}
+        for name, size in sizes.items():
+            if size is not None and size < 1:
+                raise ValueError(f"KeyedInputs.{name} must be at least 1; got {size}.")
+        self.example_fn = example_fn
+        self.batch_size = batch_size
+        self.n_keys = n_keys
+        self.eval_example_fn = eval_example_fn or example_fn
+        self.eval_batch_size = eval_batch_size or batch_size
+
+    def train_stream(self, n_devices: int = 1) -> Iterator[Any]:
+        """The training batches of a run with seed 0, for use outside the trainer."""
+        return _stream(self.example_fn, training_key(0), self.batch_size, self.n_keys)
+
+    def eval_stream(self, n_devices: int = 1) -> Iterator[Any]:
+        """The held-back batches."""
+        return _stream(self.eval_example_fn, held_back_key(), self.eval_batch_size, None)
+
+
+def training_key(seed: int) -> jax.Array:
+    """The key from which all training examples of a run descend."""
+    return fastmath.random.fold_in(fastmath.random.get_prng(seed), 0x7472)
+
+
+def held_back_key() -> jax.Array:
+    """The key from which all held-back examples descend."""
+    return fastmath.random.fold_in(fastmath.random.get_prng(0), 0x6576)
+
+
+def examples(example_fn: Callable[[Any], Any], key: Any, position: Any, rows: Any) -> Any:
+    """The given rows of batch number `position`."""
+    batch_key = fastmath.random.fold_in(key, position)
+    return jax.vmap(lambda row: example_fn(fastmath.random.fold_in(batch_key, row)))(rows)
+
+
+def _stream(
+    example_fn: Callable[[Any], Any], key: Any, batch_size: int, n_keys: int | None
+) -> Iterator[Any]:
+    batch = jax.jit(lambda position: examples(example_fn, key, position, jnp.arange(batch_size)))
+    return (batch(i % n_keys if n_keys else i) for i in itertools.count())

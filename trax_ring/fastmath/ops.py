@@ -1,0 +1,117 @@
+"""The functions of Trax's back-end interface that are more than a JAX function renamed."""
+
+import contextlib
+import enum
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+DEVICE_AXIS = "batch"
+"""The name of the axis over devices, for collectives inside a training step."""
+
+
+class Backend(enum.Enum):
+    """Trax's names for its back ends. Only JAX can be chosen."""
+
+    JAX = "jax"
+    TFNP = "tensorflow-numpy"
+    NUMPY = "numpy"
+
+
+def backend_name() -> str:
+    """Returns "jax"."""
+    return Backend.JAX.value
+
+
+def is_backend(backend: Backend | str) -> bool:
+    """Tells whether `backend` is JAX."""
+    return backend in (Backend.JAX, Backend.JAX.value)
+
+
+def set_backend(name: Backend | str | None) -> None:
+    """Accepts JAX, or None for the default, and refuses any other back end."""
+    if name is not None and not is_backend(name):
+        raise ValueError(
+            f"Unknown or unsupported back end {name!r}: JAX is the only one. "
+            "To run a layer under TensorFlow, wrap it in trax_ring.AsKeras."
+        )
+
+
+@contextlib.contextmanager
+def use_backend(name: Backend | str) -> Iterator[None]:
+    """`set_backend` as a context manager."""
+    set_backend(name)
+    yield
+
+
+def abstract_eval(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns `f` into a function from signatures to signatures, which computes nothing."""
+    from trax_ring import shapes  # shapes is built on this package's trees
+
+    def infer(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = shapes._for_jax((args, kwargs))
+        # A new function each time, as JAX remembers the shapes of one that it has seen.
+        return shapes.signature(jax.eval_shape(lambda *a, **k: f(*a, **k), *args, **kwargs))
+
+    return infer
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    xs: Any,
+    init_value: Any,
+    axis: int = 0,
+    remat: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `f(slice, carry) -> (result, carry)` along `axis`; returns `(results, last carry)`."""
+
+    def step(carry: Any, slices: Any) -> tuple[Any, Any]:
+        result, carry = f(slices, carry)
+        return carry, result
+
+    leading = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), xs)
+    body = jax.checkpoint(step, prevent_cse=False) if remat else step
+    carry, results = jax.lax.scan(body, init_value, leading)
+    return jax.tree.map(lambda y: jnp.moveaxis(y, 0, axis) if y.ndim > axis else y, results), carry
+
+
+def n_devices_in_step() -> int:
+    """The number of devices that share the running step; 1 outside of one."""
+    try:
+        return jax.lax.axis_size(DEVICE_AXIS)
+    except NameError:
+        return 1
+
+
+def sum_over_devices(tree: Any) -> Any:
+    """Sums each array over the devices of the running step; the identity outside of one."""
+    return jax.lax.psum(tree, DEVICE_AXIS) if n_devices_in_step() > 1 else tree
+
+
+def mean_over_devices(tree: Any) -> Any:
+    """Averages each array over the devices of the running step; the identity outside of one."""
+    return jax.lax.pmean(tree, DEVICE_AXIS) if n_devices_in_step() > 1 else tree
+
+
+def custom_vjp(
+    f: Callable[..., Any],
+    f_fwd: Callable[..., Any],
+    f_bwd: Callable[..., Any],
+    nondiff_argnums: tuple[int, ...] = (),
+) -> Callable[..., Any]:
+    """Gives `f` the gradient that `f_fwd` and `f_bwd` define, as in `jax.custom_vjp`."""
+    function = jax.custom_vjp(f, nondiff_argnums=nondiff_argnums)
+    function.defvjp(f_fwd, f_bwd)
+    return function
+
+
+def index_update(x: Any, idx: Any, y: Any) -> jax.Array:
+    """Returns `x` with `x[idx]` set to `y`."""
+    return jnp.asarray(x).at[idx].set(y)
+
+
+def index_add(x: Any, idx: Any, y: Any) -> jax.Array:
+    """Returns `x` with `y` added to `x[idx]`."""
+    return jnp.asarray(x).at[idx].add(y)

@@ -1,0 +1,177 @@
+"""Combinators that run a layer under one of JAX's control-flow transformations."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring import fastmath, shapes
+from trax_ring._config import configurable
+from trax_ring.layers import _scope
+from trax_ring.layers._stack import as_items, as_values
+from trax_ring.layers.base import Layer
+
+
+class Carry(NamedTuple):
+    """A Scan's carry between calls. Until `started`, the carry on the stack is used instead."""
+
+    started: Any
+    value: Any
+
+
+class Wrapper(Layer):
+    """A combinator around one layer, with that layer's inputs and outputs."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer.n_in, layer.n_out)
+        self._sublayers = [layer]
+
+    @property
+    def sublayer(self) -> Layer:
+        """The wrapped layer."""
+        return self._sublayers[0]
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        self.sublayer.init(input_signature, use_cache=True)
+
+
+@configurable
+class Scan(Wrapper):
+    """Runs `layer` on each slice along `axis`, handing a carry from one step to the next.
+
+    The last `n_carry` inputs and outputs are the carry; the other inputs are sliced and the other
+    outputs stacked. In 'predict' mode, or with the state from `carry_state`, each call goes on
+    from the carry that the one before left. `remat` recomputes each step for the gradient.
+    """
+
+    _own_state_index = 1
+
+    def __init__(
+        self,
+        layer: Layer,
+        axis: int = 0,
+        n_carry: int = 1,
+        remat: bool = False,
+        mode: str = "train",
+    ) -> None:
+        super().__init__(layer)
+        if not 0 <= n_carry <= min(layer.n_in - 1, layer.n_out):
+            raise ValueError(
+                f"Scan with n_carry={n_carry} needs a layer with at least {n_carry + 1} inputs "
+                f"and {n_carry} outputs; {layer.name} has {layer.n_in} and {layer.n_out}."
+            )
+        self._axis = axis
+        self._n_carry = n_carry
+        self._remat = remat
+        self._mode = mode
+
+    def forward(self, inputs: Any) -> Any:
+        sequences, carry = self._split(inputs)
+        layer, rng = self.sublayer, self.rng
+        weights = layer.weights
+
+        def step(slices: Any, looped: Any) -> tuple[Any, Any]:
+            carry, state, i = looped
+            key = fastmath.random.fold_in(rng, i)
+            outputs, state = layer.pure_fn(as_values(slices + carry), weights, state, key)
+            results, carry = self._split(outputs)
+            return results, (carry, state, i + 1)
+
+        start = self._resumed(carry), layer.state, jnp.int32(0)
+        results, (carry, layer.state, _) = fastmath.scan(
+            step, sequences, start, self._axis, self._remat
+        )
+        self._remember(carry)
+        return as_values(results + carry)
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        def one_slice(item: shapes.ShapeDtype) -> shapes.ShapeDtype:
+            shape = list(item.shape)
+            del shape[self._axis]
+            return shapes.ShapeDtype(shape, item.dtype)
+
+        sequences, carry = self._split(input_signature)
+        self.sublayer.init(
+            as_values(fastmath.nested_map(one_slice, sequences) + carry), use_cache=True
+        )
+        _scope.write(self, "state", ())
+
+    def _split(self, values: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        items = as_items(values)
+        n_sliced = len(items) - self._n_carry
+        return items[:n_sliced], items[n_sliced:]
+
+    def _resumed(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The carry to start from: the one that the last call left, or else `given`."""
+        kept = _scope.read(self, "state")
+        if not isinstance(kept, Carry):
+            return tuple(kept) if self._mode == "predict" and len(kept) else given
+        if kept.value is None:
+            return given
+        return jax.tree.map(lambda old, new: jnp.where(kept.started, old, new), kept.value, given)
+
+    def _remember(self, carry: tuple[Any, ...]) -> None:
+        if isinstance(_scope.read(self, "state"), Carry):
+            _scope.write(self, "state", Carry(jnp.bool_(True), carry))
+        elif self._mode == "predict":
+            _scope.write(self, "state", carry)
+
+
+@configurable
+class Remat(Wrapper):
+    """The same function as `layer`, computed again for the gradient instead of being stored.
+
+    Weights, state and key are the layer's own, so wrapping changes no tree and no number.
+    """
+
+    _is_transparent = True
+
+    def forward(self, inputs: Any) -> Any:
+        layer = self.sublayer
+        # A new function each time, or JAX would reuse what it traced for other settings.
+        recomputed = jax.checkpoint(lambda *arguments: layer.pure_fn(*arguments))
+        outputs, layer.state = recomputed(inputs, layer.weights, layer.state, self.rng)
+        return outputs
+
+
+def carry_state(layer: Layer, input_signature: Any, weights: Any = None, state: Any = None) -> Any:
+    """A state for `layer` with which each call to `pure_fn` goes on where the last one ended.
+
+    Every outermost Scan keeps its carry in this state, in any mode. The structure stays the same
+    from call to call, so one compilation serves them all. The batch size is that of the
+    signature; the length is free. Weights and state default to the layer's.
+    """
+    with _scope.opened():
+        if weights is not None:
+            layer.weights = weights
+        if state is not None:
+            layer.state = state
+        scans = _outermost_scans(layer)
+        for scan in scans:
+            _scope.write(scan, "state", Carry(False, None))
+
+        def final_carries(x: Any) -> list[Any]:
+            with _scope.opened():
+                layer._run(x, None)
+                return [_scope.read(scan, "state").value for scan in scans]
+
+        carries = fastmath.abstract_eval(final_carries)(input_signature)
+        for scan, carry in zip(scans, carries, strict=True):
+            zeros = jax.tree.map(lambda item: jnp.zeros(item.shape, item.dtype), carry)
+            _scope.write(scan, "state", Carry(jnp.bool_(False), zeros))
+        return layer.state
+
+
+def without_carries(state: Any) -> Any:
+    """Undoes `carry_state`."""
+
+    def is_carry(node: Any) -> bool:
+        return isinstance(node, Carry)
+
+    return jax.tree.map(lambda node: () if is_carry(node) else node, state, is_leaf=is_carry)
+
+
+def _outermost_scans(layer: Layer) -> list[Scan]:
+    if isinstance(layer, Scan):
+        return [layer] if layer._n_carry else []
+    return [scan for sublayer in layer.sublayers for scan in _outermost_scans(sublayer)]

@@ -1,0 +1,52 @@
+"""Running layers compiled, on one device or several."""
+
+from typing import Any
+
+import jax
+
+from trax_ring._config import configurable
+from trax_ring.layers._control import Wrapper
+from trax_ring.layers._devices import for_n_devices, jit_forward, reshape_by_device, unreplicate
+from trax_ring.layers.base import Layer
+
+__all__ = ["Accelerate", "for_n_devices", "jit_forward", "reshape_by_device", "unreplicate"]
+
+
+@configurable
+class Accelerate(Wrapper):
+    """The same function as `layer`, compiled, with the batch split over `n_devices`.
+
+    A batch that does not divide is padded and the result trimmed. `weights` and `state` have a
+    leading device axis if there are several devices; `sublayer` holds the plain ones.
+    """
+
+    def __init__(self, layer: Layer, n_devices: int | None = None) -> None:
+        super().__init__(layer)
+        self._n_devices = n_devices or jax.local_device_count()
+
+    def forward(self, inputs: Any) -> Any:
+        return self.sublayer._run_on_devices(inputs, self.rng, self._n_devices)
+
+    def replicate_weights(self, weights: Any) -> None:
+        """Takes weights without a device axis."""
+        self.sublayer.weights = weights
+
+    def replicate_state(self, state: Any) -> None:
+        """Takes state without a device axis."""
+        self.sublayer.state = state
+
+    @property
+    def weights(self) -> Any:
+        return for_n_devices(self.sublayer.weights, self._n_devices)
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        self.replicate_weights(unreplicate(weights, self._n_devices))
+
+    @property
+    def state(self) -> Any:
+        return for_n_devices(self.sublayer.state, self._n_devices)
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.replicate_state(unreplicate(state, self._n_devices))

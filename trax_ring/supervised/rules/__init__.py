@@ -1,0 +1,14 @@
+"""Update rules: what one step of the trainer does to the weights."""
+
+from trax_ring.supervised.rules.backprop import Backprop, TruncatedBackprop
+from trax_ring.supervised.rules.base import Objective, Sharded, Step, UpdateRule, Variables
+
+__all__ = [
+    "Backprop",
+    "Objective",
+    "Sharded",
+    "Step",
+    "TruncatedBackprop",
+    "UpdateRule",
+    "Variables",
+]

@@ -1,0 +1,104 @@
+"""Gradient descent, on whole batches or on chunks of long sequences."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring import fastmath, shapes
+from trax_ring import layers as tl
+from trax_ring._config import configurable
+from trax_ring.layers._control import without_carries
+from trax_ring.supervised.rules.base import Batch, Metrics, Objective, Step, UpdateRule, Variables
+
+
+@configurable
+class Backprop(UpdateRule):
+    """One optimizer step along the gradient of the loss on one batch."""
+
+    def update(
+        self, objective: Objective, variables: Variables, batch: Batch, step: Step
+    ) -> tuple[Variables, Metrics]:
+        weights, state, slots = variables
+        (loss, state), gradients = jax.value_and_grad(objective.loss, has_aux=True)(
+            weights, state, batch, step.device_rng
+        )
+        gradients = fastmath.mean_over_devices(gradients)
+        weights, slots, norms = objective.apply_gradients(gradients, weights, slots, step)
+        return Variables(weights, state, slots), {"loss": loss, **norms}
+
+
+@configurable
+@dataclasses.dataclass
+class TruncatedBackprop(UpdateRule):
+    """Backprop on consecutive chunks of `[B, T, ...]` sequences, with one update per chunk.
+
+    The carry of the model's Scans goes from chunk to chunk without gradient, and starts afresh
+    with each batch. What is left at the end makes a shorter chunk. Fields of the batch whose
+    second axis is not T reach every chunk whole. Metrics are averaged over all time steps.
+
+    Attributes:
+        length: time steps per chunk. It sets the memory that the gradient needs.
+        skip_first: only run the first chunk, to settle the carry, and learn from the others.
+    """
+
+    length: int
+    skip_first: bool = False
+
+    def __post_init__(self) -> None:
+        if self.length < 1:
+            raise ValueError(f"TruncatedBackprop.length must be at least 1; got {self.length}.")
+
+    def init(
+        self, objective: Objective, weights: Any, state: Any, batch: Batch, rng: Any
+    ) -> Variables:
+        if batch[0].ndim < 2:
+            raise ValueError(
+                f"TruncatedBackprop needs inputs of shape [batch, time, ...]; got {batch[0].shape}."
+            )
+        n_updates = jnp.int32(0)
+        return Variables(weights, state, (objective.init_optimizer(weights), n_updates))
+
+    def update(
+        self, objective: Objective, variables: Variables, batch: Batch, step: Step
+    ) -> tuple[Variables, Metrics]:
+        weights, state, (slots, n_updates) = variables
+        n_steps = batch[0].shape[1]
+        first = self.length if self.skip_first and n_steps > self.length else 0
+        n_whole, n_left = divmod(n_steps - first, self.length)
+
+        def chunk(start: Any, length: int) -> Batch:
+            def cut(field: jax.Array) -> jax.Array:
+                is_sequence = field.shape[1:2] == (n_steps,)
+                return (
+                    jax.lax.dynamic_slice_in_dim(field, start, length, 1) if is_sequence else field
+                )
+
+            return jax.tree.map(cut, batch)
+
+        def learn(looped: Any, start: Any, length: int = self.length) -> tuple[Any, Metrics]:
+            variables, n_updates = looped
+            key = fastmath.random.fold_in(step.device_rng, start)
+            own_step = step._replace(number=n_updates, device_rng=key)
+            variables, metrics = Backprop().update(
+                objective, variables, chunk(start, length), own_step
+            )
+            share = length / (n_steps - first)
+            return (variables, n_updates + 1), {k: share * v for k, v in metrics.items()}
+
+        signature = shapes.signature(chunk(0, min(self.length, n_steps)))
+        state = tl.carry_state(objective.layer, signature, weights, state)
+        if first:
+            _, state = objective.loss(weights, state, chunk(0, first), step.device_rng)
+        looped = Variables(weights, state, slots), n_updates
+        shares = []
+        if n_whole:
+            looped, metrics = jax.lax.scan(learn, looped, first + self.length * jnp.arange(n_whole))
+            shares.append(jax.tree.map(jnp.sum, metrics))
+        if n_left:
+            looped, metrics = learn(looped, n_steps - n_left, n_left)
+            shares.append(metrics)
+        (weights, state, slots), n_updates = looped
+        totals = jax.tree.map(lambda *parts: sum(parts), *shares)
+        return Variables(weights, without_carries(state), (slots, n_updates)), totals
