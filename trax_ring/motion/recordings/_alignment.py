@@ -12,7 +12,8 @@ from trax_ring.motion.recordings._sensors import Sensor
 
 _TOGETHER = 0.25  # s: starts or ends this close count as the same moment
 _COMPARISON_RATE = 50.0  # Hz
-_COMPARED = 600.0  # s from the start of each sensor
+_COMPARED = 300.0  # s from the start of each sensor
+_MARGINS = (1.5, 1.15, 0.9)  # by which the motion must favour the starts, for 0, 1 and 2 witnesses
 
 
 def align(sensors: Sequence[Sensor], by: str, notes: Notes) -> list[Sensor]:
@@ -72,7 +73,7 @@ def _delay(first: Sensor, second: Sensor, by: str, notes: Notes) -> float:
         delay = by_clock
         notes.assume(second.name, f"aligned with {first.name} by the {b.kind} ({delay:+.3f} s).")
     best = likeness.best_delay()
-    if abs(best - delay) > _TOGETHER and likeness(best) > max(0.5, likeness(delay) + 0.35):
+    if abs(best - delay) > _TOGETHER and likeness(best) > 2 * likeness(delay) > 0:
         notes.warn(
             second.name,
             f"its motion matches that of {first.name} much better when shifted by "
@@ -90,42 +91,44 @@ def _clock_is_wrong(
         return False
     if not -lengths[1] < by_clock < lengths[0]:
         return True
-    if witnessed or abs(lengths[0] - lengths[1]) <= _TOGETHER:
-        # The files already speak against the clocks, so the motion has only a veto.
-        return likeness(by_start) > likeness(by_clock) - 0.05 * (1 if witnessed else -1)
-    return likeness(by_start) > max(0.2, 2 * likeness(by_clock))
+    # Stated start times, and files of one length, each speak for the starts of the files.
+    witnesses = witnessed + (abs(lengths[0] - lengths[1]) <= _TOGETHER)
+    if abs(by_clock) > _COMPARED / 2:
+        return witnesses > 0
+    return likeness(by_start) > _MARGINS[witnesses] * likeness(by_clock)
 
 
 class _Likeness:
-    """How alike two sensors move, from -1 to 1, for each delay between their starts.
+    """How strongly two sensors' signals are related, for each delay between their starts.
 
-    Linked bodies speed up and turn at the same moments, so the magnitudes of their samples
-    correlate, however the sensors are mounted.
+    Linked bodies share their jolts. The measure is the norm of the cross-correlation matrix of the
+    whitened changes in all six channels, which no mounting angle or unit affects.
     """
 
     def __init__(self, first: Sensor, second: Sensor) -> None:
-        a, b = _activity(first), _activity(second)
-        products = [signal.correlate(x, y, method="fft") for x, y in zip(a, b, strict=True)]
-        overlap = signal.correlate(np.ones(a.shape[1]), np.ones(b.shape[1]), method="fft")
-        # A short overlap is weak evidence, so it is not scaled up beyond half the recording.
-        self._scores = np.mean(products, axis=0) / np.maximum(overlap, overlap.max() / 2)
-        self._delays = signal.correlation_lags(a.shape[1], b.shape[1]) / _COMPARISON_RATE
+        a, b = _jolts(first), _jolts(second)
+        products = signal.fftconvolve(a[:, :, None], b[::-1, None, :], axes=0)
+        overlap = signal.fftconvolve(np.ones(len(a)), np.ones(len(b)))
+        # Chance alone grows as the root of the overlap; a very short one proves nothing.
+        chance = np.sqrt(overlap.clip(overlap.max() / 4))
+        self._scores = np.linalg.norm(products, axis=(1, 2)) / chance
+        self._delays = signal.correlation_lags(len(a), len(b)) / _COMPARISON_RATE
 
     def __call__(self, delay: float) -> float:
-        return float(np.interp(delay, self._delays, self._scores, left=0, right=0))
+        return float(self._scores[np.abs(self._delays - delay) < 0.05].max(initial=0))
 
     def best_delay(self) -> float:
         return float(self._delays[self._scores.argmax()])
 
 
-def _activity(sensor: Sensor) -> np.ndarray:
-    """[2, n] the magnitudes of acceleration and angular velocity, standardised."""
+def _jolts(sensor: Sensor) -> np.ndarray:
+    """[n, 6] changes from sample to sample, uncorrelated with each other and of one size."""
     times = sensor.streams["gyr"].clock.times
-    grid = times[0] + np.arange(0, min(times[-1] - times[0], _COMPARED), 1 / _COMPARISON_RATE)
-    curves = []
+    span = np.clip(times[-1] - times[0], 7 / _COMPARISON_RATE, _COMPARED)
+    grid = times[0] + np.arange(0, span, 1 / _COMPARISON_RATE)
+    channels = []
     for stream in sensor.streams.values():
-        size = np.linalg.norm(stream.values, axis=1)
-        known = np.isfinite(size)
-        curve = np.interp(grid, stream.clock.times[known], size[known])
-        curves.append((curve - curve.mean()) / (curve.std() or 1))
-    return np.array(curves)
+        known = np.isfinite(stream.values).all(axis=1)
+        channels += [np.interp(grid, stream.clock.times[known], x) for x in stream.values[known].T]
+    directions, sizes, _ = np.linalg.svd(np.diff(channels).T, full_matrices=False)
+    return directions * (sizes > 1e-6 * sizes[0])

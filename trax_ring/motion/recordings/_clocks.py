@@ -186,7 +186,7 @@ def _unwrap(ticks: np.ndarray) -> tuple[np.ndarray, float | None]:
 def _comes_in_bursts(ticks: np.ndarray) -> bool:
     """Whether rows were stamped a batch at a time, on arrival, or by too coarse a clock."""
     steps = np.diff(ticks)
-    span = min(20, len(steps))
+    span = min(20, len(steps) // 4 + 1)
     local_mean = np.median(ticks[span:] - ticks[:-span]) / span
     return bool(np.mean(steps <= 0.25 * local_mean) > 0.2)
 

@@ -63,7 +63,7 @@ class Column:
 def parse_label(label: str) -> Column | None:
     """The column that a label describes, or None if it is of no use for tracking."""
     text = unicodedata.normalize("NFKC", label).strip()
-    if len(text) > _LONGEST_LABEL:
+    if len(text) > _LONGEST_LABEL or "\0" in text:
         return None
     unit = ""
     if bracket := re.search(r"[(\[]([^()\[\]]{2,}|[^()\[\]xyzXYZ])[)\]]$", text):

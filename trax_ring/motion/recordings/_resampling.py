@@ -32,14 +32,15 @@ def common_grid(sensors: Sequence[Sensor], rate: float | None, notes: Notes) -> 
     # A clock that counts 16667 µs to the sample means 60 Hz.
     whole = float(round(1 / step))
     rate = rate or (whole if abs(whole * step - 1) < 5e-4 else round(1 / step, 4))
-    if abs(rate * step - 1) >= 5e-4:
-        step = 1 / rate
     names = ", ".join(sensor.name for sensor in sensors)
     if not 1 <= rate <= 100_000:
         raise ValueError(
             f"The time stamps of {names} give {1 / step:.3g} Hz, which no IMU records at; "
             "put their true unit in the header, as in 'time (ms)'."
         )
+
+    if abs(rate * step - 1) >= 5e-4:
+        step = 1 / rate
 
     start = max(clock.times[0] for clock in clocks)
     end = min(clock.times[-1] for clock in clocks)
@@ -105,7 +106,8 @@ def _warn_of_losses(stream: Stream, known: np.ndarray, grid: Grid, name: str, no
     # A late stamp lengthens one step and shortens the next, and loses nothing.
     around = ndimage.convolve1d(np.minimum(steps / period - 1, 0), [1, 0, 1], mode="constant")
     lost = np.round(steps / period - 1 + around) * (steps <= _longest_step(stream))
-    if (gaps := np.flatnonzero(lost > 0)).size:
+    gaps = np.flatnonzero(lost > 0)
+    if len(gaps) and steps.sum() / period > len(steps) + 0.5:
         first = max(times[gaps[0]] + period - grid.start, 0)
         notes.warn(
             name,
