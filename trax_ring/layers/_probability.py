@@ -1,0 +1,54 @@
+"""Functions on probabilities and their logarithms. These are plain functions, not layers."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+__all__ = [
+    "log_gaussian_diag_pdf",
+    "log_gaussian_pdf",
+    "log_softmax",
+    "logsoftmax_sample",
+    "one_hot",
+]
+
+
+def one_hot(x: Any, n_categories: int, dtype: Any = jnp.float32) -> jax.Array:
+    """`[...] -> [..., n_categories]`: one at each id. An id out of range gives only zeros."""
+    return (jnp.asarray(x)[..., None] == jnp.arange(n_categories)).astype(dtype)
+
+
+def log_softmax(x: Any, axis: int = -1) -> jax.Array:
+    """Turns logits into log-probabilities along `axis`."""
+    return jax.nn.log_softmax(x, axis)
+
+
+def logsoftmax_sample(log_probs: Any, temperature: float = 1.0) -> np.ndarray:
+    """`[..., K] -> [...]`: draws categories from logits, using NumPy's global generator.
+
+    Temperature 1 samples the distribution as it is; 0 takes the most likely category.
+    """
+    scores = np.asarray(log_probs)
+    gumbel = -np.log(-np.log(np.random.uniform(1e-6, 1 - 1e-6, scores.shape)))
+    return np.argmax(scores + temperature * gumbel, axis=-1)
+
+
+def log_gaussian_pdf(x: Any, mu: Any, sigma: Any) -> jax.Array:
+    """The log-density at `x [..., D]` of a normal with mean `mu`, covariance `sigma [..., D, D]`."""
+    offset = jnp.asarray(x - mu)
+    scaled = jnp.linalg.solve(sigma, offset[..., None])[..., 0]
+    return _log_gaussian(offset, scaled, jnp.linalg.slogdet(sigma)[1])
+
+
+def log_gaussian_diag_pdf(x: Any, mu: Any, diag_sigma: Any) -> jax.Array:
+    """The log-density at `x [..., D]` of a normal with mean `mu` and variances `diag_sigma`."""
+    offset = jnp.asarray(x - mu)
+    return _log_gaussian(offset, offset / diag_sigma, jnp.log(diag_sigma).sum(-1))
+
+
+def _log_gaussian(offset: jax.Array, scaled: jax.Array, log_determinant: jax.Array) -> jax.Array:
+    constant = offset.shape[-1] * math.log(2 * math.pi)
+    return -0.5 * (constant + log_determinant + (offset * scaled).sum(-1))

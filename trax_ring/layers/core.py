@@ -1,0 +1,220 @@
+"""The everyday layers: dense, embedding, dropout, and simple functions of one array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring import fastmath
+from trax_ring._config import configurable
+from trax_ring.layers._functions import (
+    ArgMax,
+    Flatten,
+    LogSoftmax,
+    LogSumExp,
+    Max,
+    Mean,
+    Min,
+    Negate,
+    PrintShape,
+    Softmax,
+    StopGradient,
+    Sum,
+    ThresholdToBinary,
+    ToFloat,
+)
+from trax_ring.layers._kernels import Affine, stored_as
+from trax_ring.layers._probability import (
+    log_gaussian_diag_pdf,
+    log_gaussian_pdf,
+    log_softmax,
+    logsoftmax_sample,
+    one_hot,
+)
+from trax_ring.layers.base import Layer
+from trax_ring.layers.initializers import (
+    GLOROT_UNIFORM,
+    NEARLY_ZERO,
+    Initializer,
+    ScaledInitializer,
+)
+
+__all__ = [
+    "ArgMax",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "LogSoftmax",
+    "LogSumExp",
+    "Max",
+    "Mean",
+    "Min",
+    "Negate",
+    "PrintShape",
+    "RandomUniform",
+    "Softmax",
+    "StopGradient",
+    "Sum",
+    "ThresholdToBinary",
+    "ToFloat",
+    "Weights",
+    "log_gaussian_diag_pdf",
+    "log_gaussian_pdf",
+    "log_softmax",
+    "logsoftmax_sample",
+    "one_hot",
+]
+
+_UNIT_ROWS = ScaledInitializer(-1, -2, 1.0, "fan_out", "uniform")
+
+
+@configurable
+class Dense(Affine):
+    """`[..., D] -> [..., n_units]`: `x @ w + b`.
+
+    The weights are `(w [D, n_units], b [n_units])`, or the bare `w` without `use_bias`.
+    """
+
+    def __init__(
+        self,
+        n_units: int,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+        use_bfloat16: bool = False,
+    ) -> None:
+        super().__init__(
+            kernel_initializer, bias_initializer, use_bias, use_bfloat16, f"Dense_{n_units}"
+        )
+        self._n_units = n_units
+
+    def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
+        return (input_shape[-1], self._n_units), (self._n_units,)
+
+    def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
+        return jnp.dot(x, kernel)
+
+
+@configurable
+class Embedding(Layer):
+    """`[...] -> [..., d_feature]`: the row of a learnt table for each integer id.
+
+    The weights are the bare table `[vocab_size, d_feature]`. Ids out of range are clipped.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        d_feature: int,
+        use_bfloat16: bool = False,
+        kernel_initializer: Initializer = _UNIT_ROWS,
+    ) -> None:
+        super().__init__(name=f"Embedding_{vocab_size}_{d_feature}")
+        self._shape = vocab_size, d_feature
+        self._use_bfloat16 = use_bfloat16
+        self._kernel_initializer = kernel_initializer
+
+    def forward(self, inputs: Any) -> Any:
+        if not jnp.issubdtype(jnp.result_type(inputs), jnp.integer):
+            raise ValueError(
+                f"Token ids must be integers, not {jnp.result_type(inputs)}. In a signature, "
+                "write ShapeDtype(shape, np.int32)."
+            )
+        return jnp.take(self.weights, inputs, axis=0, mode="clip")
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        table = self._kernel_initializer(self._shape, self.rng)
+        self.weights = stored_as(table, self._use_bfloat16)
+
+
+@configurable
+class Dropout(Layer):
+    """In 'train' mode, zeroes a share `rate` of the values and scales up the rest.
+
+    One mask serves all positions along `shared_axes`. The state records the rate. With a `name`
+    the state is `{name: rate}` and the rate is read from there, so that a schedule can change it.
+    """
+
+    def __init__(
+        self,
+        rate: float = 0.0,
+        shared_axes: Sequence[int] | None = None,
+        mode: str = "train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self._rate = checked_rate(rate)
+        self._shared_axes = shared_axes or ()
+        self._mode = mode
+        self._is_named = name is not None
+
+    def forward(self, inputs: Any) -> Any:
+        if self._mode != "train":
+            return inputs
+        if isinstance(self.state, dict) and self.name in self.state:
+            return dropped(inputs, self.state[self.name], self.rng, self._shared_axes)
+        return dropped(inputs, self._rate, self.rng, self._shared_axes) if self._rate else inputs
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        rate = jnp.asarray(self._rate, jnp.float32)
+        self.state = {self.name: rate} if self._is_named else rate
+
+
+@configurable
+class Weights(Layer):
+    """Takes nothing and pushes its weights, one learnt array of this `shape`."""
+
+    def __init__(
+        self, initializer: Initializer, shape: Sequence[int] = (), use_bfloat16: bool = False
+    ) -> None:
+        super().__init__(n_in=0, name=f"Weights_{shape}")
+        self._initializer = initializer
+        self._shape = shape
+        self._use_bfloat16 = use_bfloat16
+
+    def forward(self, inputs: Any) -> Any:
+        return self.weights
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        self.weights = stored_as(self._initializer(self._shape, self.rng), self._use_bfloat16)
+
+
+@configurable
+class RandomUniform(Layer):
+    """Takes nothing and pushes uniform random numbers; with `sync`, the same on every device."""
+
+    def __init__(
+        self,
+        min_val: float = 0.0,
+        max_val: float = 1.0,
+        shape: Sequence[int] = (),
+        dtype: Any = jnp.float32,
+        sync: bool = False,
+    ) -> None:
+        super().__init__(n_in=0)
+        self._range = min_val, max_val
+        self._shape = tuple(shape)
+        self._dtype = dtype
+        self._sync = sync
+
+    def forward(self, inputs: Any) -> Any:
+        key = fastmath.sum_over_devices(self.rng) if self._sync else self.rng
+        return fastmath.random.uniform(key, self._shape, self._dtype, *self._range)
+
+
+def checked_rate(rate: float) -> float:
+    """Returns a dropout rate, unless it would leave nothing."""
+    if not 0 <= rate < 1:
+        raise ValueError(f"A dropout rate must be at least 0 and below 1; got {rate}.")
+    return rate
+
+
+def dropped(x: Any, rate: Any, rng: Any, shared_axes: Sequence[int] = ()) -> jax.Array:
+    """`x` after dropout, with one mask for all positions along `shared_axes`."""
+    mask_shape = list(x.shape)
+    for axis in shared_axes:
+        mask_shape[axis] = 1
+    kept = fastmath.random.bernoulli(rng, 1.0 - rate, tuple(mask_shape))
+    return x * (kept / (1.0 - rate)).astype(jnp.result_type(x, float))

@@ -1,0 +1,155 @@
+"""Ways to draw initial weights. Each function here returns `initialize(shape, rng) -> array`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_ring._config import factory
+from trax_ring._files import PathLike
+
+__all__ = [
+    "GlorotNormalInitializer",
+    "GlorotUniformInitializer",
+    "InitializerFromFile",
+    "KaimingNormalInitializer",
+    "KaimingUniformInitializer",
+    "LeCunNormalInitializer",
+    "LeCunUniformInitializer",
+    "OrthogonalInitializer",
+    "RandomNormalInitializer",
+    "RandomUniformInitializer",
+    "ScaledInitializer",
+]
+
+Initializer = Callable[[Sequence[int], Any], Any]
+
+_STD_OF_NORMAL_CUT_AT_TWO = 0.87962566103423978
+
+
+@factory
+def RandomNormalInitializer(stddev: float = 1e-2) -> Initializer:
+    """Draws from a normal distribution around zero."""
+    return lambda shape, rng: stddev * jax.random.normal(rng, tuple(shape), jnp.float32)
+
+
+@factory
+def RandomUniformInitializer(lim: float = 1.0) -> Initializer:
+    """Draws uniformly between `-lim` and `lim`."""
+    return lambda shape, rng: jax.random.uniform(rng, tuple(shape), jnp.float32, -lim, lim)
+
+
+@factory
+def ScaledInitializer(
+    out_dim: int, in_dim: int, scale: float, mode: str, distribution: str
+) -> Initializer:
+    """Draws with variance `scale / fan`.
+
+    Args:
+      out_dim: The axis whose size is the fan-out.
+      in_dim: The axis whose size is the fan-in. A convolution's window is not counted.
+      scale: A positive factor on the variance.
+      mode: Which fan to take: 'fan_in', 'fan_out', or their mean 'fan_avg'.
+      distribution: 'normal', 'uniform', or 'truncated_normal' (cut at two standard deviations).
+    """
+    if scale <= 0:
+        raise ValueError(f"scale must be positive; got {scale}.")
+    if mode not in ("fan_in", "fan_out", "fan_avg"):
+        raise ValueError(f"Invalid mode {mode!r}: use 'fan_in', 'fan_out' or 'fan_avg'.")
+    if distribution not in ("normal", "uniform", "truncated_normal"):
+        raise ValueError(
+            f"Invalid distribution {distribution!r}: use 'normal', 'uniform' or 'truncated_normal'."
+        )
+
+    def initialize(shape: Sequence[int], rng: Any) -> jax.Array:
+        shape = tuple(shape)
+        if len(shape) < 2:
+            fan_in = fan_out = math.prod(shape)
+        else:
+            fan_in, fan_out = shape[in_dim], shape[out_dim]
+        fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
+        std = math.sqrt(scale / fan)
+        if distribution == "normal":
+            return std * jax.random.normal(rng, shape, jnp.float32)
+        if distribution == "uniform":
+            limit = math.sqrt(3) * std
+            return jax.random.uniform(rng, shape, jnp.float32, -limit, limit)
+        draws = jax.random.truncated_normal(rng, -2, 2, shape, jnp.float32)
+        return std / _STD_OF_NORMAL_CUT_AT_TWO * draws
+
+    return initialize
+
+
+@factory
+def GlorotNormalInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
+    """Normal, with variance `scale` over the mean of fan-in and fan-out."""
+    return ScaledInitializer(out_dim, in_dim, scale, "fan_avg", "normal")
+
+
+@factory
+def GlorotUniformInitializer(
+    out_dim: int = -1, in_dim: int = -2, scale: float = 1.0
+) -> Initializer:
+    """Uniform, with variance `scale` over the mean of fan-in and fan-out."""
+    return ScaledInitializer(out_dim, in_dim, scale, "fan_avg", "uniform")
+
+
+@factory
+def LeCunNormalInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
+    """Normal, with variance `scale` over the fan-in."""
+    return ScaledInitializer(out_dim, in_dim, scale, "fan_in", "normal")
+
+
+@factory
+def LeCunUniformInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
+    """Uniform, with variance `scale` over the fan-in."""
+    return ScaledInitializer(out_dim, in_dim, scale, "fan_in", "uniform")
+
+
+@factory
+def KaimingNormalInitializer(
+    out_dim: int = -1, in_dim: int = -2, param: float = 0.0
+) -> Initializer:
+    """Normal, for a layer before a leaky ReLU of slope `param`."""
+    return ScaledInitializer(out_dim, in_dim, 2 / math.hypot(1, param), "fan_in", "normal")
+
+
+@factory
+def KaimingUniformInitializer(
+    out_dim: int = -1, in_dim: int = -2, param: float = 0.0
+) -> Initializer:
+    """Uniform, for a layer before a leaky ReLU of slope `param`."""
+    return ScaledInitializer(out_dim, in_dim, 2 / math.hypot(1, param), "fan_in", "uniform")
+
+
+@factory
+def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
+    """A random orthogonal matrix times `stddev`; the last axis runs over its columns."""
+
+    def initialize(shape: Sequence[int], rng: Any) -> jax.Array:
+        n_rows, n_columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        matrix = jax.random.orthogonal(rng, n_rows, dtype=jnp.float32, m=n_columns)
+        return stddev * matrix.reshape(shape)
+
+    return initialize
+
+
+@factory
+def InitializerFromFile(path: PathLike) -> Initializer:
+    """Takes the weights from a `.npy` file, which must hold an array of the shape asked for."""
+
+    def initialize(shape: Sequence[int], rng: Any) -> jax.Array:
+        array = np.load(path)
+        if array.shape != tuple(shape):
+            raise ValueError(f"{path} has shape {array.shape}, but the layer needs {tuple(shape)}.")
+        return jnp.asarray(array)
+
+    return initialize
+
+
+# The defaults of most layers that have a kernel and a bias.
+GLOROT_UNIFORM = GlorotUniformInitializer()
+NEARLY_ZERO = RandomNormalInitializer(1e-6)
