@@ -2,6 +2,7 @@
 
 from trax_ring.data import inputs
 from trax_ring.data.inputs import *  # noqa: F403
+from trax_ring.data.keyed import KeyedInputs
 
-__all__ = ["inputs"]
+__all__ = ["KeyedInputs", "inputs"]
 __all__ += inputs.__all__

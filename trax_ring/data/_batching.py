@@ -72,15 +72,17 @@ def bucket_by_length(
     """`BucketByLength` with your own `length_fn(example)`. Unfinished buckets are dropped."""
     if list(boundaries) != sorted(boundaries):
         raise ValueError(f"boundaries must rise, but are {boundaries}.")
-    if len(batch_sizes) <= len(boundaries) or min(batch_sizes) < 1:
-        raise ValueError(
-            f"{len(boundaries)} boundaries need {len(boundaries) + 1} positive batch_sizes, the "
-            f"last for longer examples, but got {batch_sizes}."
-        )
+    if min(batch_sizes) < 1:
+        raise ValueError(f"batch_sizes must be at least 1, but are {batch_sizes}.")
     limits = [*boundaries, None]
     buckets: list[list[Any]] = [[] for _ in limits]
     for example in generator:
         index = bisect.bisect_left(boundaries, length_fn(example))
+        if index >= len(batch_sizes):
+            raise ValueError(
+                f"There is no batch size for an example of length {length_fn(example)}. Give "
+                f"{len(limits)} batch_sizes: one per boundary, and one for longer examples."
+            )
         buckets[index].append(example)
         if len(buckets[index]) == batch_sizes[index]:
             yield _stack(buckets[index], limits[index], strict_pad_on_len)

@@ -1,7 +1,7 @@
 """Small ready-made `Inputs` that need no download."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gin
@@ -95,11 +95,105 @@ def sequence_copy_inputs(
             text = np.hstack([zero, word, zero, word[:, ::-1] if reverse else word])
             weights = np.zeros(text.shape, np.float32)
             weights[:, -length:] = 1
-            return tuple(pad_to_max_dims(x, [pad_to_multiple]) for x in (text, text, weights))
+            return _padded((text, text, weights), pad_to_multiple)
 
         return _endless(draw)
 
     return Inputs(stream(1, train_length), stream(eval_min_length, eval_max_length))
+
+
+@configurable
+def simple_sequence_copy_inputs(
+    vocab_size: int = gin.REQUIRED,
+    batch_size: int = gin.REQUIRED,
+    train_length: int = gin.REQUIRED,
+    eval_min_length: int = gin.REQUIRED,
+    eval_max_length: int = gin.REQUIRED,
+    pad_to_multiple: int = 32,
+) -> Inputs:
+    """The copy task for encoder-decoders: `(w, w, weights)`.
+
+    The arguments are those of `sequence_copy_inputs`, but here the longest lengths are included.
+    """
+
+    def stream(shortest: int, longest: int) -> StreamFn:
+        def draw(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+            word = rng.integers(1, vocab_size, (batch_size, rng.integers(shortest, longest + 1)))
+            return _padded((word, word, np.ones(word.shape, np.float32)), pad_to_multiple)
+
+        return _endless(draw)
+
+    return Inputs(stream(1, train_length), stream(eval_min_length, eval_max_length))
+
+
+@configurable
+def addition_inputs(
+    vocab_size: int = gin.REQUIRED,
+    batch_size: int = gin.REQUIRED,
+    train_length: int = gin.REQUIRED,
+    eval_min_length: int = gin.REQUIRED,
+    eval_max_length: int = gin.REQUIRED,
+    pad_to_multiple: int = 32,
+    encdec: bool = False,
+) -> Inputs:
+    """Sums in base `vocab_size - 3`, written with the least significant digit first.
+
+    Digit `d` is token `d + 1`, `+` is `vocab_size - 2` and the separator `S` is `vocab_size - 1`.
+    Batches are `(text, text, weights)` with the text `S x+y S sum`, or with `encdec`
+    `(x+y, sum, weights)`. The lengths are those of `x+y`, limits included.
+    """
+    base = vocab_size - 3
+    if base < 2 or min(train_length, eval_min_length, eval_max_length) < 3:
+        raise ValueError("A sum needs a vocab_size of at least 5 and lengths of at least 3.")
+
+    def tokens(number: int) -> list[int]:
+        rest, digit = divmod(number, base)
+        return [digit + 1, *(tokens(rest) if rest else [])]
+
+    def example(rng: np.random.Generator, length: int) -> tuple[np.ndarray, ...]:
+        def number(n_digits: int) -> int:
+            digits = [*rng.integers(base, size=n_digits - 1), rng.integers(n_digits > 1, base)]
+            return sum(int(digit) * base**place for place, digit in enumerate(digits))
+
+        n_first = int(rng.integers(1, length - 1))
+        x, y = number(n_first), number(length - 1 - n_first)
+        question, answer = [*tokens(x), base + 1, *tokens(y)], tokens(x + y)
+        if encdec:
+            return np.array(question), np.array(answer), np.ones(len(answer), np.float32)
+        text = np.array([base + 2, *question, base + 2, *answer])
+        return text, text, (np.arange(len(text)) >= length + 2).astype(np.float32)
+
+    def stream(shortest: int, longest: int) -> StreamFn:
+        def draw(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+            rows = [example(rng, n) for n in rng.integers(shortest, longest + 1, batch_size)]
+            return _padded(zip(*rows, strict=True), pad_to_multiple)
+
+        return _endless(draw)
+
+    return Inputs(stream(3, train_length), stream(eval_min_length, eval_max_length))
+
+
+@configurable
+def sine_inputs(
+    batch_size: int = gin.REQUIRED,
+    length: int = gin.REQUIRED,
+    max_phase: float = 2 * np.pi,
+    min_period: float = 0.1,
+    max_period: float = 10.0,
+) -> Inputs:
+    """Waves `sin(t/period + phase)` `[B, length]`, as `(wave, zero actions, wave, weights)`."""
+
+    def draw(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        phase = rng.uniform(0, max_phase, (batch_size, 1))
+        period = np.exp(rng.uniform(np.log(min_period), np.log(max_period), (batch_size, 1)))
+        wave = np.sin(np.arange(length) / period + phase).astype(np.float32)
+        return wave, np.zeros(wave.shape, np.int32), wave, np.ones_like(wave)
+
+    return Inputs(_endless(draw))
+
+
+def _padded(fields: Iterable[Any], multiple: int) -> tuple[np.ndarray, ...]:
+    return tuple(pad_to_max_dims(rows, [multiple]) for rows in fields)
 
 
 def _endless(draw: Callable[[np.random.Generator], Any]) -> StreamFn:

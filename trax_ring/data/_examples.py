@@ -34,7 +34,7 @@ def FilterEmptyExamples(axes: Sequence[int] | None = None, debug: bool = False) 
     """
 
     def is_filled(example: Any) -> bool:
-        fields = _fields(example)
+        fields = fields_of(example)
         empty = [index for index in axes or range(len(fields)) if np.shape(fields[index]) == (0,)]
         if empty and debug:
             logging.info("Dropped an example whose fields %s are empty: %r", empty, example)
@@ -45,17 +45,18 @@ def FilterEmptyExamples(axes: Sequence[int] | None = None, debug: bool = False) 
 
 @configurable
 def TruncateToLength(len_map: Mapping[int, Sequence[int]] | None = None) -> Stage:
-    """Cuts field `i` down to the shape `len_map[i]`, as in `{0: (256,), 1: (256,)}`."""
+    """Cuts field `i` down to the shape `len_map[i]`, as in `{0: (256,), 1: (256,)}`.
+
+    As in Trax, a field that is too large is refilled in order, by `np.resize`. That is a plain cut
+    only if the axes after the first keep their sizes.
+    """
 
     def truncate(index: int, field: np.ndarray) -> np.ndarray:
-        limits = np.atleast_1d((len_map or {})[index])
-        if field.ndim != len(limits):
-            # As in Trax, a field of another rank is taken to mean its items in order.
-            return np.resize(field, np.minimum(limits, field.size))
-        return field[tuple(slice(limit) for limit in limits)]
+        limit = tuple(np.atleast_1d((len_map or {})[index]))
+        return np.resize(field, limit) if field.shape > limit else field
 
     change = _in_fields(len_map or (), truncate)
-    return _each(lambda example: change(_fields(example)))
+    return _each(lambda example: change(fields_of(example)))
 
 
 @configurable
@@ -105,7 +106,7 @@ def CastTo(dtype: Any = np.int32, indices: Sequence[int] = (0, 1), debug: bool =
 @configurable
 def Dup() -> Stage:
     """Repeats the first field: `(a, b)` becomes `(a, a, b)`."""
-    return _each(lambda example: (_fields(example)[0], *_fields(example)))
+    return _each(lambda example: (fields_of(example)[0], *fields_of(example)))
 
 
 @configurable
@@ -122,7 +123,7 @@ def add_loss_weights(generator: Iterable[Any], id_to_mask: int | None = None) ->
     weight is zero.
     """
     for example in generator:
-        fields = _fields(example)
+        fields = fields_of(example)
         if len(fields) not in (2, 3):
             raise ValueError(
                 "Loss weights need (inputs, targets) or (inputs, targets, weights), but an item "
@@ -135,43 +136,16 @@ def add_loss_weights(generator: Iterable[Any], id_to_mask: int | None = None) ->
         yield inputs, targets, weights
 
 
-@configurable
-def ConcatenateToLMInput(pad_to_length: int | None = None) -> Stage:
-    """Makes `(prompt, answer)` into `(text, text, weights)`, where only the answer has weight 1.
-
-    A lone field becomes `(text, text)`. Pairs are padded with zeros to `pad_to_length`, if given.
-    """
-
-    def concatenate(example: Any) -> tuple[np.ndarray, ...]:
-        fields = _fields(example)
-        if len(fields) == 1:
-            return fields[0], fields[0]
-        if len(fields) != 2:
-            raise ValueError(f"ConcatenateToLMInput takes pairs, not {len(fields)} fields.")
-        prompt, answer = fields
-        total = len(prompt) + len(answer)
-        if pad_to_length is not None and total > pad_to_length:
-            raise ValueError(
-                f"An example has {total} tokens, more than pad_to_length={pad_to_length}. "
-                "Put FilterByLength or TruncateToLength first."
-            )
-        padding = (0, (pad_to_length or total) - total)
-        text = np.pad(np.concatenate([prompt, answer]), padding)
-        weights = np.pad(np.concatenate([np.zeros_like(prompt), np.ones_like(answer)]), padding)
-        return text, text, weights
-
-    return _each(concatenate)
-
-
 def length(example: Any, length_keys: Sequence[int] | None, length_axis: int) -> int:
     """The largest size along `length_axis` among the fields `length_keys` (default: 0 and 1)."""
-    fields = _fields(example)
+    fields = fields_of(example)
     chosen = [fields[key] for key in length_keys] if length_keys else fields[:2]
     # A scalar, such as a class label, has no length.
     return max((np.shape(field)[length_axis] for field in chosen if np.ndim(field)), default=0)
 
 
-def _fields(example: Any) -> tuple[Any, ...]:
+def fields_of(example: Any) -> tuple[Any, ...]:
+    """The fields of an example; a bare array is a single field."""
     return tuple(example) if isinstance(example, tuple | list) else (example,)
 
 
@@ -192,7 +166,7 @@ def _in_fields(
     def changed(example: Any) -> Any:
         fields = tuple(
             change(index, np.asarray(field)) if index in chosen else field
-            for index, field in enumerate(_fields(example))
+            for index, field in enumerate(fields_of(example))
         )
         return fields if isinstance(example, tuple | list) else fields[0]
 

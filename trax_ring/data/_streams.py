@@ -1,6 +1,7 @@
 """Stages that compose, mix, reorder and watch streams, whatever their items are."""
 
 import collections
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,7 @@ def Parallel(
     """Mixes sources by taking from them in turn, until one of them ends.
 
     Args:
-      fns: The sources.
+      fns: The sources: functions without arguments, or stages.
       counters: How many items each gives per cycle; one each by default.
       reweight_by_minimum: Whether to shorten the cycle, by dividing the counters by the smallest
         and rounding down.
@@ -63,8 +64,8 @@ def Parallel(
         smallest = min(wanted.values())
         wanted = {index: int(quota // smallest) for index, quota in wanted.items()}
 
-    def mixed(generator: Any = None) -> Stream:
-        streams = [iter(source(generator)) for source in sources]
+    def mixed(gen: Any = None) -> Stream:
+        streams = [_open(source, gen) for source in sources]
         turns = _nested_turns(wanted, use_remainders) if gradually_reweight else _turns(wanted)
         return map(next, (streams[index] for index in turns))
 
@@ -157,6 +158,10 @@ def _flatten(stages: Iterable[Any]) -> Iterator[Stage]:
                 f"A stage must be a function of a stream, not a {type(stage).__name__}. "
                 "To start from your own examples, use `lambda _: examples`."
             )
+
+
+def _open(source: Stage, generator: Any) -> Stream:
+    return iter(source(generator) if inspect.signature(source).parameters else source())
 
 
 def _turns(quotas: dict[int, int]) -> Iterator[int]:

@@ -8,12 +8,18 @@ from trax_ring.data._batching import (
     bucket_by_length,
     pad_to_max_dims,
 )
-from trax_ring.data._datasets import digits_inputs, random_inputs, sequence_copy_inputs
+from trax_ring.data._datasets import (
+    addition_inputs,
+    digits_inputs,
+    random_inputs,
+    sequence_copy_inputs,
+    simple_sequence_copy_inputs,
+    sine_inputs,
+)
 from trax_ring.data._examples import (
     AddLossWeights,
     AppendValue,
     CastTo,
-    ConcatenateToLMInput,
     Dup,
     FilterByLength,
     FilterEmptyExamples,
@@ -28,9 +34,19 @@ from trax_ring.data._inputs import (
     make_inputs,
     make_parallel_stream,
 )
+from trax_ring.data._language import (
+    MLM,
+    ConcatenateToLMInput,
+    PrefixLM,
+    consume_noise_mask,
+    generate_random_noise_mask,
+    generate_sequential_chunks,
+    random_spans_noise_mask,
+)
 from trax_ring.data._streams import CountAndSkip, Log, Parallel, Prefetch, Serial, Shuffle, shuffle
 
 __all__ = [
+    "MLM",
     "AddLossWeights",
     "AppendValue",
     "Batch",
@@ -46,20 +62,28 @@ __all__ = [
     "PadToLength",
     "Parallel",
     "Prefetch",
+    "PrefixLM",
     "Serial",
     "Shuffle",
     "TruncateToLength",
     "UnBatch",
     "add_loss_weights",
+    "addition_inputs",
     "batch",
     "batcher",
     "bucket_by_length",
+    "consume_noise_mask",
     "digits_inputs",
+    "generate_random_noise_mask",
+    "generate_sequential_chunks",
     "make_additional_stream",
     "make_inputs",
     "make_parallel_stream",
     "pad_to_max_dims",
     "random_inputs",
+    "random_spans_noise_mask",
     "sequence_copy_inputs",
     "shuffle",
+    "simple_sequence_copy_inputs",
+    "sine_inputs",
 ]

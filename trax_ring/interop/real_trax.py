@@ -1,15 +1,57 @@
-"""Real Trax (the extra `trax`), imported so that it can live beside this package."""
+"""Real Trax (the extra `trax`) beside this package, and its layers inside our models."""
 
+import copy
 import importlib
 from types import ModuleType
 from typing import Any
 from unittest import mock
 
 import gin
+import jax
 
+from trax_ring._config import configurable
 from trax_ring._extras import import_extra
+from trax_ring.layers.base import Layer
 
-__all__ = ["import_trax"]
+__all__ = ["FromTrax", "import_trax"]
+
+
+@configurable
+class FromTrax(Layer):
+    """A layer of real Trax as one of ours, for use in our combinators and trainer.
+
+    It has the name, weight and state trees and numbers of `trax_layer`, and starts with that
+    layer's weights if it has any. `trax_layer` itself never changes: to take trained weights back,
+    assign `trax_layer.weights = wrapper.weights`. To share weights, use one wrapper twice.
+    """
+
+    def __init__(self, trax_layer: Any) -> None:
+        if not isinstance(trax_layer, import_trax().layers.Layer):
+            raise ValueError(
+                f"FromTrax wraps a layer of the trax package, not a {type(trax_layer).__name__} "
+                f"from {type(trax_layer).__module__}. Our own layers need no wrapping."
+            )
+        super().__init__(trax_layer.n_in, trax_layer.n_out, trax_layer.name)
+        self._trax_layer = trax_layer
+        self.weights, self.state = trax_layer.weights, trax_layer.state
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        shape_dtype = import_trax().shapes.ShapeDtype
+        signature = jax.tree.map(lambda x: shape_dtype(x.shape, x.dtype), input_signature)
+        self.weights, self.state = self._scratch_copy().init(signature, self.rng)
+
+    def forward(self, inputs: Any) -> Any:
+        layer = self._scratch_copy()
+        outputs, self.state = layer.pure_fn(inputs, self.weights, self.state, self.rng)
+        return outputs
+
+    def __repr__(self) -> str:
+        return repr(self._trax_layer)
+
+    def _scratch_copy(self) -> Any:
+        """A copy that shares the arrays. Trax leaves keys and tracers on a layer that it runs."""
+        arrays = jax.tree.leaves((self._trax_layer.weights, self._trax_layer.state))
+        return copy.deepcopy(self._trax_layer, {id(array): array for array in arrays})
 
 
 def import_trax(*submodules: str) -> ModuleType:
