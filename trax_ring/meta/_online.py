@@ -1,0 +1,123 @@
+"""The online protocol that all learners share: predict first, and see the label afterwards."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring import layers as tl
+
+
+class Problem(NamedTuple):
+    """The sizes of an episode, as a learner may know them beforehand."""
+
+    batch_size: int
+    """B, the examples in each step."""
+    input_shape: tuple[int, ...]
+    """The shape of one example."""
+    n_classes: int
+
+    @property
+    def n_inputs(self) -> int:
+        """The numbers in one example."""
+        return math.prod(self.input_shape)
+
+
+class Feedback(NamedTuple):
+    """What a learner is told after it has predicted. Each array is `[B, classes]`."""
+
+    logits: jax.Array
+    """The prediction that was scored."""
+    errors: jax.Array
+    """`(softmax(logits) - labels) / B`, the gradient of the mean cross-entropy."""
+    labels: jax.Array
+    """One-hot."""
+
+
+class OnlineLearner(tl.Layer):
+    """`inputs, labels -> logits, labels`: learns within each episode, one step at a time.
+
+    Inputs are `[episodes, T, B, ...]`; one-hot labels and logits are `[episodes, T, B, classes]`.
+    Inputs and labels may also be tuples of such arrays, of different shapes.
+
+    The layer's weights are the meta-parameters, a dict by name. What is learned in an episode is
+    the *memory*, a tree of arrays that starts anew each time. A subclass writes `new_weights`,
+    `start`, `predict` and `learn` for a single episode. Since `predict` is never handed the
+    label, no learner can see an answer before it has been scored.
+
+    Args:
+        tanh_bound: logits are `bound * tanh(outputs / bound)`. 0 leaves the outputs as they are.
+        remat: compute each step again for the gradient, which saves memory in long episodes.
+    """
+
+    def __init__(self, tanh_bound: float = 100.0, remat: bool = False) -> None:
+        super().__init__(n_in=2, n_out=2)
+        self._tanh_bound = tanh_bound
+        self._remat = remat
+
+    def new_weights(self, key: jax.Array, problem: Problem) -> dict[str, Any]:
+        """Returns fresh meta-parameters. By default there are none."""
+        return {}
+
+    def start(self, weights: Any, key: jax.Array, problem: Problem) -> Any:
+        """Returns the memory with which an episode begins."""
+        raise NotImplementedError(f"{type(self).__name__} must define start.")
+
+    def predict(self, weights: Any, memory: Any, x: jax.Array) -> tuple[jax.Array, Any]:
+        """Returns the outputs `[B, classes]` for the inputs `[B, ...]`, and the new memory."""
+        raise NotImplementedError(f"{type(self).__name__} must define predict.")
+
+    def learn(self, weights: Any, memory: Any, x: jax.Array, feedback: Feedback) -> Any:
+        """Returns the memory after the feedback on the prediction for `x`."""
+        raise NotImplementedError(f"{type(self).__name__} must define learn.")
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        x, y = (jax.tree.leaves(item)[0] for item in input_signature)
+        self.weights = self.new_weights(self.rng, _problem_of(x, y))
+
+    def forward(self, inputs: Any) -> Any:
+        xs, ys = inputs
+        structure = jax.tree.structure(xs)
+        keys = structure.unflatten(jax.random.split(self.rng, structure.num_leaves))
+        return jax.tree.map(self._run_episodes, keys, xs, ys), ys
+
+    def _run_episodes(self, key: jax.Array, xs: jax.Array, ys: jax.Array) -> jax.Array:
+        weights, problem = self.weights, _problem_of(xs, ys)
+        self._check_fit(problem)
+
+        def step(memory: Any, examples: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+            x, labels = examples
+            outputs, memory = self.predict(weights, memory, x)
+            bound = self._tanh_bound
+            logits = bound * jnp.tanh(outputs / bound) if bound else outputs
+            errors = (jax.nn.softmax(logits) - labels) / problem.batch_size
+            return self.learn(weights, memory, x, Feedback(logits, errors, labels)), logits
+
+        def episode(key: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+            body = jax.checkpoint(step, prevent_cse=False) if self._remat else step
+            return jax.lax.scan(body, self.start(weights, key, problem), (x, y))[1]
+
+        keys = jax.random.split(key, len(xs))
+        return jax.vmap(episode)(keys, jnp.asarray(xs, float), jnp.asarray(ys, float))
+
+    def _check_fit(self, problem: Problem) -> None:
+        needed = jax.eval_shape(lambda: self.new_weights(jax.random.PRNGKey(0), problem))
+        shapes = [[a.shape for a in jax.tree.leaves(tree)] for tree in (needed, self.weights)]
+        if shapes[0] and not shapes[1]:
+            raise ValueError(f"{self.name} has no weights yet. Call init first.")
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"The weights of this {self.name} do not fit inputs of shape "
+                f"{problem.input_shape} with {problem.n_classes} classes. Bring all tasks to one "
+                "size with with_padding or with_projection, or use VSMLRNN, which fits any size."
+            )
+
+
+def _problem_of(x: Any, y: Any) -> Problem:
+    if len(x.shape) < 4 or len(y.shape) != 4 or x.shape[:3] != y.shape[:3]:
+        raise ValueError(
+            "A learner takes inputs [episodes, T, B, ...] and one-hot labels "
+            f"[episodes, T, B, classes]; got {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    return Problem(x.shape[2], tuple(x.shape[3:]), y.shape[3])
