@@ -65,6 +65,7 @@ def test_xsens_keeps_its_empty_fields(tmp_path, separator):
     "header",
     [
         "t,ax,ay,az,gx,gy,gz",
+        "Device time,ax,ay,az,wx,wy,wz",
         "Timestamp,AccX,AccY,AccZ,GyroX,GyroY,GyroZ",
         "time_s,acc_x_m_s2,acc_y_m_s2,acc_z_m_s2,gyr_x_rad_s,gyr_y_rad_s,gyr_z_rad_s",
         "Time [s],X accel [m/s²],Y accel [m/s²],Z accel [m/s²],x_gyro,y_gyro,z_gyro",

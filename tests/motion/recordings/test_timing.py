@@ -48,6 +48,14 @@ def test_a_rate_is_never_guessed(read, clock):
     assert read("Sampling rate (Hz): 52.5\n" + text).rate == 52.5
 
 
+def test_a_given_rate_makes_up_for_odd_time_stamps(read):
+    lines = rows(samples(T)).splitlines(keepends=True)
+    assert_holds(read(f"time,{LABELLED}\n" + "noon,".join(["", *lines]), rate=100), T)
+    recording = read(f"time,{LABELLED}\n" + rows(20 * FRAMES, samples(T)), rate=100)
+    assert_holds(recording, T)
+    assert mentions(recording.warnings, "in ms would give 50 Hz")
+
+
 def test_time_stamps_outrank_the_header(read):
     recording = read(exports.dot(FRAMES).replace("60Hz", "120Hz"))
     assert recording.rate == 60
@@ -104,10 +112,11 @@ def test_rows_stamped_in_batches(read, burst):
 def test_repeated_swapped_and_stray_rows(read):
     order = [*range(50), 49, 51, 50, *range(52, 200)]
     stamps = T[order]
-    stamps[120] = 9999
+    stamps[120], stamps[150] = 9999, np.nan
     recording = read(exports.plain(T[order], stamps=stamps))
     assert_holds(recording, T, atol=2e-3)
     assert mentions(recording.warnings, "line 122")
+    assert mentions(recording.warnings, "no time, first on line 152")
     assert mentions(recording.warnings, "repeat")
 
 

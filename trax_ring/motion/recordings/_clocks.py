@@ -53,7 +53,7 @@ def read_clock(table: Table, sensor: str, rate: float | None, notes: Notes) -> C
     if tick is None:
         known = stated or rate
         if known is None:
-            clue = "no time stamps" if time_at is None else "time stamps of unknown unit"
+            clue = "no readable time stamps" if time_at is None else "time stamps of unknown unit"
             raise ValueError(
                 f"{table.path} states no sampling rate and has {clue}; "
                 "give the rate it was recorded at with --rate HZ (rate= in Python)."
@@ -90,13 +90,18 @@ def usual_step(ticks: np.ndarray) -> float:
 
 def _find(table: Table, quantity: str, sensor: str) -> int | None:
     """The sensor's own clock column, else the table's. An empty or constant one is no clock."""
-    for owner in (sensor.casefold(), ""):
-        for i, column in enumerate(table.columns):
-            if column.quantity == quantity and column.sensor.casefold() == owner:
-                known = table.values[np.isfinite(table.values[:, i]), i]
-                if len(known) >= 2 and np.ptp(known) > 0:
-                    return i
-    return None
+    sensors = {column.sensor.casefold() for column in table.columns if column.axis}
+    ranked = []
+    for i, column in enumerate(table.columns):
+        if column.quantity != quantity:
+            continue
+        owner, values = column.sensor.casefold(), table.values[:, i]
+        steps = np.diff(values[np.isfinite(values)])
+        if steps.any() and owner in (sensor.casefold(), ""):
+            ranked.append((0 if owner else 1, i))
+        elif owner not in sensors and quantity == "time" and (steps > 0).sum() > 0.9 * len(steps):
+            ranked.append((2, i))  # such as "device time"
+    return min(ranked)[1] if ranked else None
 
 
 def _tick(table: Table, at: int, step: float, rate: float | None, notes: Notes) -> float | None:
@@ -111,7 +116,14 @@ def _tick(table: Table, at: int, step: float, rate: float | None, notes: Notes) 
         return _units.factor("time", unit)
     evident = _units.evident_time_unit(step)
     tick = _units.factor("time", evident or "")
-    if tick is None or (rate and abs(rate * step * tick - 1) > 0.02 and evident != "s"):
+    if tick is None:
+        return None
+    if rate and abs(rate * step * tick - 1) > 0.02 and evident != "s":
+        notes.warn(
+            name,
+            f"{column.label} has no unit, and in {evident} would give {1 / (step * tick):.4g} Hz; "
+            f"took its rows to be sampled at {rate:g} Hz.",
+        )
         return None
     notes.assume(name, f"{column.label} is in {evident}, the only unit that gives an IMU's rate.")
     return tick
@@ -123,6 +135,12 @@ def _put_in_order(
     """The usable rows, their strictly increasing ticks, and the value at which the ticks wrap."""
     name = table.path.name
     rows = np.flatnonzero(np.isfinite(raw))
+    measured = [bool(column.axis) for column in table.columns]
+    untimed = table.lines[np.isnan(raw) & np.isfinite(table.values)[:, measured].all(axis=1)]
+    if len(untimed):
+        notes.warn(
+            name, f"left out {len(untimed)} row(s) with no time, first on line {untimed[0]}."
+        )
     ticks, wrap = _unwrap(raw[rows])
     steps = np.abs(np.diff(ticks))
     leeway = _DISORDER * float(np.quantile(steps[steps > 0], 0.9, method="lower"))

@@ -137,6 +137,6 @@ def _sensor(group: _Columns, rate: float | None, notes: Notes) -> Sensor:
         [empty] = INSTRUMENTS.keys() - streams.keys()
         raise ValueError(
             f"{group.found[empty][0].path}: the {INSTRUMENTS[empty]} columns of {group.name} "
-            "hold no samples."
+            "have no rows with all three axes."
         )
     return Sensor(group.name, streams)

@@ -81,7 +81,7 @@ def read_table(path: Path, notes: Notes) -> Table:
             faults += chunk_faults
             if len(faults) > max(2, n_rows // 20):
                 raise ValueError(
-                    f"{path}, {faults[0]}; so it goes on in {len(faults) - 1} more rows."
+                    f"{path}, {faults[0]}; {len(faults) - 1} more rows are faulty too."
                 )
             bar.update(sum(len(text) for _, text in chunk))
     if faults:
@@ -128,7 +128,9 @@ def _find_layout(
     if rows and _holds_units(units := _cells(rows[0][1], separator)):
         units = [unit.strip("()[]-") for unit in units]
         pairs = itertools.zip_longest(labels, units[: len(labels)])
-        labels = [f"{label} ({unit})" if unit else label for label, unit in pairs]
+        labels = [
+            f"{a} ({unit})" if unit and not a.endswith((")", "]")) else a for a, unit in pairs
+        ]
         rows = rows[1:]
     if len(rows) < 2:
         raise ValueError(f"{path} has a header but fewer than two rows of samples under it.")
@@ -216,6 +218,8 @@ def _parse(path: Path, chunk: list[_Line], layout: _Layout) -> tuple[np.ndarray,
     for i, (position, column) in enumerate(layout.columns.items()):
         cells = frame[str(position)]
         values[:, i] = _numbers(cells, column, layout.decimal)
+        if not column.axis and np.isnan(values[:, i]).all():
+            continue  # no clock after all, which a given rate makes up for
         for row in np.flatnonzero(np.isnan(values[:, i]) & cells.notna()).tolist():
             faults.setdefault(row, f"{str(cells[row])[:40]!r} under {column.label} is not a number")
     values[list(faults)] = np.nan
