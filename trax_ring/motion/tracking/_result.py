@@ -17,8 +17,9 @@ class Motion:
             is arbitrary and drifts slowly; the headings within a tree belong together.
         relative: [T, N, 4], child to parent. A root's is its own orientation.
         hinge_axes: [N, 3], each joint's dominant axis of rotation as a unit vector in the child's
-            frame; zeros for roots. It points the way of the axis that was given, and otherwise
-            so that its largest component is positive.
+            frame; zeros for roots. It points the way of the axis that was given. Otherwise a
+            joint that bends mostly to one side of zero, as a knee does, has positive angles there,
+            and any other joint's axis has its largest component positive.
         is_hinge: [N], whether the joint turns about that axis and hardly any other.
         joint_angles: [T, N] in rad, the child's right-handed turn about `hinge_axes`, continuous
             past half a turn; NaN for roots. Zero is the zero pose if one was named, and otherwise
