@@ -1,0 +1,118 @@
+"""`trax-ring track`. Most tests replace the estimator, which has its own, by a note of its call."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.motion.recordings import exports
+from trax_ring import cli
+from trax_ring.motion import tracking
+
+FRAMES = np.arange(120)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for body, name in enumerate(["femur.csv", "tibia.csv"]):
+        exports.write(tmp_path / name, exports.dot(FRAMES[body:], body))
+    return ["femur.csv", "tibia.csv"]
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    calls = []
+
+    def track(acc, gyr, rate, parents, joint_axes, online, **options):
+        calls.append(
+            {"acc": acc, "parents": parents, "axes": joint_axes, "online": online} | options
+        )
+        length, n = acc.shape[:2]
+        still, zeros = np.tile([1.0, 0, 0, 0], (length, n, 1)), np.zeros((length, n))
+        return tracking.Motion(
+            quaternions=still,
+            relative=still,
+            hinge_axes=np.tile([0.0, 1, 0], (n, 1)),
+            is_hinge=np.ones(n, bool),
+            joint_angles=zeros,
+            uncertainty=zeros,
+            lever_arms=np.full((n, 2, 3), np.nan),
+            rate=rate,
+            parents=parents or tuple(range(-1, n - 1)),
+            warnings=("The estimator has doubts.",),
+        )
+
+    monkeypatch.setattr(tracking, "track", track)
+    return calls
+
+
+def test_it_writes_and_says_what_it_assumed(files, calls, tmp_path, capsys):
+    assert cli.main(["track", *files, "-o", "out/knee.csv", "--report", "knee.html"]) == 0
+    assert len(pd.read_csv("out/knee.csv").tibia_angle_deg) == len(FRAMES) - 1
+    assert (tmp_path / "out/knee.png").read_bytes().startswith(b"\x89PNG")
+    assert "deg/s, as Movella DOT documents" in (tmp_path / "knee.html").read_text("utf-8")
+    printed = capsys.readouterr()
+    assert "deg/s, as Movella DOT documents" in printed.out
+    assert "femur → tibia: hinge" in printed.out
+    assert "warning: The estimator has doubts." in printed.err
+    assert cli.main(["track", *files, "-o", "out/knee.csv", "--no-plot"]) == 0  # its own may go
+
+
+@pytest.mark.parametrize(
+    "bodies", ["tibia.csv - femur.csv", "femur.csv tibia.csv --bodies Tibia,-,0"]
+)
+def test_flags_reach_the_estimator(files, calls, tmp_path, bodies):
+    flags = (
+        "--names a,b,c --parents=-1,0,0 --joint-axis b=-y --joint-axis 2=3,0,4 --zero-pose 0.5,1 "
+        "--online --method ring --low-pass --checkpoint run --no-plot -o knee.STO"
+    )
+    assert cli.main(["track", *bodies.split(), *flags.split()]) == 0
+    [call] = calls
+    acc = call.pop("acc")
+    np.testing.assert_allclose(acc[:, 0], exports.samples(FRAMES[1:] / 60, 1)[:, :3], atol=1e-6)
+    assert np.isnan(acc[:, 1]).all()
+    assert call.pop("axes").tolist() == [[0, 0, 0], [0, -1, 0], [0.6, 0, 0.8]]
+    assert call == {
+        "parents": (-1, 0, 0),
+        "online": True,
+        "method": "ring",
+        "low_pass": True,
+        "weights": "run",
+        "zero_pose": (0.5, 1),
+        "progress": True,
+    }
+    assert "time\ta\tb\tc\n" in (tmp_path / "knee.STO").read_text()
+    assert not list(tmp_path.glob("*.png"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("femur.csv tibia.csv -o ./sub/../tibia.csv", "one of the input files"),
+        (". -o tibia.csv", "one of the input files"),
+        ("-o femur.csv tibia.csv", "looks like a recording"),
+        ("femur.csv -o knee.xlsx", ".csv or .sto"),
+        ("femur.csv -o knee.csv --report tibia.csv", ".html"),
+        ("femur.csv -o tibia.csv/knee.csv", "not a folder"),
+        ("femur.csv nowhere.csv -o knee.csv", "no file nowhere.csv"),
+        ("femur.csv tibia.csv --parents=-1,0,1 -o knee.csv", "has 2: femur, tibia"),
+        ("femur.csv tibia.csv --names a,A -o knee.csv", "repeats"),
+        ("femur.csv tibia.csv --joint-axis femur=x -o knee.csv", "is a root"),
+        ("femur.csv tibia.csv --rate 0 -o knee.csv", "positive"),
+    ],
+)
+def test_mistakes_stop_it_before_any_work(files, calls, tmp_path, capsys, arguments, cause):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert cli.main(["track", *arguments.split()]) != 0
+    assert cause in capsys.readouterr().err
+    assert not calls
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_real_knee_bends_through_about_115_degrees(shared, tmp_path):
+    folder = shared / "data/vendor/movella_dot/knee_tracking1"
+    files = [str(folder / name) for name in ("femur.csv", "tibia.csv")]
+    assert cli.main(["track", *files, "-o", str(tmp_path / "knee.csv"), "--no-plot"]) == 0
+    angle = pd.read_csv(tmp_path / "knee.csv").tibia_angle_deg
+    assert 105 < np.ptp(angle) < 130
+    assert angle.diff().abs().max() < 10
