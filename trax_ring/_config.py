@@ -1,8 +1,9 @@
 """Registration with gin, and a record of the call that built an object."""
 
+import contextlib
 import functools
 import importlib.util  # noqa: F401  (gin uses it without importing it)
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
 import gin
@@ -16,6 +17,8 @@ class Recipe(NamedTuple):
     builder: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    inner: "Recipe | None" = None
+    """The call inside `builder` whose result it returned."""
 
 
 def configurable(builder: Builder) -> Builder:
@@ -33,8 +36,26 @@ def factory(function: Builder) -> Builder:
         built = function(*args, **kwargs)
         # An argument that is handed back, as by `Branch(layer)`, keeps its own recipe.
         if not any(built is given for given in (*args, *kwargs.values())):
-            built._recipe = Recipe(registered, args, kwargs)
+            built._recipe = Recipe(registered, args, kwargs, getattr(built, "_recipe", None))
         return built
 
+    build._is_factory = True  # type: ignore[attr-defined]
     registered = configurable(build)
     return cast(Builder, registered)
+
+
+@contextlib.contextmanager
+def bindings_set_aside() -> Iterator[None]:
+    """Runs a block from an empty gin configuration, then puts the user's back."""
+    # gin's public interface can clear its configuration, but not restore it.
+    stores: list[Any] = [gin.config._CONFIG, gin.config._OPERATIVE_CONFIG, gin.config._IMPORTS]
+    saved = [store.copy() for store in stores]
+    for store in stores:
+        store.clear()
+    try:
+        with gin.unlock_config():
+            yield
+    finally:
+        for store, contents in zip(stores, saved, strict=True):
+            store.clear()
+            store.update(contents)

@@ -35,6 +35,11 @@ def first_devices(n_devices: int) -> list[Any]:
 
 def reshape_by_device(x: Any, n_devices: int, devices: Sequence[Any] | None = None) -> Any:
     """Reshapes each `[B, ...]` array to `[n_devices, B / n_devices, ...]`, a slice per device."""
+    return _place(split_rows(x, n_devices), n_devices, devices)
+
+
+def split_rows(x: Any, n_devices: int) -> Any:
+    """`reshape_by_device` without moving anything."""
 
     def split(array: Any) -> Any:
         if np.ndim(array) == 0 or len(array) % n_devices:
@@ -44,7 +49,7 @@ def reshape_by_device(x: Any, n_devices: int, devices: Sequence[Any] | None = No
             )
         return array.reshape(n_devices, len(array) // n_devices, *array.shape[1:])
 
-    return _place(jax.tree.map(split, x), n_devices, devices)
+    return jax.tree.map(split, x)
 
 
 def for_n_devices(x: Any, n_devices: int, devices: Sequence[Any] | None = None) -> Any:

@@ -49,7 +49,7 @@ def _from_trax(optimizer: optimizers.Optimizer) -> Optimizing:
     def update(
         gradients: Any, weights: Any, slots: Any, step: Any, schedule: Mapping[str, Any]
     ) -> tuple[Any, Any]:
-        parameters = _scheduled(defaults, schedule)
+        parameters = scheduled(defaults, schedule)
         weights, slots, _ = optimizer.tree_update(
             step, gradients, weights, slots, parameters, store_slots=False
         )
@@ -65,11 +65,30 @@ def _from_optax(build: Callable[..., Any], defaults: Mapping[str, Any]) -> Optim
     def update(
         gradients: Any, weights: Any, slots: Any, step: Any, schedule: Mapping[str, Any]
     ) -> tuple[Any, Any]:
-        changes, slots = build(**_scheduled(defaults, schedule)).update(gradients, slots, weights)
-        return optax.apply_updates(weights, changes), slots
+        transformation = build(**scheduled(defaults, schedule))
+        like = jax.eval_shape(transformation.init, weights)
+        slots = jax.tree.map(
+            lambda slot, leaf: jax.random.wrap_key_data(slot) if _is_key(leaf) else slot,
+            slots,
+            like,
+        )
+        changes, slots = transformation.update(gradients, slots, weights)
+        return optax.apply_updates(weights, changes), _with_raw_keys(slots)
 
-    return Optimizing(build(**defaults).init, update, defaults)
+    return Optimizing(
+        lambda weights: _with_raw_keys(build(**defaults).init(weights)), update, defaults
+    )
 
 
-def _scheduled(defaults: Mapping[str, Any], schedule: Mapping[str, Any]) -> dict[str, Any]:
+def _with_raw_keys(slots: Any) -> Any:
+    """Typed keys, which noisy transformations keep, are no NumPy arrays and cannot be saved."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, slots)
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def scheduled(defaults: Mapping[str, Any], schedule: Mapping[str, Any]) -> dict[str, Any]:
+    """The optimizer's parameters, with the schedule's values where it has any."""
     return {name: schedule.get(name, default) for name, default in defaults.items()}

@@ -2,9 +2,11 @@
 
 from trax_ring.supervised.rules.backprop import Backprop, TruncatedBackprop
 from trax_ring.supervised.rules.base import Objective, Sharded, Step, UpdateRule, Variables
+from trax_ring.supervised.rules.evolution import EvolutionStrategies
 
 __all__ = [
     "Backprop",
+    "EvolutionStrategies",
     "Objective",
     "Sharded",
     "Step",

@@ -1,0 +1,53 @@
+"""Joining several processes, on one machine or many, into one run."""
+
+import os
+
+import jax
+
+__all__ = ["initialize"]
+
+# (count, id) as Slurm, Open MPI and MPICH give them to each process that they start.
+_LAUNCHER_VARIABLES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_NTASKS", "SLURM_PROCID"),
+)
+
+
+def initialize(
+    coordinator: str,
+    n_processes: int | None = None,
+    process_id: int | None = None,
+    timeout: int = 60,
+) -> None:
+    """Connects this process to the others. Call it before JAX computes anything.
+
+    Args:
+        coordinator: `HOST:PORT` on the machine of process 0, which listens on that address only.
+        n_processes: how many take part; by default what srun or mpirun says.
+        process_id: this one's number, from 0; likewise.
+        timeout: seconds to wait for a process that is late, or has fallen silent.
+    """
+    for count, number in _LAUNCHER_VARIABLES:
+        if count in os.environ and number in os.environ:
+            n_processes = int(os.environ[count]) if n_processes is None else n_processes
+            process_id = int(os.environ[number]) if process_id is None else process_id
+    if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
+        raise ValueError(f"The coordinator must be given as HOST:PORT; got {coordinator!r}.")
+    if n_processes is None or process_id is None or not 0 <= process_id < n_processes:
+        raise ValueError(
+            "Give the number of processes and this one's id, from 0 to one less than that "
+            f"number, or start through srun or mpirun; got {n_processes} and {process_id}."
+        )
+    # The trainer handles SIGTERM itself, to stop all processes at one step.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator,
+        n_processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+        initialization_timeout=timeout,
+        heartbeat_timeout_seconds=timeout,
+        shutdown_timeout_seconds=timeout,
+    )

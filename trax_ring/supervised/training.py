@@ -1,0 +1,325 @@
+"""`Loop` and its tasks: Trax 1.4's way to train, as a front to the one trainer."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trax_ring import fastmath
+from trax_ring import layers as tl
+from trax_ring._config import configurable
+from trax_ring._files import PathLike
+from trax_ring.supervised import _arguments, _folder, _optimizing, _plan, rules
+from trax_ring.supervised._arguments import built
+from trax_ring.supervised._cluster import Cluster
+from trax_ring.supervised._run import Run
+from trax_ring.supervised.callbacks import Callback
+from trax_ring.supervised.history import History
+from trax_ring.supervised.loggers import Logger
+
+__all__ = ["EvalTask", "Loop", "TrainTask"]
+
+
+class _Batches:
+    """A task's data: an iterator, or a list or function from which one can be had again."""
+
+    def __init__(self, labeled_data: Any, sample_batch: Any, export_prefix: str | None) -> None:
+        self.labeled_data = labeled_data
+        self.export_prefix = export_prefix
+        self._unread: Iterator[Any] | None = None
+        if sample_batch is None:
+            # As in Trax, the sample is not trained or evaluated on.
+            self._unread = iter(self._open())
+            sample_batch = next(self._unread, None)
+        if sample_batch is None:
+            raise ValueError("labeled_data has no batches. If it is an iterator, make a new one.")
+        self.sample_batch = sample_batch
+
+    def next_batch(self) -> Any:
+        """Takes one batch from the data."""
+        self._unread = self._unread or iter(self._open())
+        return next(self._unread)
+
+    def _open(self) -> Iterable[Any]:
+        unread, self._unread = self._unread, None
+        if unread is not None:
+            return unread
+        return self.labeled_data() if callable(self.labeled_data) else self.labeled_data
+
+
+@configurable
+class TrainTask(_Batches):
+    """Data, a loss and an optimizer to train with.
+
+    Args:
+        labeled_data: batches `(inputs, targets[, weights])`, as an iterator, a list, or a function
+            that makes an iterator.
+        optimizer: an optimizer object, or an optax transformation.
+        lr_schedule: a function from the step to the rate; by default the optimizer's own rate.
+        n_steps_per_checkpoint: the default period of evaluations and of saving.
+        n_steps_per_permanent_checkpoint: the default period of checkpoints that are kept.
+        sample_batch: tells the shapes; without it the first batch is used up for that.
+        update_rule: one of `rules`.
+    """
+
+    def __init__(
+        self,
+        labeled_data: Any,
+        loss_layer: tl.Layer,
+        optimizer: Any,
+        lr_schedule: Callable[[int], Any] | None = None,
+        n_steps_per_checkpoint: int = 100,
+        n_steps_per_permanent_checkpoint: int | None = None,
+        loss_name: str | None = None,
+        sample_batch: Any = None,
+        export_prefix: str | None = None,
+        *,
+        update_rule: Any = rules.Backprop,
+    ) -> None:
+        super().__init__(labeled_data, sample_batch, export_prefix)
+        self.loss_layer = built(loss_layer, tl.Layer, "loss_layer")
+        self.loss_name = loss_name or self.loss_layer.name
+        self.optimizer = optimizer
+        self.n_steps_per_checkpoint = n_steps_per_checkpoint
+        self.n_steps_per_permanent_checkpoint = n_steps_per_permanent_checkpoint
+        self._lr_schedule = lr_schedule
+        self._rule = built(update_rule, rules.UpdateRule, "update_rule")
+
+    def learning_rate(self, step: int) -> Any:
+        """The rate at `step`."""
+        if self._lr_schedule is not None:
+            return self._lr_schedule(step)
+        return _optimizing.adapt(self.optimizer).parameters.get("learning_rate")
+
+    def _planned(self, history: Callable[[], History]) -> _plan.Task:
+        optimizing = _optimizing.adapt(self.optimizer)
+        schedule = _arguments.schedule_of(self._lr_schedule, self.optimizer, optimizing, history)
+        return _plan.Task(
+            self._open,
+            self.loss_layer,
+            optimizing,
+            schedule,
+            self._rule,
+            self.loss_name,
+            self.sample_batch,
+        )
+
+
+@configurable
+class EvalTask(_Batches):
+    """Data, and metric layers whose means over `n_eval_batches` batches are reported."""
+
+    def __init__(
+        self,
+        labeled_data: Any,
+        metrics: Sequence[tl.Layer],
+        metric_names: Sequence[str] | None = None,
+        n_eval_batches: int = 1,
+        sample_batch: Any = None,
+        export_prefix: str | None = None,
+    ) -> None:
+        self.metrics = [built(metric, tl.Layer, "A metric") for metric in metrics]
+        self.metric_names = list(metric_names or [metric.name for metric in self.metrics])
+        if len(self.metric_names) != len(self.metrics):
+            raise ValueError(
+                f"Number of metrics ({len(self.metrics)}) does not equal "
+                f"number of metric names ({len(self.metric_names)})."
+            )
+        self.n_eval_batches = n_eval_batches
+        super().__init__(labeled_data, sample_batch, export_prefix)
+
+
+@configurable
+class Loop:
+    """Trains `model` in place on one task or several, resuming from `output_dir` if it has a run.
+
+    Args:
+        model: a layer. What has no weights yet is initialised.
+        eval_model: runs the evaluations, with the model's weights; by default the model itself.
+        checkpoint_at, permanent_checkpoint_at, eval_at: functions that tell, for a step, whether
+            to save, to keep `model_<step>.pkl.gz`, to evaluate. The first task sets the defaults.
+        checkpoint_low_metric, checkpoint_high_metric: a metric whose best checkpoint is kept.
+        which_task: from the step to the index of a task; by default they take turns.
+        loss_chunk_size, use_memory_efficient_trainer: Trax's ways to save memory, which change no
+            result and only warn here. `Residual(remat=True)` and `Chunk` do that job.
+        adasum: refused; gradients are averaged.
+        callbacks: classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
+        loggers: by default the terminal, TensorBoard and JSON Lines.
+    """
+
+    def __init__(
+        self,
+        model: tl.Layer,
+        tasks: TrainTask | Sequence[TrainTask],
+        eval_model: tl.Layer | None = None,
+        eval_tasks: EvalTask | Sequence[EvalTask] | None = None,
+        output_dir: PathLike | None = None,
+        checkpoint_at: _plan.When | None = None,
+        checkpoint_low_metric: str | None = None,
+        checkpoint_high_metric: str | None = None,
+        permanent_checkpoint_at: _plan.When | None = None,
+        eval_at: _plan.When | None = None,
+        which_task: Callable[[int], int] | None = None,
+        n_devices: int | None = None,
+        random_seed: int | None = None,
+        loss_chunk_size: int = 0,
+        use_memory_efficient_trainer: bool = False,
+        adasum: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        *,
+        loggers: Sequence[Any] | None = None,
+        mixed_precision: bool = False,
+    ) -> None:
+        if adasum:
+            raise ValueError("adasum is not supported: gradients are averaged over the devices.")
+        if loss_chunk_size or use_memory_efficient_trainer:
+            warnings.warn(
+                "loss_chunk_size and use_memory_efficient_trainer have no effect. "
+                "To save memory, use Residual(remat=True), Remat or Chunk.",
+                stacklevel=2,
+            )
+        self.model = built(model, tl.Layer, "model")
+        self.eval_model = self.model if eval_model is None else eval_model
+        self.tasks = [tasks] if isinstance(tasks, TrainTask) else list(tasks)
+        self.eval_tasks = (
+            [eval_tasks] if isinstance(eval_tasks, EvalTask) else list(eval_tasks or ())
+        )
+        if not self.tasks:
+            raise ValueError("A Loop needs at least one TrainTask.")
+        by_default = _plan.every(self.tasks[0].n_steps_per_checkpoint, 1)
+        self._calendar = _plan.Calendar(
+            report_at=eval_at or by_default,
+            save_at=checkpoint_at or by_default,
+            keep_at=permanent_checkpoint_at
+            or _plan.every(self.tasks[0].n_steps_per_permanent_checkpoint),
+        )
+        ours = [given for given in callbacks or () if _is_ours(given)]
+        n_tasks = len(self.tasks)
+        plan = _plan.Plan(
+            model=self.model,
+            eval_model=self.eval_model,
+            tasks=[task._planned(lambda: self.history) for task in self.tasks],
+            evaluations=_evaluations(self.eval_tasks),
+            callbacks=[
+                *(built(callback, Callback, "A callback") for callback in ours),
+                *_arguments.best_keepers(checkpoint_high_metric, checkpoint_low_metric),
+            ],
+            loggers=loggers and [built(logger, Logger, "A logger") for logger in loggers],
+            which_task=which_task or (lambda step: step % n_tasks),
+            around_step=self._calling_callbacks,
+            first_step_number=1,
+            records_speed=True,
+            mixed_precision=mixed_precision,
+        )
+        self._run = Run(plan, Cluster(n_devices))
+        self._run.open(output_dir, random_seed)
+        self._n_keys_drawn = 0
+        self._update_layers()
+        self._step_callbacks = [given(self) for given in callbacks or () if not _is_ours(given)]
+
+    def run(self, n_steps: int = 1) -> None:
+        """Takes `n_steps` more steps. A signal takes effect after a checkpoint."""
+        try:
+            self._run.advance(n_steps, self._calendar)
+        finally:
+            self._update_layers()
+        self._run.raise_deferred_signal()
+
+    def run_evals(self, summary_writers: Any = None) -> None:
+        """Evaluates now. Results go to the history and the loggers; `summary_writers` is unused."""
+        self._run.evaluate()
+
+    def save_checkpoint(self, basename: str = _folder.LAST) -> None:
+        """Writes `<basename>.pkl.gz` into `output_dir`."""
+        self._run.save(basename)
+
+    def load_checkpoint(
+        self, directory: PathLike | None = None, filename: str | None = None
+    ) -> None:
+        """Takes weights, optimizer state, step and history from a checkpoint, ours or Trax's."""
+        folder = self.output_dir if directory is None else Path(directory).expanduser()
+        if folder is None:
+            raise ValueError("This Loop has no output_dir: name the directory to load from.")
+        self._run.load(folder / (filename or f"{_folder.LAST}{_folder.SUFFIX}"))
+        self._update_layers()
+
+    def update_weights_and_state(self, weights: Any = None, state: Any = None) -> None:
+        """Replaces the weights, the state or both of the model in training."""
+        self._run.learner.put_model(weights, state)
+        self._update_layers()
+
+    def new_rng(self) -> Any:
+        """Returns a new random key, from a sequence that the run's seed decides."""
+        self._n_keys_drawn += 1
+        base = fastmath.random.get_prng(self._run.seed)
+        return functools.reduce(fastmath.random.fold_in, (self.step, self._n_keys_drawn), base)
+
+    def close(self) -> None:
+        """Ends the callbacks and closes the loggers."""
+        self._run.close()
+
+    @property
+    def step(self) -> int:
+        """How many steps have been taken."""
+        return self._run.step
+
+    @property
+    def history(self) -> History:
+        """The metrics reported so far."""
+        return self._run.history
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the last `run` ended early, if it did."""
+        return self._run.stop_reason
+
+    @property
+    def output_dir(self) -> Path | None:
+        """The folder for checkpoints and logs."""
+        return self._run.output_dir
+
+    @property
+    def n_devices(self) -> int:
+        """How many devices train, over all processes."""
+        return self._run.cluster.n_devices
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this is the one process that writes files."""
+        return self._run.is_chief
+
+    def _update_layers(self) -> None:
+        weights, state = self._run.learner.fetch_model()
+        for layer in (self.eval_model, self.model):
+            layer.weights, layer.state = weights, state
+
+    @contextlib.contextmanager
+    def _calling_callbacks(self, step: int) -> Iterator[None]:
+        due = [callback for callback in self._step_callbacks if callback.call_at(step)]
+        for callback in due:
+            self._update_layers()
+            callback.on_step_begin(step)
+        yield
+        for callback in due:
+            self._update_layers()
+            callback.on_step_end(step)
+
+
+def _is_ours(callback: Any) -> bool:
+    return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
+
+
+def _evaluations(tasks: Sequence[EvalTask]) -> list[_plan.Evaluation]:
+    """A name that is taken gets a number, as in `metrics/Accuracy_2`, so that no value is lost."""
+    evaluations, taken = [], set()
+    for task in tasks:
+        metrics = {}
+        for name, metric in zip(task.metric_names, task.metrics, strict=True):
+            candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(taken) + 2))
+            unique = next(candidate for candidate in candidates if candidate not in taken)
+            taken.add(unique)
+            metrics[unique] = metric
+        evaluations.append(_plan.Evaluation("eval", task._open, metrics, task.n_eval_batches))
+    return evaluations
