@@ -1,0 +1,152 @@
+import functools
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from trax_ring import _pickles, cli, models, optimizers, rl
+from trax_ring import layers as tl
+from trax_ring.supervised import lr_schedules
+
+gymnasium = pytest.importorskip("gymnasium")
+
+
+class Echo(gymnasium.Env):
+    """Three steps, each rewarded for naming the bit that it shows."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None):
+        super().reset(seed=seed)
+        self.n_steps = 0
+        return self.show(), {}
+
+    def show(self):
+        self.bit = self.np_random.integers(2)
+        return np.float32([2 * self.bit - 1])
+
+    def reward(self, action):
+        return float(action == self.bit)
+
+    def step(self, action):
+        self.n_steps += 1
+        reward = self.reward(action)
+        return self.show(), reward, False, self.n_steps == 3, {}
+
+
+class SmoothEcho(Echo):
+    action_space = gymnasium.spaces.Box(-9, 9, (1,))
+
+    def reward(self, action):
+        return -abs(float(action[0]) - self.bit)
+
+
+def policy_gradient(env=Echo, **options):
+    defaults = {
+        "model_fn": models.Policy,
+        "lr_schedule": lambda: lr_schedules.constant(0.2),
+        "n_trajectories_per_epoch": 16,
+        "n_devices": 1,
+        "random_seed": 0,
+    }
+    return rl.PolicyGradient(rl.RLTask(env(), gamma=0.0), **defaults | options)
+
+
+def test_learns_discrete_actions_on_several_devices():
+    agent = policy_gradient(n_devices=2, n_eval_episodes=5, network_eval_at=lambda step: step == 2)
+    agent.run(20)
+    assert agent.avg_returns[-1] > 2.8
+    assert agent.eval_returns[0.0, None][-1] == 3
+
+
+def test_learns_continuous_actions():
+    agent = policy_gradient(SmoothEcho, n_eval_episodes=5, batch_size=256)
+    agent.run(30)
+    assert np.mean(agent.eval_returns[0.0, None][-10:]) > -1
+
+
+def test_the_early_trainer_takes_many_steps_an_epoch_and_reports_them():
+    agent = rl.PolicyGradientTrainer(
+        rl.RLTask(Echo(), gamma=0.0),
+        policy_model=models.Policy,
+        policy_optimizer=optimizers.Adam,
+        policy_lr_schedule=lambda: lr_schedules.constant(0.2),
+        policy_train_steps_per_epoch=10,
+        policy_evals_per_epoch=2,
+        n_interactions_per_epoch=60,
+        n_devices=1,
+        random_seed=0,
+    )
+    agent.run(3)
+    assert agent.avg_returns[-1] > 2.5
+    reports = agent._policy_trainer.state.history.get("eval", "metrics/policy_loss")
+    assert [step for step, _ in reports] == [5, 10, 15, 20, 25, 30]
+
+
+def test_the_policy_sees_the_last_observations_with_the_trained_weights():
+    def running_sum(mode):
+        return tl.Fn("Sum", lambda x: x.cumsum(1) if mode == "collect" else x)
+
+    model_fn = functools.partial(models.Policy, body=running_sum)
+    agent = policy_gradient(model_fn=model_fn, max_slice_length=2)
+    trajectory = rl.Trajectory(np.float32([100]))
+    for observation in (2, 3):
+        trajectory.extend(np.float32([observation]), action=0, reward=0, done=False)
+    for _ in range(2):
+        w, b = jax.tree.leaves(agent._policy_trainer.model_weights)
+        action, dist_inputs = agent.policy(trajectory, temperature=0.0)
+        np.testing.assert_allclose(dist_inputs, 5 * w[0] + b, rtol=1e-5)
+        assert action == dist_inputs.argmax()
+        agent.run()
+
+
+def test_batches_weigh_steps_by_their_standardised_return():
+    observations, actions, weights = next(policy_gradient(Echo).policy_batches_stream())
+    assert (observations.shape, actions.shape) == ((64, 1, 1), (64, 1))
+    assert weights.sum() == pytest.approx(0, abs=1e-5)
+
+    agent = policy_gradient()
+    agent.run()
+    assert (64 * next(agent.policy_batches_stream())[2]).std() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    unbroken = policy_gradient()
+    unbroken.run(4)
+    first = policy_gradient(output_dir=tmp_path)
+    first.run(2)
+    first.close()
+    resumed = policy_gradient(output_dir=tmp_path)
+    assert resumed.current_epoch == 2
+    resumed.run(4, n_epochs_is_total_epochs=True)
+    resumed.close()
+    assert resumed.avg_returns == unbroken.avg_returns
+    np.testing.assert_equal(
+        *(jax.device_get(agent._policy_trainer.model_weights) for agent in (resumed, unbroken))
+    )
+
+
+def test_a_run_killed_before_its_last_file_repeats_no_update(tmp_path):
+    first = policy_gradient(output_dir=tmp_path)
+    first.run()
+    shutil.copy(tmp_path / "rl.pkl", tmp_path / "old")
+    first.run()
+    first.close()
+    shutil.move(tmp_path / "old", tmp_path / "rl.pkl")
+    resumed = policy_gradient(output_dir=tmp_path)
+    resumed.run(2)
+    resumed.close()
+    assert (resumed.current_epoch, resumed._policy_trainer.step) == (3, 3)
+    assert resumed.task.n_trajectories([2]) == 16
+
+
+def test_the_cartpole_config_trains_and_resumes(tmp_path, capsys):
+    command = ["train", "--config_file", "cartpole.gin", "--output_dir", str(tmp_path)]
+    assert cli.main([*command, "--config", "train_rl.n_epochs = 8"]) == 0
+    returns = _pickles.load(tmp_path / "rl.pkl")["avg_returns"]
+    assert len(returns) == 8
+    assert returns[-1] > 1.5 * returns[0]
+    assert cli.main([*command, "--config", "train_rl.target_return = 1"]) == 0
+    assert capsys.readouterr().out.count("mean return") == 8

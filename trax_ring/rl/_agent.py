@@ -1,0 +1,167 @@
+"""`Agent`: the alternation of playing and learning, which can stop and resume."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from trax_ring._files import PathLike
+from trax_ring.rl import _files
+from trax_ring.rl._trajectory import Converter, Trajectory
+from trax_ring.rl.task import RLTask
+from trax_ring.supervised import loggers
+
+
+class Agent:
+    """Plays and learns in epochs. A subclass supplies `policy` and `train_epoch`.
+
+    Args:
+      task: The environment and its replay buffer.
+      n_trajectories_per_epoch: How many trajectories to collect in each epoch,
+      n_interactions_per_epoch: or else how many steps.
+      n_eval_episodes: Further episodes in each epoch that are only scored.
+      eval_steps: Their limits on length, each tried in turn; by default `task.max_steps`.
+      eval_temperatures: Their temperatures, each tried in turn. Collecting always uses 1.
+      only_eval: Whether to score the collected trajectories without keeping them.
+      output_dir: Where to save after each epoch. A run that is found there is resumed.
+      timestep_to_np: Replaces that of `task`.
+      random_seed: Makes the run repeatable. If episodes end within their epoch, a resumed run
+        then equals an unbroken one.
+
+    Attributes:
+      current_epoch: How many epochs are complete.
+      avg_returns: The mean total return of each epoch's collected trajectories.
+      eval_returns: The same for the scored episodes, by `(temperature, max_steps)`.
+    """
+
+    def __init__(
+        self,
+        task: RLTask,
+        n_trajectories_per_epoch: int | None = None,
+        n_interactions_per_epoch: int | None = None,
+        n_eval_episodes: int = 0,
+        eval_steps: Sequence[int] | None = None,
+        eval_temperatures: Sequence[float] = (0.0,),
+        only_eval: bool = False,
+        output_dir: PathLike | None = None,
+        timestep_to_np: Converter | None = None,
+        random_seed: int | None = None,
+    ) -> None:
+        if n_trajectories_per_epoch and n_interactions_per_epoch:
+            raise ValueError("Give n_trajectories_per_epoch or n_interactions_per_epoch, not both.")
+        self.task = task
+        if timestep_to_np is not None:
+            task.timestep_to_np = timestep_to_np
+        self.current_epoch = 0
+        self.avg_returns: list[float] = []
+        self.eval_returns: dict[tuple[float, int | None], list[float]] = {}
+        self._amount = n_trajectories_per_epoch, n_interactions_per_epoch
+        self._n_eval_episodes = n_eval_episodes
+        self._eval_settings = [
+            (float(temperature), steps)
+            for temperature in (eval_temperatures if n_eval_episodes else ())
+            for steps in eval_steps or [task.max_steps]
+        ]
+        self._only_eval = only_eval
+        self._output_dir = None if output_dir is None else Path(output_dir).expanduser()
+        self._random_seed = random_seed
+        self._rng = np.random.default_rng(
+            np.random.randint(2**31) if random_seed is None else random_seed
+        )
+        self.init_from_file()
+
+    def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:
+        """Returns the next action, and the distribution inputs that it was drawn with."""
+        raise NotImplementedError(f"{type(self).__name__} must define policy().")
+
+    def train_epoch(self) -> None:
+        """Learns from the trajectories that `task` now holds."""
+        raise NotImplementedError(f"{type(self).__name__} must define train_epoch().")
+
+    def run(
+        self,
+        n_epochs: int = 1,
+        n_epochs_is_total_epochs: bool = False,
+        target_return: float | None = None,
+    ) -> None:
+        """Runs `n_epochs` more epochs, or up to that total: collect, evaluate, train and save.
+
+        It stops early once the newest of `avg_returns` has reached `target_return`.
+        """
+        last = n_epochs if n_epochs_is_total_epochs else self.current_epoch + n_epochs
+        if self._output_dir:
+            self._output_dir.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as opened:
+            logs = [loggers.TensorBoard(), loggers.JsonLines()] if self._output_dir else []
+            for log in logs:
+                log.open(self._output_dir, self.current_epoch)
+                opened.callback(log.close)
+            while self.current_epoch < last and not self._has_reached(target_return):
+                returns = self._play_epoch()
+                figures = ", ".join(f"{name} {value:.1f}" for name, value in returns.items())
+                tqdm.write(f"Epoch {self.current_epoch:4d}: {figures}")
+                for log in logs:
+                    log.log(self.current_epoch, "train", returns)
+                self.train_epoch()
+                self.save_to_file()
+
+    def save_to_file(
+        self, file_name: str = "rl.pkl", task_file_name: str = "trajectories.pkl"
+    ) -> None:
+        """Writes the epoch, the returns and the task's trajectories to `output_dir`, if any."""
+        if self._output_dir is not None:
+            self.task.save_to_file(self._output_dir / task_file_name)
+            _files.write(
+                self._output_dir / file_name,
+                epoch=self.current_epoch,
+                avg_returns=self.avg_returns,
+                eval_returns=self.eval_returns,
+            )
+
+    def init_from_file(
+        self, file_name: str = "rl.pkl", task_file_name: str = "trajectories.pkl"
+    ) -> None:
+        """Reads what `save_to_file` wrote, if it is there."""
+        if self._output_dir is None or not (self._output_dir / file_name).exists():
+            return
+        saved = _files.read(self._output_dir / file_name)
+        self.task.init_from_file(self._output_dir / task_file_name)
+        self.current_epoch = saved["epoch"]
+        self.avg_returns = saved["avg_returns"]
+        self.eval_returns = saved["eval_returns"]
+        # A run killed between its two files has trajectories of an epoch that will be run again.
+        self.task.trajectories.pop(self.current_epoch + 1, None)
+
+    def close(self) -> None:
+        """Releases what the agent holds open."""
+
+    def _has_reached(self, target: float | None) -> bool:
+        return target is not None and any(value >= target for value in self.avg_returns[-1:])
+
+    def _play_epoch(self) -> dict[str, float]:
+        """Collects and evaluates as the next epoch. Returns its mean returns by name."""
+        epoch = self.current_epoch + 1
+        if self._random_seed is not None:
+            self._rng = np.random.default_rng([self._random_seed, epoch])
+            self.task.seed(int(self._rng.integers(2**31)))
+        collected = self.task.collect_trajectories(
+            self.policy, *self._amount, only_eval=self._only_eval, epoch_id=epoch
+        )
+        self.current_epoch = epoch
+        self.avg_returns.append(collected)
+        returns = {"mean return": collected}
+        for temperature, max_steps in self._eval_settings:
+            score = self.task.collect_trajectories(
+                functools.partial(self.policy, temperature=temperature),
+                self._n_eval_episodes,
+                only_eval=True,
+                max_steps=max_steps,
+            )
+            self.eval_returns.setdefault((temperature, max_steps), []).append(score)
+            limit = f" in {max_steps} steps" if max_steps else ""
+            returns[f"return at temperature {temperature:g}{limit}"] = score
+        return returns

@@ -1,0 +1,32 @@
+"""The files of a reinforcement-learning run: plain containers and arrays, with a version."""
+
+from pathlib import Path
+from typing import Any
+
+from trax_ring import _pickles
+from trax_ring._files import PathLike
+
+FORMAT_VERSION = 1
+
+
+def write(path: PathLike, **contents: Any) -> None:
+    """Writes `contents` as a dict, whole or not at all."""
+    _pickles.dump({"format_version": FORMAT_VERSION, **contents}, path)
+
+
+def read(path: PathLike) -> dict[str, Any]:
+    """Reads what `write` wrote."""
+    contents = _pickles.load(path)
+    version = contents.get("format_version") if isinstance(contents, dict) else None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
+            "Use the release that wrote it, or another output_dir to start afresh."
+        )
+    return contents
+
+
+def epoch_path(index_path: PathLike, epoch: int) -> Path:
+    """Where one epoch's trajectories lie: `trajectories_epoch3.pkl` for `trajectories.pkl`."""
+    path = Path(index_path)
+    return path.with_stem(f"{path.stem}_epoch{epoch}")

@@ -1,0 +1,244 @@
+"""Agents whose policy is a network, trained by the one trainer."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gin
+import jax
+import numpy as np
+
+from trax_ring import data, fastmath, optimizers
+from trax_ring import layers as tl
+from trax_ring._config import configurable
+from trax_ring._files import PathLike
+from trax_ring.rl import distributions
+from trax_ring.rl._agent import Agent
+from trax_ring.rl._trajectory import TimeStepBatch, Trajectory, last_observations
+from trax_ring.rl.task import Preprocessor, RLTask
+from trax_ring.supervised import lr_schedules, trainer_lib
+
+__all__ = ["Agent", "PolicyAgent", "PolicyGradient", "PolicyGradientTrainer", "train_rl"]
+
+
+class PolicyAgent(Agent):
+    """An agent that trains a policy network. A subclass supplies `policy_batches_stream`.
+
+    It may override `policy_loss` and `policy_metrics` too. The network's checkpoint and logs lie
+    in the folder `policy` under `output_dir`.
+
+    Args:
+      task: The environment and its replay buffer.
+      policy_model: Builds the network, called with `policy_distribution=` and `mode=`.
+      policy_optimizer: An optimizer class; by default `Adam`.
+      policy_lr_schedule: Returns the schedule, called without arguments.
+      policy_batch_size: Slices per batch.
+      policy_train_steps_per_epoch: Updates per epoch.
+      policy_evals_per_epoch: How often in an epoch the metrics are reported; 0 for never.
+      policy_eval_steps: Batches per report.
+      n_eval_episodes: See `Agent`.
+      only_eval: See `Agent`.
+      max_slice_length: How many of the latest observations the network sees.
+      output_dir: See `Agent`.
+      n_devices: How many devices share a batch; by default all.
+      **kwargs: For `Agent`.
+    """
+
+    def __init__(
+        self,
+        task: RLTask,
+        policy_model: Callable[..., tl.Layer] | None = None,
+        policy_optimizer: Any = None,
+        policy_lr_schedule: Callable[[], Any] = lr_schedules.multifactor,
+        policy_batch_size: int = 64,
+        policy_train_steps_per_epoch: int = 500,
+        policy_evals_per_epoch: int = 1,
+        policy_eval_steps: int = 1,
+        n_eval_episodes: int = 0,
+        only_eval: bool = False,
+        max_slice_length: int = 1,
+        output_dir: PathLike | None = None,
+        n_devices: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if policy_model is None:
+            raise ValueError("policy_model is missing. Pass models.Policy or a partial of it.")
+        super().__init__(
+            task,
+            n_eval_episodes=n_eval_episodes,
+            only_eval=only_eval,
+            output_dir=output_dir,
+            **kwargs,
+        )
+        self._policy_batch_size = policy_batch_size
+        self._policy_train_steps_per_epoch = policy_train_steps_per_epoch
+        self._policy_evals_per_epoch = policy_evals_per_epoch
+        self._policy_eval_steps = policy_eval_steps
+        self._max_slice_length = max_slice_length
+        self._policy_dist = distributions.create_distribution(task.action_space)
+        model = functools.partial(policy_model, policy_distribution=self._policy_dist)
+        self._policy_trainer = trainer_lib.Trainer(
+            model,
+            self.policy_loss,
+            policy_optimizer or optimizers.Adam,
+            policy_lr_schedule(),
+            data.Inputs(lambda _: self.policy_batches_stream()),
+            output_dir=self._output_dir and self._output_dir / "policy",
+            random_seed=self._random_seed,
+            n_devices=n_devices,
+            metrics=self.policy_metrics,
+            restore_data_position=False,
+        )
+        # A run killed after saving its network, but not yet its epoch, has made these updates.
+        expected = self.current_epoch * policy_train_steps_per_epoch
+        is_ahead = self._policy_trainer.step == expected + policy_train_steps_per_epoch
+        self._steps_ahead = policy_train_steps_per_epoch if is_ahead else 0
+        self._policy_collect_model = model(mode="collect")
+        self._collect = jax.jit(self._last_outputs)
+        self._collect_step: int | None = None
+
+    @property
+    def policy_loss(self) -> tl.Layer:
+        """The layer that is minimised: by default `LogLoss`, on `(outputs, actions, weights)`."""
+        return distributions.LogLoss(self._policy_dist)
+
+    @property
+    def policy_metrics(self) -> dict[str, tl.Layer]:
+        """The layers that are reported, by name."""
+        return {"policy_loss": self.policy_loss}
+
+    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+        """Endless training batches: the observations, then the rest of the loss's inputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define policy_batches_stream().")
+
+    def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:
+        """Runs the trained network on the latest observations, and samples at the last of them."""
+        trainer = self._policy_trainer
+        if self._collect_step != trainer.step:
+            self._collect_step = trainer.step
+            self._collect_trees = jax.device_put((trainer.model_weights, trainer.model_state))
+        seen = last_observations(trajectory, self._max_slice_length, self.task.timestep_to_np)
+        dist_inputs = np.asarray(self._collect(seen, *self._collect_trees))
+        return self._policy_dist.sample(dist_inputs, temperature, self._rng), dist_inputs
+
+    def train_epoch(self) -> None:
+        """Takes one epoch's updates and saves the network."""
+        trainer, n_steps = self._policy_trainer, self._policy_train_steps_per_epoch
+        start, self._steps_ahead = trainer.step - self._steps_ahead, 0
+        reports = {
+            start + n_steps * (1 + index) // self._policy_evals_per_epoch
+            for index in range(self._policy_evals_per_epoch)
+        }
+        batches = self.policy_batches_stream()
+        while trainer.step < start + n_steps:
+            trainer.train_step(next(batches))
+            if trainer.step in reports:
+                trainer.evaluate(self._policy_eval_steps)
+        trainer.save_state(keep=False)
+
+    def close(self) -> None:
+        self._policy_trainer.close()
+
+    def _last_outputs(self, observations: Any, weights: Any, state: Any) -> Any:
+        batch = jax.tree.map(lambda array: array[None], observations)
+        key = fastmath.random.get_prng(0)
+        return self._policy_collect_model.pure_fn(batch, weights, state, key)[0][0, -1]
+
+    def _newest_batches(self, preprocess: Preprocessor | None = None) -> Iterator[TimeStepBatch]:
+        return self.task.trajectory_batch_stream(
+            self._policy_batch_size,
+            epochs=[-1],
+            max_slice_length=self._max_slice_length,
+            sample_trajectories_uniformly=True,
+            trajectory_stream_preprocessing_fn=preprocess,
+        )
+
+
+@configurable
+class PolicyGradientTrainer(PolicyAgent):
+    """REINFORCE as in Trax 1.3, with the arguments of `PolicyAgent`.
+
+    It raises the log-probability of each of the newest epoch's actions by its return, standardised
+    over the batch.
+    """
+
+    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+        for batch in self._newest_batches():
+            yield batch.observation, batch.action, _advantages(batch)
+
+
+@configurable
+class PolicyGradient(PolicyAgent):
+    """REINFORCE as in Trax 1.4: one update per epoch, on the mean over the batch's steps.
+
+    Args:
+      task: The environment and its replay buffer.
+      model_fn: Builds the network, called with `policy_distribution=` and `mode=`.
+      optimizer: An optimizer class.
+      lr_schedule: Returns the schedule, called without arguments. The first update is step 1.
+      batch_size: Slices per update, drawn from the newest epoch.
+      network_eval_at: Says of a step whether to report the loss there; by default never.
+      n_eval_batches: Batches per report.
+      trajectory_stream_preprocessing_fn: See `RLTask.trajectory_batch_stream`.
+      **kwargs: For `PolicyAgent` and `Agent`, such as `n_trajectories_per_epoch`.
+    """
+
+    def __init__(
+        self,
+        task: RLTask,
+        model_fn: Callable[..., tl.Layer] = gin.REQUIRED,
+        optimizer: Any = optimizers.Adam,
+        lr_schedule: Callable[[], Any] = lr_schedules.multifactor,
+        batch_size: int = 64,
+        network_eval_at: Callable[[int], bool] | None = None,
+        n_eval_batches: int = 1,
+        trajectory_stream_preprocessing_fn: Preprocessor | None = None,
+        **kwargs: Any,
+    ) -> None:
+        schedule = lr_schedule()
+        self._network_eval_at = network_eval_at
+        self._preprocess = trajectory_stream_preprocessing_fn
+        super().__init__(
+            task,
+            model_fn,
+            optimizer,
+            policy_lr_schedule=lambda: lambda step: schedule(step + 1),
+            policy_batch_size=batch_size,
+            policy_train_steps_per_epoch=1,
+            policy_evals_per_epoch=0,
+            policy_eval_steps=n_eval_batches,
+            **kwargs,
+        )
+
+    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+        for batch in self._newest_batches(self._preprocess):
+            yield batch.observation, batch.action, _advantages(batch) / int(batch.mask.sum())
+
+    def train_epoch(self) -> None:
+        super().train_epoch()
+        if self._network_eval_at is not None and self._network_eval_at(self._policy_trainer.step):
+            self._policy_trainer.evaluate(self._policy_eval_steps)
+
+
+@configurable
+def train_rl(
+    output_dir: PathLike | None,
+    n_epochs: int = 100,
+    agent_class: Callable[..., Agent] = PolicyGradient,
+    target_return: float | None = None,
+) -> Agent:
+    """Trains an agent on `RLTask()`, both set up by gin, and returns it.
+
+    It stops after `n_epochs` in all, resumed ones included, or once an epoch's collected
+    trajectories have a mean return of `target_return`.
+    """
+    agent = agent_class(task=RLTask(), output_dir=output_dir)
+    with contextlib.closing(agent):
+        agent.run(n_epochs, n_epochs_is_total_epochs=True, target_return=target_return)
+    return agent
+
+
+def _advantages(batch: TimeStepBatch) -> np.ndarray:
+    returns = batch.return_
+    return ((returns - returns.mean()) / (returns.std() + 1e-5) * batch.mask).astype(np.float32)
