@@ -1,0 +1,121 @@
+"""Recordings with ground truth, as `.npz` files, and random windows of them."""
+
+import os
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from trax_ring._files import PathLike
+from trax_ring.models.ring import check_parents
+
+
+class Recording(NamedTuple):
+    """Sensors `[T, N, 3]`, true orientations `[T, N, 4]` and where those are `valid` `[T, N]`."""
+
+    acc: Any
+    gyr: Any
+    quaternions: Any
+    valid: Any
+    rate: Any
+    joint_axes: Any
+
+    def cut(self, samples: Any) -> "Recording":
+        """Only these samples."""
+        return Recording(*(field[samples] for field in self[:4]), *self[4:])
+
+
+def read_all(
+    files: PathLike | Sequence[PathLike], parents: Sequence[int], bodies: Sequence[int] | None
+) -> list[Recording]:
+    """The chosen `bodies` of one file or of several."""
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    if not paths:
+        raise ValueError("There are no recordings to train on: name at least one .npz file.")
+    return [_read(Path(path).expanduser(), parents, bodies) for path in paths]
+
+
+def hold_back(
+    recordings: list[Recording], n_samples: int
+) -> tuple[list[Recording], list[Recording]]:
+    """Each recording's start, and its last fifth or last `n_samples`, whichever is longer."""
+    starts, ends = [], []
+    for recording in recordings:
+        n_held = max(n_samples, len(recording.acc) // 5)
+        starts.append(recording.cut(slice(None, -n_held)))
+        ends.append(recording.cut(slice(-n_held, None)))
+    return starts, ends
+
+
+def windows(
+    recordings: list[Recording], n_samples: int, imu_dropout: Any, axis_dropout: Any
+) -> Callable[[Array], tuple[Recording, Array]]:
+    """A function from a key to a window and its `valid`. Every window is equally likely."""
+    lengths = np.array([len(recording.acc) for recording in recordings])
+    if not 1 <= n_samples <= lengths.min():
+        raise ValueError(
+            f"A window of n_samples={n_samples} does not fit a recording that has "
+            f"{lengths.min()} samples besides any that are held back. Lower n_samples."
+        )
+    fields = list(zip(*recordings, strict=True))
+    joined = Recording(*map(np.concatenate, fields[:4]), *map(np.stack, fields[4:]))
+    n_bodies = joined.acc.shape[1]
+    if not {np.size(imu_dropout), np.size(axis_dropout)} <= {1, n_bodies}:
+        raise ValueError(f"Give each dropout once, or for each of the {n_bodies} bodies.")
+    n_windows = np.cumsum(lengths - n_samples + 1)
+
+    def draw(key: Array) -> tuple[Recording, Array]:
+        start_key, dropout_key = jax.random.split(key)
+        number = jax.random.randint(start_key, (), 0, n_windows[-1])
+        file = jnp.sum(number >= n_windows)
+        samples = number + file * (n_samples - 1) + jnp.arange(n_samples)
+        window = jax.tree.map(jnp.asarray, joined).cut(samples)
+        luck = jax.random.uniform(dropout_key, (2, n_bodies))
+        has_imu = (luck[0] >= np.asarray(imu_dropout))[:, None]
+        has_axis = (luck[1] >= np.asarray(axis_dropout))[:, None]
+        window = window._replace(
+            acc=jnp.where(has_imu, window.acc, jnp.nan),
+            gyr=jnp.where(has_imu, window.gyr, jnp.nan),
+            rate=window.rate[file],
+            joint_axes=window.joint_axes[file] * has_axis,
+        )
+        return window, window.valid
+
+    return draw
+
+
+def _read(path: Path, parents: Sequence[int], bodies: Sequence[int] | None) -> Recording:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            names = {"acc", "gyr", "quat", "rate", "valid", "joint_axes"} & set(stored)
+            arrays = {name: stored[name].astype(np.float32) for name in names}
+    except (zipfile.BadZipFile, ValueError) as error:
+        raise ValueError(f"{path} is not an .npz file of numbers ({error}).") from error
+    if missing := {"acc", "gyr", "quat", "rate"} - names:
+        raise ValueError(f"{path} has no {' or '.join(sorted(missing))}, which training needs.")
+    if arrays["acc"].ndim != 3:
+        raise ValueError(f"{path}: acc has shape {arrays['acc'].shape}, not [samples, bodies, 3].")
+    size = arrays["acc"].shape[:2]
+    arrays = {"valid": np.ones(size), "joint_axes": np.zeros((size[1], 3))} | arrays
+    expected = {"acc": (*size, 3), "gyr": (*size, 3), "quat": (*size, 4), "valid": size}
+    for name, shape in (expected | {"rate": (), "joint_axes": (size[1], 3)}).items():
+        if arrays[name].shape != shape:
+            raise ValueError(f"{path}: {name} has shape {arrays[name].shape}, not {shape}.")
+    if not arrays["rate"] > 0:
+        raise ValueError(f"{path}: rate={arrays['rate']} must be positive, in Hz.")
+
+    chosen = list(range(size[1]) if bodies is None else bodies)
+    if not set(chosen) <= set(range(size[1])):
+        raise ValueError(f"bodies={chosen} must be among the {size[1]} of {path}, counted from 0.")
+    check_parents(parents, len(chosen))
+    acc, gyr, truth, valid = (arrays[name][:, chosen] for name in expected)
+    length = np.linalg.norm(truth, axis=-1, keepdims=True)
+    usable = (valid[..., None] != 0) & np.isfinite(length) & (length > 0)
+    truth = np.where(usable, truth / np.where(usable, length, 1), np.float32([1, 0, 0, 0]))
+    axes = np.nan_to_num(arrays["joint_axes"][chosen]) * np.greater_equal(parents, 0)[:, None]
+    return Recording(acc, gyr, truth, usable[..., 0], arrays["rate"], axes.astype(np.float32))
