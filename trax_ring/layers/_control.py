@@ -1,5 +1,6 @@
-"""Combinators that run a layer under one of JAX's control-flow transformations."""
+"""Combinators that decide when, how often and on which slices a layer runs."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from trax_ring import fastmath, shapes
 from trax_ring._config import configurable
 from trax_ring.layers import _scope
 from trax_ring.layers._stack import as_items, as_values
-from trax_ring.layers.base import Layer
+from trax_ring.layers.base import Layer, PureLayer
 
 
 class Carry(NamedTuple):
@@ -132,6 +133,106 @@ class Remat(Wrapper):
         recomputed = jax.checkpoint(lambda *arguments: layer.pure_fn(*arguments))
         outputs, layer.state = recomputed(inputs, layer.weights, layer.state, self.rng)
         return outputs
+
+
+@configurable
+class Cond(Layer):
+    """Runs `true` or `false`, by the one scalar that `cond` gives for the top of the stack.
+
+    The branch takes the items beneath those of `cond`. Both branches must have the same numbers
+    of inputs and outputs and give the same shapes; `false` defaults to the identity.
+    """
+
+    def __init__(
+        self, cond: Layer, true: Layer, false: Layer | None = None, name: str | None = None
+    ) -> None:
+        if false is None:
+            # Named after the empty Serial that Trax prints here.
+            false = PureLayer(lambda items: items, true.n_in, true.n_in, "Serial")
+        if cond.n_out != 1:
+            raise ValueError(f"cond must give one output; {cond.name} gives {cond.n_out}.")
+        if (true.n_in, true.n_out) != (false.n_in, false.n_out):
+            raise ValueError(
+                f"Both branches need the same n_in and n_out; true has {true.n_in} and "
+                f"{true.n_out}, false has {false.n_in} and {false.n_out}."
+            )
+        super().__init__(cond.n_in + true.n_in, true.n_out, name)
+        self._sublayers = [cond, true, false]
+
+    def forward(self, inputs: Any) -> Any:
+        keys = fastmath.random.split(self.rng, 3)
+        for_cond, for_branch = self._split(inputs)
+
+        def run(i: int) -> tuple[Any, Any]:
+            with _scope.opened():
+                outputs = self.sublayers[i]._run(for_branch, keys[i])
+                return as_values(as_items(outputs)), self.state
+
+        holds = self.sublayers[0]._run(for_cond, keys[0])
+        outputs, self.state = jax.lax.cond(holds, lambda: run(1), lambda: run(2))
+        return outputs
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        for_cond, for_branch = self._split(input_signature)
+        for layer, signature in zip(
+            self.sublayers, (for_cond, for_branch, for_branch), strict=True
+        ):
+            layer.init(signature, use_cache=True)
+
+    def _split(self, inputs: Any) -> tuple[Any, Any]:
+        items, n_tested = as_items(inputs), self.sublayers[0].n_in
+        return as_values(items[:n_tested]), as_values(items[n_tested : self.n_in])
+
+
+@configurable
+class Cache(Wrapper):
+    """Runs `layer` on the first call, and replays those outputs on all later calls.
+
+    The state is `(outputs, state of layer)`, with `()` for the outputs until the first call.
+    """
+
+    _own_state_index = 0
+
+    def forward(self, inputs: Any) -> Any:
+        outputs = _scope.read(self, "state")
+        if not jax.tree.leaves(outputs):
+            outputs = self.sublayer._run(inputs, self.rng)
+            _scope.write(self, "state", outputs)
+        return outputs
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        super().init_weights_and_state(input_signature)
+        _scope.write(self, "state", ())
+
+
+@configurable
+class BatchLeadingAxes(Wrapper):
+    """Merges all but the last `n_last_axes_to_keep` axes into one batch axis while `layer` runs.
+
+    The layer must have one output, which gets the first input's leading axes back.
+    """
+
+    def __init__(self, layer: Layer, n_last_axes_to_keep: int = 1) -> None:
+        if layer.n_out != 1:
+            raise ValueError(f"BatchLeadingAxes needs one output; {layer.name} has {layer.n_out}.")
+        super().__init__(layer)
+        self._n_kept = n_last_axes_to_keep
+
+    def forward(self, inputs: Any) -> Any:
+        items = as_items(inputs)
+        merged = [jnp.reshape(item, self._merged(item.shape)) for item in items]
+        output = self.sublayer._run(as_values(merged), self.rng)
+        leading = items[0].shape[: items[0].ndim - self._n_kept]
+        return jnp.reshape(output, leading + output.shape[1:])
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        items = as_items(input_signature)
+        merged = [shapes.ShapeDtype(self._merged(item.shape), item.dtype) for item in items]
+        super().init_weights_and_state(as_values(merged))
+
+    def _merged(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        n_leading = len(shape) - self._n_kept
+        return math.prod(shape[:n_leading]), *shape[n_leading:]
 
 
 def carry_state(layer: Layer, input_signature: Any, weights: Any = None, state: Any = None) -> Any:

@@ -11,23 +11,6 @@ from trax_ring.layers._stack import as_items
 from trax_ring.layers.activation_fns import elementwise
 from trax_ring.layers.base import Fn, Layer, PureLayer
 
-__all__ = [
-    "ArgMax",
-    "Flatten",
-    "LogSoftmax",
-    "LogSumExp",
-    "Max",
-    "Mean",
-    "Min",
-    "Negate",
-    "PrintShape",
-    "Softmax",
-    "StopGradient",
-    "Sum",
-    "ThresholdToBinary",
-    "ToFloat",
-]
-
 Axes = int | tuple[int, ...] | None
 
 

@@ -7,14 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-__all__ = [
-    "log_gaussian_diag_pdf",
-    "log_gaussian_pdf",
-    "log_softmax",
-    "logsoftmax_sample",
-    "one_hot",
-]
-
 
 def one_hot(x: Any, n_categories: int, dtype: Any = jnp.float32) -> jax.Array:
     """`[...] -> [..., n_categories]`: one at each id. An id out of range gives only zeros."""
@@ -37,7 +29,7 @@ def logsoftmax_sample(log_probs: Any, temperature: float = 1.0) -> np.ndarray:
 
 
 def log_gaussian_pdf(x: Any, mu: Any, sigma: Any) -> jax.Array:
-    """The log-density at `x [..., D]` of a normal with mean `mu`, covariance `sigma [..., D, D]`."""
+    """The log-density at `x [..., D]` of a normal: mean `mu`, covariance `sigma [..., D, D]`."""
     offset = jnp.asarray(x - mu)
     scaled = jnp.linalg.solve(sigma, offset[..., None])[..., 0]
     return _log_gaussian(offset, scaled, jnp.linalg.slogdet(sigma)[1])

@@ -1,28 +1,56 @@
 """Layers that join other layers, and layers that move items on the data stack."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring._config import configurable, factory
-from trax_ring.layers._control import Remat, Scan, carry_state
+from trax_ring.layers import _trees
+from trax_ring.layers._control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
 from trax_ring.layers._stack import as_items, as_values
+from trax_ring.layers._stack_layers import (
+    Add,
+    Concatenate,
+    Drop,
+    Dup,
+    FlattenList,
+    Gate,
+    Multiply,
+    Select,
+    Split,
+    SubtractTop,
+    Swap,
+)
 from trax_ring.layers.base import Fn, Layer, LayerError, PureLayer
 
 __all__ = [
     "Add",
+    "BatchLeadingAxes",
+    "Bidirectional",
     "Branch",
+    "Cache",
+    "Chunk",
     "Concatenate",
+    "Cond",
     "Drop",
     "Dup",
+    "FlattenList",
+    "Gate",
+    "Multiply",
     "Parallel",
     "Remat",
     "Residual",
     "Scan",
     "Select",
     "Serial",
+    "SerialWithSideOutputs",
+    "Split",
+    "SubtractTop",
     "Swap",
     "carry_state",
 ]
@@ -40,11 +68,7 @@ class Serial(Layer):
         self, *sublayers: Any, name: str | None = None, sublayers_to_print: Any = None
     ) -> None:
         layers = [] if sublayers == (None,) else list(_flattened(sublayers))
-        depth = deepest = 0
-        for layer in layers:
-            deepest = max(deepest, depth + layer.n_in)
-            depth += layer.n_in - layer.n_out
-        n_in, n_out = (deepest, deepest - depth) if layers else (1, 1)
+        n_in, n_out = _stack_effect([(layer.n_in, layer.n_out) for layer in layers] or [(1, 1)])
         super().__init__(n_in, n_out, name, sublayers_to_print)
         self._sublayers = layers
 
@@ -139,52 +163,84 @@ def Residual(*layers: Any, shortcut: Any = None, remat: bool = False) -> Layer:
 
 
 @factory
-def Select(indices: Sequence[int], n_in: int | None = None, name: str | None = None) -> Layer:
-    """Pops `n_in` items, by default as many as `indices` reach, and pushes the indexed ones."""
-    n_popped = max(indices, default=-1) + 1 if n_in is None else n_in
+def SerialWithSideOutputs(
+    layers: Sequence[Layer], n_side_outputs: int | Sequence[int] = 1
+) -> Layer:
+    """Runs `layers` in turn, and moves the last outputs of each to the bottom of the stack.
 
-    def select(inputs: Any) -> Any:
-        items = as_items(inputs)
-        return as_values([items[i] for i in indices])
-
-    label = f"Select[{','.join(map(str, indices))}]" if name is None else name
-    return PureLayer(select, n_popped, len(indices), label)
-
-
-@factory
-def Drop() -> Layer:
-    """`a ->`"""
-    return Fn("Drop", lambda _: (), n_out=0)
-
-
-@factory
-def Dup() -> Layer:
-    """`a -> a, a`"""
-    return Fn("Dup", lambda a: (a, a), n_out=2)
+    `n_side_outputs` says how many, for all layers or for each. Stacked RNN cells use this to set
+    their new states aside.
+    """
+    counts = [n_side_outputs] * len(layers) if isinstance(n_side_outputs, int) else n_side_outputs
+    if len(counts) != len(layers):
+        raise ValueError(f"Got {len(counts)} numbers of side outputs for {len(layers)} layers.")
+    n_kept = [layer.n_out - count for layer, count in zip(layers, counts, strict=True)]
+    height, _ = _stack_effect(zip((layer.n_in for layer in layers), n_kept, strict=True))
+    steps = []
+    for layer, kept in zip(layers, n_kept, strict=True):
+        height += layer.n_out - layer.n_in
+        order = [*range(kept), *range(layer.n_out, height), *range(kept, layer.n_out)]
+        steps += [layer, Select(order)]
+    return Serial(steps)
 
 
 @factory
-def Swap() -> Layer:
-    """`a, b -> b, a`"""
-    return Fn("Swap", lambda a, b: (b, a), n_out=2)
+def Bidirectional(forward_layer: Layer, axis: int = 1, merge_layer: Layer | None = None) -> Layer:
+    """Runs `forward_layer` along `axis`, and a copy with its own weights the other way.
+
+    `merge_layer` joins the two results; the default is `Concatenate()`.
+    """
+    backward_layer = copy.deepcopy(forward_layer)
+    for part in _trees.walk(backward_layer):
+        # With the original's keys, both directions would start from the same weights.
+        part._rng_seed = random.randint(0, 2**31 - 1)
+        part.rng = None
+
+    def flip() -> Layer:
+        return Fn("_FlipAlongTimeAxis", lambda x: jnp.flip(x, axis))
+
+    both = Branch(forward_layer, Serial(flip(), backward_layer, flip()))
+    return Serial(both, merge_layer or Concatenate())
 
 
 @factory
-def Add() -> Layer:
-    """`a, b -> a + b`"""
-    return Fn("Add", lambda a, b: a + b)
+def Chunk(layer: Layer, chunk_size: int, pass_unchunkable: bool = True) -> Layer:
+    """Runs `layer` on `chunk_size` examples at a time, and again for the gradient, to save memory.
+
+    A batch that does not divide is run whole, or refused if `pass_unchunkable` is off. A size
+    below one returns `layer` itself.
+    """
+    if chunk_size < 1:
+        return layer
+
+    def to_chunks(x: Any) -> jax.Array:
+        batch_size = x.shape[0]
+        if batch_size % chunk_size == 0:
+            return jnp.reshape(x, (batch_size // chunk_size, chunk_size, *x.shape[1:]))
+        if not pass_unchunkable:
+            raise ValueError(f"Chunk size {chunk_size} must divide batch size {batch_size}.")
+        return x[None]
+
+    def from_chunks(x: Any) -> jax.Array:
+        return jax.lax.collapse(x, 0, 2)
+
+    def on_each(name: str, reshape: Callable[[Any], Any], n_items: int) -> Layer:
+        return PureLayer(lambda items: jax.tree.map(reshape, items), n_items, n_items, name)
+
+    return Serial(
+        on_each("ReshapeToChunks", to_chunks, layer.n_in),
+        Scan(layer, n_carry=0, remat=True),
+        on_each("ReshapeFromChunks", from_chunks, layer.n_out),
+    )
 
 
-@configurable
-class Concatenate(Layer):
-    """Joins the top `n_items` arrays along `axis`."""
-
-    def __init__(self, n_items: int = 2, axis: int = -1) -> None:
-        super().__init__(n_items, name="Concatenate" if axis == -1 else f"Concatenate_axis{axis}")
-        self._axis = axis
-
-    def forward(self, inputs: Any) -> Any:
-        return jnp.concatenate(as_items(inputs), self._axis)
+def _stack_effect(steps: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    """The `(n_in, n_out)` of a series of steps, given those of each."""
+    depth = deepest = 0
+    for n_in, n_out in steps:
+        deepest = max(deepest, depth + n_in)
+        depth += n_in - n_out
+    return deepest, deepest - depth
 
 
 def _flattened(items: Sequence[Any]) -> Iterator[Layer]:

@@ -46,6 +46,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "LocallyConnected1d",
     "LogSoftmax",
     "LogSumExp",
     "Max",
@@ -94,7 +95,56 @@ class Dense(Affine):
         return (input_shape[-1], self._n_units), (self._n_units,)
 
     def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
-        return jnp.dot(x, kernel)
+        return jnp.asarray(x) @ kernel
+
+
+@configurable
+class LocallyConnected1d(Affine):
+    """`[..., L, D] -> [..., L', filters]`: like a convolution, with other weights at each position.
+
+    `kernel_size` is odd. With 'VALID' padding `L' = L - kernel_size + 1`; 'SAME' pads with zeros
+    and 'WRAP' joins the ends, both keeping the length. The weights are
+    `(w [L, kernel_size, D, filters], b [L', filters])`, so the length is fixed at `init`.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+        padding: str = "VALID",
+    ) -> None:
+        if kernel_size % 2 != 1:
+            raise ValueError(f"kernel_size must be odd; got {kernel_size}.")
+        if padding not in ("VALID", "SAME", "WRAP"):
+            raise ValueError(f"padding must be 'VALID', 'SAME' or 'WRAP'; got {padding!r}.")
+        super().__init__(
+            kernel_initializer,
+            bias_initializer,
+            use_bias,
+            name=f"LocallyConnected1d_{filters}_{kernel_size}",
+        )
+        self._filters = filters
+        self._kernel_size = kernel_size
+        self._padding = padding
+
+    def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
+        length, depth = input_shape[-2:]
+        n_outputs = length - self._kernel_size + 1 if self._padding == "VALID" else length
+        return (length, self._kernel_size, depth, self._filters), (n_outputs, self._filters)
+
+    def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
+        taps = jnp.einsum("...ld,lkdf->k...lf", x, kernel)
+        if self._padding == "VALID":
+            taps = taps[::-1]  # Trax's weights run the other way with this padding
+        else:
+            widths = [(0, 0)] * taps.ndim
+            widths[-2] = (self._kernel_size // 2,) * 2
+            taps = jnp.pad(taps, widths, "wrap" if self._padding == "WRAP" else "constant")
+        length = taps.shape[-2] - self._kernel_size + 1
+        return jnp.stack([tap[..., i : i + length, :] for i, tap in enumerate(taps)]).sum(0)
 
 
 @configurable

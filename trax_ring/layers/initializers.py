@@ -33,13 +33,13 @@ _STD_OF_NORMAL_CUT_AT_TWO = 0.87962566103423978
 @factory
 def RandomNormalInitializer(stddev: float = 1e-2) -> Initializer:
     """Draws from a normal distribution around zero."""
-    return lambda shape, rng: stddev * jax.random.normal(rng, tuple(shape), jnp.float32)
+    return lambda shape, rng: stddev * _draw(jax.random.normal, rng, shape)
 
 
 @factory
 def RandomUniformInitializer(lim: float = 1.0) -> Initializer:
     """Draws uniformly between `-lim` and `lim`."""
-    return lambda shape, rng: jax.random.uniform(rng, tuple(shape), jnp.float32, -lim, lim)
+    return lambda shape, rng: _draw(jax.random.uniform, rng, shape, minval=-lim, maxval=lim)
 
 
 @factory
@@ -65,7 +65,6 @@ def ScaledInitializer(
         )
 
     def initialize(shape: Sequence[int], rng: Any) -> jax.Array:
-        shape = tuple(shape)
         if len(shape) < 2:
             fan_in = fan_out = math.prod(shape)
         else:
@@ -73,11 +72,11 @@ def ScaledInitializer(
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
         std = math.sqrt(scale / fan)
         if distribution == "normal":
-            return std * jax.random.normal(rng, shape, jnp.float32)
+            return std * _draw(jax.random.normal, rng, shape)
         if distribution == "uniform":
             limit = math.sqrt(3) * std
-            return jax.random.uniform(rng, shape, jnp.float32, -limit, limit)
-        draws = jax.random.truncated_normal(rng, -2, 2, shape, jnp.float32)
+            return _draw(jax.random.uniform, rng, shape, minval=-limit, maxval=limit)
+        draws = _draw(jax.random.truncated_normal, rng, shape, lower=-2, upper=2)
         return std / _STD_OF_NORMAL_CUT_AT_TWO * draws
 
     return initialize
@@ -148,6 +147,11 @@ def InitializerFromFile(path: PathLike) -> Initializer:
         return jnp.asarray(array)
 
     return initialize
+
+
+def _draw(sample: Callable[..., Any], rng: Any, shape: Sequence[int], **bounds: float) -> jax.Array:
+    # A flat draw gives the same numbers, and compiles several times faster on a CPU.
+    return sample(rng, shape=(math.prod(shape),), dtype=jnp.float32, **bounds).reshape(shape)
 
 
 # The defaults of most layers that have a kernel and a bias.

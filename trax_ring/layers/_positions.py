@@ -1,0 +1,156 @@
+"""Layers that deal with where tokens stand in a sequence: encodings, shifts and masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_ring import fastmath
+from trax_ring._config import configurable, factory
+from trax_ring.layers import _scope
+from trax_ring.layers._kernels import stored_as
+from trax_ring.layers.assert_shape import AssertFunction
+from trax_ring.layers.base import Fn, Layer
+from trax_ring.layers.core import checked_rate, dropped
+from trax_ring.layers.initializers import GLOROT_UNIFORM
+
+_LONGEST_WAVELENGTH = 10000.0
+
+
+@configurable
+class PositionalEncoding(Layer):
+    """`[B, L, D]` to the same: adds a learnt vector for each position, sinusoids at first.
+
+    The weights are the bare table `[max_len, D]`. In 'predict' mode the state counts the positions
+    so far. Going past `max_len` is an error, or gives NaN where only compiled code could know.
+
+    Args:
+      max_len: The number of positions in the table.
+      dropout: The dropout on the added vectors, in 'train' mode.
+      dropout_broadcast_dims: The axes along which that dropout shares its mask.
+      use_bfloat16: Whether to keep the table in bfloat16.
+      start_from_zero_prob: How often a training batch starts at position zero.
+      max_offset_to_add: Other training batches start at a random position below this.
+      d_feature: If given, the weights are a table of this depth and a projection from it to `D`.
+      mode: 'train', 'eval' or 'predict'.
+    """
+
+    def __init__(
+        self,
+        max_len: int = 2048,
+        dropout: float = 0.0,
+        dropout_broadcast_dims: Sequence[int] = (-2,),
+        use_bfloat16: bool = False,
+        start_from_zero_prob: float = 1.0,
+        max_offset_to_add: int = 0,
+        d_feature: int | None = None,
+        mode: str = "train",
+    ) -> None:
+        super().__init__()
+        self._max_len = max_len
+        self._dropout = checked_rate(dropout)
+        self._dropout_shared_axes = dropout_broadcast_dims
+        self._use_bfloat16 = use_bfloat16
+        self._start_from_zero_prob = start_from_zero_prob
+        self._max_offset = max_offset_to_add
+        self._d_feature = d_feature
+        self._mode = mode
+
+    def forward(self, inputs: Any) -> Any:
+        table, projection = self.weights if self._d_feature else (self.weights, None)
+        table = jnp.reshape(table, table.shape[-2:])  # older files have a leading axis of one
+        vectors = self._rows(table, inputs.shape[1])[None]
+        if projection is not None:
+            vectors = vectors @ projection
+        if self._mode == "train" and self._dropout:
+            vectors = dropped(vectors, self._dropout, self.rng, self._dropout_shared_axes)
+        return inputs + vectors
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        depth = input_signature.shape[-1]
+        table = stored_as(_sinusoids(self._max_len, self._d_feature or depth), self._use_bfloat16)
+        if self._d_feature:
+            self.weights = table, GLOROT_UNIFORM((self._d_feature, depth), self.rng)
+        else:
+            self.weights = table
+        self.state = jnp.zeros((), jnp.int32) if self._mode == "predict" else ()
+
+    def _rows(self, table: jax.Array, length: int) -> jax.Array:
+        start = self.state if self._mode == "predict" else 0
+        check_room(start, length, len(table), "max_len")
+        if self._mode == "predict":
+            self.state = start + length
+        elif self._mode == "train" and self._start_from_zero_prob < 1:
+            start = jnp.minimum(self._random_start(), len(table) - length)
+        elif not jax.export.is_symbolic_dim(length):
+            return table[:length]
+        return jnp.take(table, start + jnp.arange(length), axis=0, mode="fill")
+
+    def _random_start(self) -> jax.Array:
+        offset_key, choice_key = fastmath.random.split(self.rng)
+        offset = fastmath.random.randint(offset_key, (), 0, self._max_offset)
+        return jnp.where(
+            fastmath.random.uniform(choice_key) < self._start_from_zero_prob, 0, offset
+        )
+
+
+class Shift(Layer):
+    """The layer inside `ShiftRight`."""
+
+    def __init__(self, n_positions: int, mode: str) -> None:
+        super().__init__(name=f"ShiftRight({n_positions})")
+        self._n_positions = n_positions
+        self._mode = mode
+
+    def forward(self, inputs: Any) -> Any:
+        if self._mode == "predict":
+            return inputs
+        widths = [(0, 0)] * inputs.ndim
+        widths[1] = (self._n_positions, 0)
+        return jnp.pad(inputs, widths)[:, : inputs.shape[1]]
+
+
+@factory
+def ShiftRight(n_positions: int = 1, mode: str = "train") -> Layer:
+    """Moves `[B, L, ...]` later in time and fills in zeros. The identity in 'predict' mode."""
+    return AssertFunction("bl...->bl...", Shift(n_positions, mode))
+
+
+@factory
+def PaddingMask(pad: int = 0) -> Layer:
+    """`[B, L] -> [B, 1, 1, L]`: the attention mask that is False where a token is `pad`."""
+    mask = Fn(f"PaddingMask({pad})", lambda tokens: jnp.not_equal(tokens, pad)[:, None, None])
+    return AssertFunction("bl->b11l", mask)
+
+
+@factory
+def EncoderDecoderMask() -> Layer:
+    """`decoder [B, M, D], mask [B, 1, 1, L] -> [B, 1, M, L]`: one row per decoder position."""
+
+    def repeat(decoder: Any, mask: Any) -> jax.Array:
+        if decoder.ndim != 3:
+            raise ValueError(f"Expected a sequence [batch, length, depth]; got {decoder.shape}.")
+        rows = jnp.reshape(mask, (mask.shape[0], 1, 1, mask.shape[-1]))
+        return rows + jnp.zeros((decoder.shape[1], 1), jnp.float32)
+
+    return Fn("EncoderDecoderMask", repeat)
+
+
+def check_room(start: Any, length: Any, capacity: int, setting: str) -> None:
+    """Raises if `length` positions from `start` on are known to exceed `capacity`."""
+    if jax.export.is_symbolic_dim(length):
+        return
+    end = length + (0 if _scope.is_traced(start) else int(start))
+    if end > capacity:
+        raise ValueError(
+            f"The sequence has reached length {end}, but there is room for {capacity} positions. "
+            f"Build the model with a larger {setting}."
+        )
+
+
+def _sinusoids(n_positions: int, depth: int) -> np.ndarray:
+    columns = np.arange(depth)
+    angles = np.arange(n_positions)[:, None] / _LONGEST_WAVELENGTH ** (columns // 2 * 2 / depth)
+    return np.where(columns % 2, np.cos(angles), np.sin(angles)).astype(np.float32)

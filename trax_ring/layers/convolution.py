@@ -1,0 +1,177 @@
+"""Convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring._config import configurable, factory
+from trax_ring.layers._kernels import Affine, stored_as
+from trax_ring.layers.base import Layer
+from trax_ring.layers.initializers import (
+    GLOROT_UNIFORM,
+    NEARLY_ZERO,
+    GlorotNormalInitializer,
+    Initializer,
+)
+
+__all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]
+
+Padding = str | Sequence[tuple[int, int]]
+
+_SEQUENCE_LAYOUT = ("NWC", "WIO", "NWC")
+
+
+@configurable
+class Conv(Affine):
+    """`[B, H, W, C] -> [B, H', W', filters]`: a convolution, as `jax.lax` defines it.
+
+    `dimension_numbers` gives the layouts of input, kernel and output, and so the number of spatial
+    axes. Further leading axes count as batch. The weights are `(w [kh, kw, C, filters], b)`, or
+    the bare `w` without `use_bias`. Strides default to one and the kernel to Glorot normal.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sequence[int],
+        strides: Sequence[int] | None = None,
+        padding: Padding = "VALID",
+        dimension_numbers: tuple[str, str, str] = ("NHWC", "HWIO", "NHWC"),
+        kernel_initializer: Initializer | None = None,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+    ) -> None:
+        kernel_layout = dimension_numbers[1]
+        n_spatial = len(kernel_layout) - 2
+        if isinstance(kernel_size, int) or len(kernel_size) != n_spatial:
+            raise ValueError(
+                f"The layout {kernel_layout} needs a kernel_size like {(3,) * n_spatial}; got "
+                f"{kernel_size}. For sequences, use Conv1d."
+            )
+        if kernel_initializer is None:
+            kernel_initializer = GlorotNormalInitializer(*map(kernel_layout.index, "OI"))
+        super().__init__(kernel_initializer, bias_initializer, use_bias)
+        self._filters = filters
+        self._kernel_size = tuple(kernel_size)
+        self._strides = tuple(strides or (1,) * n_spatial)
+        self._padding = padding
+        self._layouts = dimension_numbers
+
+    def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
+        input_layout, kernel_layout, output_layout = self._layouts
+        n_channels = input_shape[self._n_extra_axes(input_shape) + input_layout.index("C")]
+        spatial_axes = [axis for axis in kernel_layout if axis not in "IO"]
+        sizes = dict(zip(spatial_axes, self._kernel_size, strict=True))
+        sizes.update(I=n_channels, O=self._filters)
+        bias_shape = (self._filters,) + (1,) * len(output_layout.partition("C")[2])
+        return tuple(sizes[axis] for axis in kernel_layout), bias_shape
+
+    def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
+        n_leading = self._n_extra_axes(x.shape) + 1
+        dtype = jnp.result_type(x, kernel)
+        outputs = jax.lax.conv_general_dilated(
+            jax.lax.collapse(jnp.asarray(x, dtype), 0, n_leading),
+            jnp.asarray(kernel, dtype),
+            self._strides,
+            self._padding,
+            dimension_numbers=tuple(self._layouts),
+        )
+        return (
+            outputs.reshape(*x.shape[:n_leading], *outputs.shape[1:]) if n_leading > 1 else outputs
+        )
+
+    def _n_extra_axes(self, shape: tuple[int, ...]) -> int:
+        layout = self._layouts[0]
+        if len(shape) < len(layout):
+            raise ValueError(f"Expected the axes {layout}, but the input has shape {shape}.")
+        return len(shape) - len(layout)
+
+
+@factory
+def Conv1d(
+    filters: int,
+    kernel_size: int,
+    stride: int = 1,
+    padding: Padding = "VALID",
+    kernel_initializer: Initializer | None = None,
+    bias_initializer: Initializer = NEARLY_ZERO,
+    use_bias: bool = True,
+) -> Layer:
+    """`[B, L, C] -> [B, L', filters]`: `Conv` on sequences, with `w [kernel_size, C, filters]`."""
+    return Conv(
+        filters,
+        (kernel_size,),
+        (stride,),
+        padding,
+        _SEQUENCE_LAYOUT,
+        kernel_initializer,
+        bias_initializer,
+        use_bias,
+    )
+
+
+@configurable
+class CausalConv(Conv):
+    """`[B, L, C] -> [B, L, filters]`: a convolution in which no position sees a later one."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_width: int = 3,
+        kernel_initializer: Initializer | None = None,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+    ) -> None:
+        super().__init__(
+            filters,
+            (kernel_width,),
+            strides=None,
+            padding=[(kernel_width - 1, 0)],
+            dimension_numbers=_SEQUENCE_LAYOUT,
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            use_bias=use_bias,
+        )
+
+
+@configurable
+class CausalDepthwiseConv(Layer):
+    """`[B, L, D] -> [B, L, D]`: `y[t] = sum(w[i] * x[t - i])`, each channel by itself.
+
+    The weights are the bare `w [kernel_size, D]`. In 'predict' mode the state holds the last
+    inputs, so that each call goes on where the one before ended.
+    """
+
+    def __init__(
+        self,
+        kernel_size: int = 3,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        use_bfloat16: bool = False,
+        mode: str = "train",
+    ) -> None:
+        super().__init__()
+        self._kernel_size = kernel_size
+        self._kernel_initializer = kernel_initializer
+        self._use_bfloat16 = use_bfloat16
+        self._mode = mode
+
+    def forward(self, inputs: Any) -> Any:
+        batch_size, length, depth = inputs.shape
+        n_earlier = self._kernel_size - 1
+        earlier = jnp.zeros((batch_size, n_earlier, depth), jnp.result_type(inputs))
+        if self._mode == "predict" and jax.tree.leaves(self.state):
+            earlier = self.state
+        history = jnp.concatenate([earlier, inputs], axis=1)
+        if self._mode == "predict":
+            self.state = history[:, length:]
+        return sum(
+            self.weights[lag] * history[:, n_earlier - lag : n_earlier - lag + length]
+            for lag in range(self._kernel_size)
+        )
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        kernel = self._kernel_initializer((self._kernel_size, input_signature.shape[-1]), self.rng)
+        self.weights = stored_as(kernel, self._use_bfloat16)
+        self.state = ()
