@@ -204,7 +204,7 @@ class FWP(OnlineLearner):
         fast, previous = memory
         n, n_classes = fast.shape
         program = _parts.linear(weights["programmer"], x.reshape(len(x), -1), *previous)
-        key, value, query, rate = jnp.split(program, [n, n + n_classes, -1], axis=-1)
+        key, value, query, rate = jnp.split(program, [n, n + n_classes, 2 * n + n_classes], axis=-1)
         fast = fast + key.T @ (jax.nn.sigmoid(rate) * (value - key @ fast))
         return query @ fast, (fast, previous)
 

@@ -74,7 +74,8 @@ class OnlineLearner(tl.Layer):
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         x, y = (jax.tree.leaves(item)[0] for item in input_signature)
-        self.weights = self.new_weights(self.rng, _problem_of(x, y))
+        problem = _problem_of(x, y)
+        self.weights = jax.jit(lambda key: self.new_weights(key, problem))(self.rng)
 
     def forward(self, inputs: Any) -> Any:
         xs, ys = inputs

@@ -4,6 +4,7 @@ An episode is inputs `[T, B, ...]` and one-hot labels `[T, B, classes]`: T steps
 The `*_tasks` functions make a stream, and the `with_*` functions make one stream from another.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -29,16 +30,14 @@ def classification_tasks(
     twice before its class has run out.
     """
     _parts.require_positive(length=length, batch_size=batch_size)
-    n_drawn = len(dataset.classes) if n_classes is None else n_classes
+    n_all = len(dataset.classes)
+    n_drawn = n_all if n_classes is None else n_classes
     _check_class_count(dataset, n_drawn)
 
     def episode(key: jax.Array) -> Episode:
-        class_key, label_key, start_key = jax.random.split(key, 3)
-        classes = (
-            jnp.arange(n_drawn) if n_classes is None else _draw_classes(class_key, dataset, n_drawn)
-        )
-        labels = jax.random.randint(label_key, (length * batch_size,), 0, n_drawn)
-        starts = jax.random.randint(start_key, (n_drawn,), 0, jnp.asarray(dataset.counts)[classes])
+        lots, picks, starts = _random_integers(key, n_all, length * batch_size, n_drawn)
+        classes = jnp.arange(n_all) if n_classes is None else jnp.argsort(lots)
+        labels = picks % n_drawn
         x = dataset.take(classes[labels], starts[labels] + _times_seen(labels, n_drawn))
         return _in_steps(x, labels, n_drawn, batch_size)
 
@@ -67,23 +66,19 @@ def few_shot_tasks(
             raise ValueError(f"rotate needs square images; got {dataset.input_shape}. Pass size=.")
 
     def episode(key: jax.Array) -> Episode:
-        keys = jax.random.split(key, 6)
-        classes = _draw_classes(keys[0], dataset, n_classes)
-        counts = jnp.asarray(dataset.counts)[classes]
-        shown = jax.random.permutation(keys[1], jnp.repeat(jnp.arange(n_classes), n_shots))
+        lots, order, starts, turns, (asked, pick) = _random_integers(
+            key, len(dataset.classes), n_classes * n_shots, n_classes, n_classes, 2
+        )
+        classes, shown, asked = jnp.argsort(lots), jnp.argsort(order) % n_classes, asked % n_classes
         first_steps = jnp.argmax(shown[:, None] == jnp.arange(n_classes), axis=0)
         shown = jnp.argsort(jnp.argsort(first_steps))[shown]
-        asked = jax.random.randint(keys[2], (), 0, n_classes)
-        unseen = jax.random.randint(keys[3], (), n_shots, counts[asked])
-        labels, offsets = (
-            jnp.append(shown, asked),
-            jnp.append(_times_seen(shown, n_classes), unseen),
-        )
-        starts = jax.random.randint(keys[4], (n_classes,), 0, counts)
+        unseen = n_shots + pick % (jnp.asarray(dataset.counts)[classes[asked]] - n_shots)
+        labels = jnp.append(shown, asked)
+        offsets = jnp.append(_times_seen(shown, n_classes), unseen)
         x = dataset.take(classes[labels], starts[labels] + offsets)
         if rotate:
-            turned = jnp.stack([jnp.rot90(x, turns, axes=(1, 2)) for turns in range(4)])
-            x = turned[jax.random.randint(keys[5], (n_classes,), 0, 4)[labels], jnp.arange(len(x))]
+            turned = jnp.stack([jnp.rot90(x, k, axes=(1, 2)) for k in range(4)])
+            x = turned[turns[labels] % 4, jnp.arange(len(x))]
         return _in_steps(x, labels, n_classes, 1)
 
     return episode
@@ -121,8 +116,8 @@ def sum_tasks(length: int, input_shape: Sequence[int] = (28, 28, 1), batch_size:
     def episode(key: jax.Array) -> Episode:
         level_key, noise_key = jax.random.split(key)
         n = length * batch_size
-        levels = jax.random.uniform(level_key, (n, 1), minval=-1, maxval=1)
-        x = levels + _parts.truncated_normal(noise_key, (n, math.prod(input_shape)), 1.0)
+        levels = jax.random.uniform(level_key, (n,), minval=-1, maxval=1)
+        x = levels[:, None] + _parts.truncated_normal(noise_key, (n, math.prod(input_shape)), 1.0)
         return _in_steps(x.reshape(n, *input_shape), x.sum(axis=1) >= 0, 2, batch_size)
 
     return episode
@@ -219,8 +214,10 @@ def _check_class_count(dataset: Dataset, n_classes: int) -> None:
         )
 
 
-def _draw_classes(key: jax.Array, dataset: Dataset, n_classes: int) -> jax.Array:
-    return jax.random.choice(key, len(dataset.classes), (n_classes,), replace=False)
+def _random_integers(key: jax.Array, *lengths: int) -> list[jax.Array]:
+    """Vectors of integers below 2**30. They come from one draw, as each is slow to compile."""
+    drawn = (jax.random.bits(key, (sum(lengths),), jnp.uint32) >> 2).astype(jnp.int32)
+    return jnp.split(drawn, list(itertools.accumulate(lengths[:-1])))
 
 
 def _times_seen(labels: jax.Array, n_classes: int) -> jax.Array:
