@@ -31,6 +31,7 @@ class Block(NamedTuple):
     mean_position: np.ndarray  # [2, 3], the mean of the double integral during the block
     mean_gyr: np.ndarray  # [2, 3]
     shock: np.ndarray  # [2, 1], in m/s²: the part of the force that is too quick for the rate
+    rattle: np.ndarray  # [2], in (rad/s)²: how far the angular velocity is from changing steadily
     blind: np.ndarray  # [2, 1], the mean of `Samples.blind`
     network: np.ndarray  # [4], the network's second-to-first rotation, carried to the start
 
@@ -81,6 +82,8 @@ def condense(samples: Samples, network: np.ndarray, rate: float) -> Block:
     position = integral(velocity)
     by_gain = mean(matrices[..., None] * samples.gyr[..., None, None, :]) * seconds
     curvature = np.gradient(np.gradient(force, axis=0), axis=0)
+    ramp = np.linspace(-1, 1, len(network)).reshape(-1, *[1] * (force.ndim - 1))
+    trend = mean(samples.gyr) + ramp * mean(ramp * samples.gyr) / mean(ramp**2)
     carried = rot.multiply(rot.multiply(turns[..., 0, :], network), rot.inverse(turns[..., 1, :]))
     return Block(
         seconds=np.full((*network.shape[1:-1], 1, 1), seconds),
@@ -92,6 +95,7 @@ def condense(samples: Samples, network: np.ndarray, rate: float) -> Block:
         mean_position=mean(position),
         mean_gyr=mean(samples.gyr),
         shock=np.sqrt(mean(rot.length(curvature) ** 2)),
+        rattle=mean((samples.gyr - trend) ** 2).sum(-1),
         blind=mean(samples.blind),
         network=rot.unit(mean(rot.continuous(carried))),
     )

@@ -26,6 +26,11 @@ class Filter:
     Args:
         link: The link.
         acc: [2, 3], its sensors' first accelerometer samples.
+
+    Attributes:
+        states: One for each start, at the end of the last block.
+        best: The index of the one to report.
+        rattle: [2], the recent mean of `Block.rattle`.
     """
 
     def __init__(self, link: Link, acc: np.ndarray) -> None:
@@ -37,6 +42,7 @@ class Filter:
         self._covariance = np.tile(np.diag(st.INITIAL_VARIANCE), (n_starts, 1, 1))
         self._scatter = np.tile(cs.INITIAL_SCATTER, (n_starts, 1))
         self._misfit = np.zeros(n_starts)
+        self.rattle = np.zeros(2)
 
     @property
     def state(self) -> st.State:
@@ -65,6 +71,7 @@ class Filter:
         # A plain mean while there are few blocks, with the initial guess counting as two.
         share = max(min(1, seconds / _SCATTER_SECONDS), 1 / (self._n_blocks + 3))
         self._scatter += share * (squares - self._scatter)
+        self.rattle += share * (block.rattle - self.rattle)
         self._n_blocks += 1
         self._misfit *= 1 - seconds / _MISFIT_SECONDS
         self._misfit += cs.misfit(squares, block)

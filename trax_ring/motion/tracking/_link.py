@@ -11,10 +11,12 @@ from trax_ring.motion.tracking._skeleton import Link, LinkPoses
 LARGEST_LEAN = 0.45  # rad; a given axis further than this from the one found is taken to be wrong
 _LARGEST_WOBBLE = 0.1  # rad in each direction; a joint whose axis moves more is no hinge
 
-# Errors that no reading shows. They come from comparing with optical references.
-_MOUNTING = 0.008  # rad between a sensor's axes and those marked on its housing
+# The rest come from comparing with optical references.
+_MODEL_SHARE = 0.5  # of the model's own variances, whose noises are set on the safe side
+_MOUNTING = 0.009  # rad between a sensor's axes and those marked on its housing
 _TIMING = 0.005  # s between a sample's stamp and its moment
-_PER_LEAN = 0.4  # what remains of a sensor's lean after `Realignment`
+_PER_RATTLE = 0.03  # rad for each (rad/s)²: a sensor that rattles also sags
+_PER_LEAN = 0.3  # what remains of a sensor's lean after `Realignment`
 _PER_DISAGREEMENT = 0.3  # of a hidden joint, for each rad by which the network was corrected
 
 
@@ -47,6 +49,7 @@ class SensorPoses(NamedTuple):
     gyr: np.ndarray  # [T, 2, 3]
     delay: np.ndarray  # [T, 1], the second's in s
     angle_variances: np.ndarray  # [T, 2], as in `_state.angle_variances`
+    rattle: np.ndarray  # [T, 2], the mean of `Block.rattle` over some seconds
 
     def relative(self) -> np.ndarray:
         """The second sensor seen from the first [T, 4], on the first's clock."""
@@ -75,10 +78,15 @@ def chain_poses(sensors: SensorPoses, network: np.ndarray, axes: np.ndarray) -> 
 
 def _variance(sensors: SensorPoses, relative: np.ndarray) -> np.ndarray:
     bending = rot.rotate(relative, sensors.gyr[:, 1]) - sensors.gyr[:, 0]
-    return sensors.angle_variances[..., 1] + _MOUNTING**2 + _TIMING**2 * (bending**2).sum(-1)
+    return _total(sensors.angle_variances[..., 1], bending, sensors.rattle.sum(-1))
 
 
 def _poses(sensors: SensorPoses, steps: np.ndarray, variance: np.ndarray) -> LinkPoses:
-    turning = (sensors.gyr[:, 0] ** 2).sum(-1)
-    tilt = np.sqrt(sensors.angle_variances[..., 0] + _MOUNTING**2 + _TIMING**2 * turning)
-    return LinkPoses(sensors.orientation[:, 0], steps, tilt, np.sqrt(variance))
+    tilt = _total(sensors.angle_variances[..., 0], sensors.gyr[:, 0], 2 * sensors.rattle[..., 0])
+    return LinkPoses(sensors.orientation[:, 0], steps, np.sqrt(tilt), np.sqrt(variance))
+
+
+def _total(modelled: np.ndarray, angular_velocity: np.ndarray, rattle: np.ndarray) -> np.ndarray:
+    """The variance of an angle with the errors that no reading shows."""
+    late = _TIMING**2 * (angular_velocity**2).sum(-1)
+    return _MODEL_SHARE * modelled + _MOUNTING**2 + late + (_PER_RATTLE * rattle) ** 2

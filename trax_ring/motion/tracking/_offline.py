@@ -79,15 +79,11 @@ def _sensor_poses(
     orientation = rot.multiply(rot.exp(shares * missing), orientation)
 
     block, offset = np.divmod(np.arange(n_samples), length)
-    return smoothed, SensorPoses(
-        orientation[offset, block],
-        gyr[offset, block],
-        starts.values[block, 1, st.DELAY],
-        np.maximum(
-            smoothed.angle_variances[block],
-            smoothed.angle_variances[np.minimum(block + 1, n_blocks - 1)],
-        ),
-    )
+    variances = smoothed.angle_variances
+    variances = np.maximum(variances, np.concatenate([variances[1:], variances[-1:]]))  # Both ends.
+    by_block = starts.values[:, 1, st.DELAY], variances, smoothed.rattle
+    by_sample = orientation[offset, block], gyr[offset, block], *(x[block] for x in by_block)
+    return smoothed, SensorPoses(*by_sample)
 
 
 def _link_poses(

@@ -18,7 +18,7 @@ from trax_ring.motion.tracking._network import LinkNetwork, Report, silent
 from trax_ring.motion.tracking._samples import Samples
 from trax_ring.motion.tracking._skeleton import UNKNOWN, Link, LinkPoses, Poses, Skeleton
 
-_POSE_SECONDS = 60.0  # How long a joint's mean pose remembers.
+_POSE_SECONDS = 30.0  # How long a joint's mean pose and a hidden joint's axis remember.
 
 
 class Tracker:
@@ -170,7 +170,7 @@ class _Follower:
         is_first = not self._block
         if is_first:
             self._filter = Filter(self._link, samples.acc[0])
-            self._restart(samples, self._network)
+            self._restart(samples)
             gyr, orientation = samples.gyr, self._orientation[None]
         else:
             gyr = self._state.calibrated(np.concatenate([self._block[-1].gyr[-1:], samples.gyr]))
@@ -178,7 +178,8 @@ class _Follower:
             gyr, self._orientation = gyr[1:], orientation[-1]
             self._block.append(samples)
 
-        sensors = SensorPoses(orientation, gyr, self._state.values[1, st.DELAY], self._variances)
+        delay = self._state.values[1, st.DELAY]
+        sensors = SensorPoses(orientation, gyr, delay, self._variances, self._filter.rattle)
         if len(self._link.path) > 2:
             n_so_far = sum(len(piece.acc) for piece in self._block)
             network = self._network[n_so_far - len(gyr) : n_so_far]
@@ -186,26 +187,25 @@ class _Follower:
         else:
             poses = joint_poses(self._link, sensors, self._realignment)
         if ends_block and not is_first:
-            self._update(poses.steps[-1:])
+            self._update()
         return poses
 
-    def _update(self, steps: np.ndarray) -> None:
+    def _update(self) -> None:
         samples = _samples.joined(self._block)
         last = len(samples.acc) - 1
         network = _hidden.product(self._network[: last + 1])
         self._filter.update(_blocks.condense(samples, network, self._rate))
         self._network = self._network[last:]
-        self._restart(samples.at(slice(last, None)), steps)
+        self._restart(samples.at(slice(last, None)))
 
-    def _restart(self, first: Samples, steps: np.ndarray) -> None:
+    def _restart(self, first: Samples) -> None:
         """Takes over the filter's estimate for the block that starts with a sample."""
         self._block = [first]
         self._state, self._variances = self._filter.state, self._filter.angle_variances
         self._orientation = self._state.orientation
         kept = 1 - _blocks.BLOCK_SECONDS / _POSE_SECONDS
         if len(self._link.path) > 2:
-            both = np.concatenate([steps[:1], self._network[:1]])
-            self._axis_moments = kept * self._axis_moments + _hidden.moments(both)
+            self._axis_moments = kept * self._axis_moments + _hidden.moments(self._network[:1])
             self._hidden_axes = _hidden.axes(self._link.axes, self._axis_moments)
         elif self._link.axes.any():
             pose = rot.between(*self._orientation)

@@ -29,6 +29,7 @@ class Smoothed(NamedTuple):
     states: st.State  # [n + 1]
     scatter: np.ndarray  # [n, COUNT]
     angle_variances: np.ndarray  # [n, 2]
+    rattle: np.ndarray  # [n, 2]
 
 
 def smooth(link: Link, blocks: Block, acc: np.ndarray, report: Report) -> Smoothed:
@@ -47,7 +48,7 @@ def smooth(link: Link, blocks: Block, acc: np.ndarray, report: Report) -> Smooth
         if step and rot.length(turns[:, 0] - turns[:, 1]).mean() < _TOLERANCE:
             break
     report(share * (MAX_STEPS - 1 - step))
-    return Smoothed(states, problem.scatter, angle_variances)
+    return Smoothed(states, problem.scatter, angle_variances, _local_mean(blocks.rattle, blocks))
 
 
 def _filtered(link: Link, blocks: Block, acc: np.ndarray) -> st.State:
@@ -62,6 +63,11 @@ def _filtered(link: Link, blocks: Block, acc: np.ndarray) -> st.State:
     )
     states.values[..., st.CALIBRATION] = bank.state.values[:, st.CALIBRATION]
     return states
+
+
+def _local_mean(squares: np.ndarray, blocks: Block) -> np.ndarray:
+    window = round(_SCATTER_SECONDS / blocks.seconds[0].item())
+    return uniform_filter1d(squares, window, axis=0).clip(0)
 
 
 def _refit_axes(states: st.State, link: Link) -> None:
@@ -92,8 +98,7 @@ class _Problem:
         self._before, self._after = states.at(slice(-1)), states.at(slice(1, None))
         self._segments = [slice(i, i + _SEGMENT) for i in range(0, len(blocks.turn), _SEGMENT)]
         self._squares = np.concatenate([cs.squares(self._residuals(s)[0]) for s in self._segments])
-        window = max(1, round(_SCATTER_SECONDS / blocks.seconds[0].item()))
-        self.scatter = uniform_filter1d(self._squares, window, axis=0).clip(0)
+        self.scatter = _local_mean(self._squares, blocks)
 
     def solve(self) -> tuple[np.ndarray, np.ndarray]:
         """The most likely errors [n + 1, SIZE] of the states, and angle variances [n, 2]."""
