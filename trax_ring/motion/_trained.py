@@ -24,6 +24,7 @@ class TrainedRing(tl.Serial):
         options, self._n_features = _architecture([np.shape(array) for array in arrays])
         ring = models.RING(parents, **options, remat=remat, mode=mode)
         super().__init__(*ring.sublayers, name=ring.name)
+        self._recipe = ring._recipe  # Stored as a plain RING; the weights travel separately.
         signature = shapes.ShapeDtype((1, 1, len(parents), self._n_features))
         template, state = ring.weights_and_state_signature(signature)
         wanted, structure = jax.tree.flatten(template)

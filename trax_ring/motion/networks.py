@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from trax_ring._config import factory
+from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.layers import _weight_files
 from trax_ring.motion import published
@@ -13,7 +13,7 @@ from trax_ring.motion._trained import TrainedRing
 __all__ = ["TrainedRing", "load_ring"]
 
 
-@factory
+@configurable
 def load_ring(
     parents: Sequence[int],
     weights: PathLike = "100hz",

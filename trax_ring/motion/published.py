@@ -21,7 +21,7 @@ import platformdirs
 from absl import logging
 
 from trax_ring import _pickles
-from trax_ring._config import factory
+from trax_ring._config import configurable
 from trax_ring._files import PathLike, atomic_path
 from trax_ring.motion._trained import TrainedRing, from_haiku
 
@@ -55,7 +55,7 @@ _REQUIREMENT = "imt-ring==1.7.1"
 _DOWNLOAD = ("download", "--no-deps", "--only-binary=:all:", _REQUIREMENT)
 
 
-@factory
+@configurable
 def published_ring(
     parents: Sequence[int],
     weights: str = "100hz",
