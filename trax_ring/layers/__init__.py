@@ -1,5 +1,6 @@
 """Layers: functions on a stack of arrays, and the combinators that build models from them."""
 
+from trax_ring.layers._summary import Summary, summary
 from trax_ring.layers.acceleration import (
     Accelerate,
     for_n_devices,
@@ -285,6 +286,7 @@ __all__ = [
     "Sum",
     "SumOfWeights",
     "SumPool",
+    "Summary",
     "Swap",
     "Swish",
     "Tanh",
@@ -308,6 +310,7 @@ __all__ = [
     "logsoftmax_sample",
     "one_hot",
     "reshape_by_device",
+    "summary",
     "to_list",
     "trainable_mask",
     "unflatten_weights_and_state",
