@@ -39,7 +39,7 @@ def test_the_page_holds_the_motion_and_needs_nothing_else(tmp_path, knee):
         unpack(data["poses"]["estimate"]), motion.quaternions.ravel(), atol=1e-4
     )
     angle = np.degrees(motion.joint_angles[:, 1])
-    np.testing.assert_allclose(unpack(data["charts"][0]["high"]), angle + 2, atol=0.01)
+    np.testing.assert_allclose(unpack(data["charts"][0]["angle"]), angle, atol=0.01)
 
 
 def test_users_text_stays_text(tmp_path, knee):
@@ -66,6 +66,12 @@ def test_sticks_run_across_the_hinge_with_or_without_lever_arms(knee):
     for motion in (knee(), unknown):
         directions = [bone["direction"] for bone in _skeleton.bones(motion)]
         np.testing.assert_allclose(directions, [[1, 0, 0], [1, 0, 0]], atol=1e-4)
+
+
+def test_sticks_follow_a_hinge_that_twists_about_their_length(knee):
+    arms = np.array([np.full((2, 3), np.nan), [[0.01, 0.1, -0.03], [0.01, -0.2, -0.03]]])
+    bones = _skeleton.bones(dataclasses.replace(knee(), lever_arms=arms))
+    assert [bone["direction"] for bone in bones] == [[0, 1, 0], [0, 1, 0]]
 
 
 def test_the_slider_moves_the_figure_in_a_browser(tmp_path, knee):

@@ -126,7 +126,7 @@ def _read_tables(
     align: str,
     notes: Notes,
 ) -> Recording:
-    tables = [file and read_table(file, notes) for file in files]
+    tables = [read_table(file, notes) if file else None for file in files]
     bodies = find_sensors(tables, rate, notes)
     del tables
     places = [i for i, body in enumerate(bodies) if body and body.streams]

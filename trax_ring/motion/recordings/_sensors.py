@@ -52,7 +52,7 @@ def find_sensors(
     _pair_halves(groups)
     groups = [group for group in groups if group is None or group.found]
     _tell_apart([group for group in groups if group])
-    return [group and _sensor(group, rate, notes) for group in groups]
+    return [_sensor(group, rate, notes) if group else None for group in groups]
 
 
 def _group_columns(table: Table) -> list[_Columns]:
@@ -127,7 +127,7 @@ def _sensor(group: _Columns, rate: float | None, notes: Notes) -> Sensor:
         if table.path not in clocks:
             clocks[table.path] = read_clock(table, group.label, rate, notes)
         clock = clocks[table.path]
-        values = table.values[np.ix_(clock.rows, positions)]
+        values = table.values[clock.rows[:, None], positions]
         if quantity == "acc":  # loggers write zeros until the first sample arrives
             values[(values == 0).all(axis=1)] = np.nan
         if np.isfinite(values).all(axis=1).sum() >= 2:

@@ -66,7 +66,7 @@ def read_table(path: Path, notes: Notes) -> Table:
         numbered = enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1)
         filled = (line for line in numbered if line[1].strip(_EMPTY))
         preamble, header, separator = _find_header(path, filled)
-        rows = (line for line in filled if not line[1].startswith(("# ", "//")))
+        rows: Iterator[_Line] = (line for line in filled if not line[1].startswith(("# ", "//")))
         first = list(itertools.islice(rows, 100))
         layout, first = _find_layout(path, preamble, header, separator, first)
 
@@ -162,7 +162,7 @@ def _repeats(labels: list[str]) -> bool:
 def _under_group_titles(labels: list[str], titles: list[str]) -> list[str]:
     """Joins each label to the sensor's or instrument's name that spans it in the row above."""
     padded = (titles + [""] * len(labels))[: len(labels)]
-    spanning = itertools.accumulate(padded, lambda left, title: title or left)
+    spanning = pd.Series([title or None for title in padded], dtype="string").ffill().fillna("")
     joined = [f"{title} {label}" for title, label in zip(spanning, labels, strict=True)]
     return labels if _repeats(joined) else joined
 

@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 
 from trax_ring._files import PathLike, atomic_path
 from trax_ring.motion.report import _skeleton
-from trax_ring.motion.report._curves import Panel, body_names, extremes, panels, rotations
+from trax_ring.motion.report._curves import Panel, body_names, extremes, panels
 from trax_ring.motion.tracking import Motion, align_heading
 
-_FASTEST = 60  # frames a second
 _MOST_VALUES = 1_500_000  # of two bytes each: 4 MB in base64
 _LARGEST = 2**15 - 1  # of an int16, whose most negative value stands for NaN
 
@@ -79,6 +78,8 @@ def _panel(panel: Panel) -> str:
     return (
         f'<section class="card panel"><h2>{title} <small>{panel.kind}</small></h2>'
         f'<dl>{figures}</dl><canvas role="img" aria-label="Angle over time: {title}"></canvas>'
+        '<p class="legend"></p>'
+        f'<canvas class="doubt" role="img" aria-label="Uncertainty over time: {title}"></canvas>'
         '<p class="legend"></p></section>'
     )
 
@@ -94,8 +95,7 @@ def _data(
     curves = [
         {
             "angle": panel.angle,
-            "low": panel.angle - panel.uncertainty,
-            "high": panel.angle + panel.uncertainty,
+            "uncertainty": panel.uncertainty,
             "offAxis": panel.off_axis,
             "truth": panel.true_angle,
             "error": panel.error,
@@ -104,28 +104,19 @@ def _data(
     ]
     n_curves = sum(curve is not None for chart in curves for curve in chart.values())
     n_values = sum(pose.size for pose in poses.values()) + n_curves * len(motion.time)
-    stride = max(round(motion.rate / _FASTEST), math.ceil(n_values / _MOST_VALUES))
+    stride = math.ceil(n_values / _MOST_VALUES)
     return {
         "step": stride / motion.rate,
         "frames": len(motion.time[::stride]),
         "names": names,
         "parents": [int(parent) for parent in motion.parents],
         "bones": _skeleton.bones(motion),
-        "azimuth": _clearest_azimuth(motion),
         "poses": {kind: _packed(pose[::stride]) for kind, pose in poses.items()},
         "charts": [
             {k: _packed(extremes(curve, stride)) for k, curve in chart.items() if curve is not None}
             for chart in curves
         ],
     }
-
-
-def _clearest_azimuth(motion: Motion) -> float:
-    """The compass direction, in radians, from which the first joint's bending is seen best."""
-    body = int(np.argmax(np.array(motion.parents) >= 0))
-    axis = np.array(motion.hinge_axes[body], float)
-    x, y, _ = rotations(motion.quaternions[:1, body]).apply(axis)[0]
-    return math.atan2(y, x)
 
 
 def _packed(values: np.ndarray) -> dict[str, object]:

@@ -5,6 +5,7 @@ import numpy as np
 from trax_ring.motion.report._curves import axis_in_parent
 from trax_ring.motion.tracking import Motion
 
+_ALONG_AN_AXIS = 0.9  # the cosine of 26°
 _SHORTEST = 0.01  # m: a shorter lever arm gives no direction
 
 
@@ -15,28 +16,29 @@ def bones(motion: Motion) -> list[dict[str, object]]:
     Every stick of a body starts at the joint to its parent. Directions follow the estimated
     places of the joints, and the sensor's x axis where those are unknown.
     """
-    to_joint_from_parent, to_joint = motion.lever_arms[:, 0], motion.lever_arms[:, 1]
+    arms = np.array(motion.lever_arms, float)
+    axes = np.zeros_like(arms)  # of each hinge, as its parent and its child see it
+    for body in np.flatnonzero(motion.is_hinge).tolist():
+        axes[body] = axis_in_parent(motion, body).mean(axis=0), motion.hinge_axes[body]
+    # Any point on a hinge's axis serves as its centre: take the one midway between the sensors.
+    arms -= axes * np.sum(axes * arms, axis=2, keepdims=True).mean(axis=1, keepdims=True)
+
     sticks: list[dict[str, object]] = []
     for body, parent in enumerate(motion.parents):
-        start = to_joint[body] if parent >= 0 else np.zeros(3)
+        start = arms[body, 1] if parent >= 0 else np.zeros(3)
         children = [child for child, its in enumerate(motion.parents) if its == body]
         for child in children or [-1]:
-            direction = (to_joint_from_parent[child] if child >= 0 else 0) - start
-            # Any point on a hinge's axis serves as its centre, so sticks are drawn across it.
-            axis = np.zeros(3)
-            if child >= 0 and motion.is_hinge[child]:
-                axis = axis_in_parent(motion, child).mean(axis=0)
-            elif parent >= 0 and motion.is_hinge[body]:
-                axis = motion.hinge_axes[body]
-            between_joints = parent >= 0 and child >= 0 and np.isfinite(direction).all()
-            unit = _across(direction, np.zeros(3) if between_joints else axis)
-            sticks.append({"body": body, "child": child, "direction": unit.round(4).tolist()})
+            end, hinge = (arms[child, 0], axes[child, 0]) if child >= 0 else (0, axes[body, 1])
+            direction = _direction(end - start, hinge).round(4).tolist()
+            sticks.append({"body": body, "child": child, "direction": direction})
     return sticks
 
 
-def _across(direction: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """The unit vector across `axis` that is nearest to `direction`, or else to x or y."""
-    rest = direction - axis * (axis @ direction)
-    if not np.linalg.norm(rest) > _SHORTEST:
-        rest = next(v - axis * (axis @ v) for v in np.eye(3) if abs(axis @ v) < 0.9)
-    return rest / np.linalg.norm(rest)
+def _direction(span: np.ndarray, hinge: np.ndarray) -> np.ndarray:
+    """The unit vector along `span` or, if that is unknown, one that shows the hinge bending."""
+    length = np.linalg.norm(span)
+    if not length > _SHORTEST:
+        return next(axis for axis in np.eye(3) if abs(axis @ hinge) < 0.7)
+    # A sensor sits on the skin, off the bone's line, but is mostly strapped on along it.
+    along = np.abs(span) > _ALONG_AN_AXIS * length
+    return np.sign(span) * along if along.any() else span / length

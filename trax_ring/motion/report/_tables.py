@@ -21,7 +21,8 @@ def write_csv(path: PathLike, motion: Motion, names: Sequence[str] | None = None
     `_tilt_uncertainty_deg`. Each body has `_qw` to `_qz` (body→world), and each joint
     `_relative_qw` to `_relative_qz` (child→parent).
     """
-    angles, quaternions = {}, {}
+    angles: dict[str, np.ndarray] = {}
+    quaternions: dict[str, np.ndarray] = {}
     for body, name in enumerate(_labels(motion, names)):
         quaternions |= {
             f"{name}_q{c}": motion.quaternions[:, body, i] for i, c in enumerate("wxyz")

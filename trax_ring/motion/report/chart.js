@@ -1,7 +1,13 @@
 // One joint's curves over time, on a canvas.
 
-const MARGIN = { left: 50, right: 14, top: 8, bottom: 24 };
-const LINES = { truth: "truth", offAxis: "off-axis", angle: "estimate" }; // and their colours
+const MARGIN = { left: 50, right: 22, top: 8, bottom: 24 };
+const STYLES = {
+  angle: { name: "angle", hue: "estimate", width: 1.3 },
+  offAxis: { name: "off the axis", hue: "off-axis", width: 1.3 },
+  truth: { name: "truth", hue: "true-angle", width: 4 },
+  uncertainty: { name: "uncertainty", hue: "estimate", width: 1.3 },
+  error: { name: "error in 3-D", hue: "true-angle", width: 1.3 },
+};
 
 // Round values from low to high, about `count` of them.
 function ticks(low, high, count) {
@@ -14,11 +20,12 @@ function ticks(low, high, count) {
 }
 
 class Chart {
-  // `view` has the frames in sight, `first` and `last`, and the methods `seek` and `zoom`.
-  constructor(section, curves, step, view) {
-    const canvas = section.querySelector("canvas");
-    Object.assign(this, { canvas, curves, step, view, drag: null, picture: null });
-    this.legend = section.querySelector(".legend");
+  // Draws those of `keys` that `curves` has, and shades the `band` between two more.
+  // `view` has the `frame`, the `first` and `last` in sight, and the methods `seek` and `zoom`.
+  constructor(canvas, curves, keys, band, step, view) {
+    Object.assign(this, { canvas, curves, band, step, view, drag: null, picture: null });
+    this.keys = keys.filter((key) => key in curves);
+    this.legend = canvas.nextElementSibling;
     canvas.addEventListener("pointerdown", (event) => {
       canvas.setPointerCapture(event.pointerId);
       this.drag = [event.offsetX, event.offsetX];
@@ -68,16 +75,16 @@ class Chart {
   // Draws all that does not move with the time slider, and keeps it.
   paint() {
     const { pen, width, height } = prepare(this.canvas);
-    const lines = Object.keys(LINES).filter((key) => key in this.curves);
-    const columns = Object.fromEntries(
-      [...lines, "low", "high"].map((key) => [key, this.columns(this.curves[key])]));
-    const values = Object.values(columns).flat().flatMap(([, ...pair]) => pair).filter(isFinite);
+    const lines = this.keys.map((key) => [STYLES[key], this.columns(this.curves[key])]);
+    const [under, over] = this.band.map((curve) => this.columns(curve));
+    const columns = [...under, ...over, ...lines.flatMap(([, each]) => each)];
+    const values = columns.flatMap(([, ...pair]) => pair).filter(isFinite);
     const [least, most] = [Math.min(...values), Math.max(...values)];
-    const room = 0.04 * (most - least) + 0.5;
+    const room = 0.04 * (most - least) + 0.1;
     const [low, high, bottom] = [least - room, most + room, height - MARGIN.bottom];
     const yOf = (value) => bottom - ((value - low) / (high - low)) * (bottom - MARGIN.top);
 
-    for (const value of ticks(low, high, 7)) {
+    for (const value of ticks(low, high, height / 28)) {
       line(pen, [[MARGIN.left, yOf(value)], [width - MARGIN.right, yOf(value)]], color("line"), 1);
       label(pen, `${value}°`, MARGIN.left - 6, yOf(value), color("muted"), "right");
     }
@@ -88,13 +95,13 @@ class Chart {
       label(pen, `${time} s`, x, bottom + 13, color("muted"), "center");
     }
     pen.beginPath();
-    for (const [x, value] of columns.low) pen.lineTo(x, yOf(value));
-    for (const [x, , value] of columns.high.toReversed()) pen.lineTo(x, yOf(value));
+    for (const [x, value] of under) pen.lineTo(x, yOf(value));
+    for (const [x, , value] of over.toReversed()) pen.lineTo(x, yOf(value));
     pen.fillStyle = `${color("estimate")}40`;
     pen.fill();
-    for (const key of lines) {
-      const points = columns[key].flatMap(([x, a, b]) => [[x, yOf(a)], [x, yOf(b)]]);
-      line(pen, points, color(LINES[key]), 1.3);
+    for (const [style, each] of lines.toReversed()) {
+      const points = each.flatMap(([x, a, b]) => [[x, yOf(a)], [x, yOf(b)]]);
+      line(pen, points, color(style.hue), style.width);
     }
     this.picture = new OffscreenCanvas(this.canvas.width, this.canvas.height);
     this.picture.getContext("2d").drawImage(this.canvas, 0, 0);
@@ -112,23 +119,15 @@ class Chart {
       pen.fillStyle = `${color("muted")}30`;
       pen.fillRect(this.drag[0], MARGIN.top, this.drag[1] - this.drag[0], bottom - MARGIN.top);
     }
-    this.legend.replaceChildren(...this.readings(frame));
+    this.legend.replaceChildren(...this.keys.map((key) => this.reading(key)));
   }
 
-  readings(frame) {
-    const at = (key) => this.curves[key]?.[frame];
-    const readings = [
-      ["angle", at("angle"), color("estimate")],
-      ["uncertainty ±", Math.abs(at("high") - at("low")) / 2, `${color("estimate")}40`],
-      ["off the axis", at("offAxis"), color("off-axis")],
-      ["truth", at("truth"), color("truth")],
-      ["error in 3-D", at("error"), "transparent"],
-    ];
-    return readings.filter(([, value]) => value !== undefined).map(([name, value, swatch]) => {
-      const reading = document.createElement("span");
-      reading.style.setProperty("--swatch", swatch);
-      reading.textContent = `${name} ${Number.isNaN(value) ? "unknown" : `${value.toFixed(1)}°`}`;
-      return reading;
-    });
+  reading(key) {
+    const value = this.curves[key][this.view.frame];
+    const reading = document.createElement("span");
+    reading.style.setProperty("--swatch", color(STYLES[key].hue));
+    const text = Number.isNaN(value) ? "unknown" : `${value.toFixed(1)}°`;
+    reading.textContent = `${STYLES[key].name} ${text}`;
+    return reading;
   }
 }

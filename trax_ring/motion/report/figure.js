@@ -22,7 +22,7 @@ const TREE_SPACING = 1.5;
 class Figure {
   constructor(canvas, data, poses, redraw) {
     Object.assign(this, { canvas, data, poses, overlaid: false, elevation: 0.3 });
-    this.azimuth = data.azimuth + 0.35;
+    this.azimuth = this.broadside() + 0.35;
     this.measure();
     canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
     canvas.addEventListener("pointermove", (event) => {
@@ -52,6 +52,20 @@ class Figure {
     return result;
   }
 
+  // The compass direction from which the sticks look longest in the first seconds.
+  broadside() {
+    const { frames, step } = this.data;
+    let [cosine, sine] = [0, 0];
+    for (let frame = 0; frame < Math.min(frames, 6 / step); frame += Math.ceil(0.1 / step)) {
+      for (const { from, to } of this.sticks(this.poses.estimate, frame)) {
+        const [x, y] = add(to, from, -1);
+        cosine += x * x - y * y;
+        sine += 2 * x * y;
+      }
+    }
+    return (Math.atan2(sine, cosine) + Math.PI) / 2;
+  }
+
   // Finds the ball that the figure stays in, so that the view need not move.
   measure() {
     const points = [];
@@ -74,7 +88,8 @@ class Figure {
     const share = width / views.length;
     views.forEach((view, i) => {
       const middle = [share * (i + 0.5), height / 2];
-      const project = this.projection(middle, Math.min(share, height) / 2 / this.radius);
+      const size = Math.min(1.1 * share, 0.92 * height);
+      const project = this.projection(middle, size / 2 / this.radius);
       this.drawFloor(pen, project);
       for (const kind of view) {
         this.drawPose(pen, project, this.sticks(this.poses[kind], frame), kind, view.length > 1);

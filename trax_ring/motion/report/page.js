@@ -27,7 +27,9 @@ function line(pen, points, strokeStyle, lineWidth) {
 }
 
 function label(pen, text, x, y, fillStyle, textAlign) {
-  Object.assign(pen, { fillStyle, textAlign }).fillText(text, x, y);
+  Object.assign(pen, { fillStyle, textAlign, strokeStyle: color("card"), lineWidth: 3 });
+  pen.strokeText(text, x, y);
+  pen.fillText(text, x, y);
 }
 
 function unpack({ scale, bytes }) {
@@ -54,8 +56,17 @@ const view = {
   },
 };
 const figure = new Figure(element("figure"), data, unpackAll(data.poses), draw);
-const charts = [...document.querySelectorAll(".panel")].map(
-  (section, i) => new Chart(section, unpackAll(data.charts[i]), data.step, view));
+const charts = [...document.querySelectorAll(".panel")].flatMap((section, i) => {
+  const curves = unpackAll(data.charts[i]);
+  const { angle, uncertainty } = curves;
+  const around = [-1, 1].map((sign) => angle.map((value, t) => value + sign * uncertainty[t]));
+  const beneath = [uncertainty.map(() => 0), uncertainty];
+  const [upper, lower] = section.querySelectorAll("canvas");
+  return [
+    new Chart(upper, curves, ["angle", "offAxis", "truth"], around, data.step, view),
+    new Chart(lower, curves, ["uncertainty", "error"], beneath, data.step, view),
+  ];
+});
 
 let position = 0; // in frames, with the fraction that playing has gathered
 let request = null; // for the next animation frame, while playing
