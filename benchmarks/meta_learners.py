@@ -31,12 +31,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             configuration.run(folder)
             table = pd.read_feather(Path(folder) / "evaluation.ftr")
-        accuracy = table.groupby("inner_step")["accuracy"].mean()
         print(
-            f"{name:18} first step {accuracy[0]:.3f}   last ten {accuracy.tail(10).mean():.3f}   "
-            f"{time.perf_counter() - wall:.0f} s ({time.process_time() - cpu:.0f} s of CPU)",
-            flush=True,
+            f"{name}: {time.perf_counter() - wall:.0f} s, {time.process_time() - cpu:.0f} s of CPU"
         )
+        for dataset, rows in table.groupby("dataset"):
+            accuracy = rows.groupby("inner_step")["accuracy"].mean()
+            first, last = accuracy[0], accuracy.tail(10).mean()
+            print(f"  {dataset}: first step {first:.3f}, last ten {last:.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ class EvolutionStrategies(UpdateRule):
         is_even = self.population_size * size == n_examples and not self.population_size % n_devices
         pool = batch if is_even else _from_all_devices(batch)
         return lambda pair: jax.tree.map(
-            lambda field: field[(pair * size + jnp.arange(size)) % len(field)], pool
+            lambda field: jnp.take(field, pair * size + jnp.arange(size), axis=0, mode="wrap"), pool
         )
 
 
