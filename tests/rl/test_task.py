@@ -172,7 +172,7 @@ def test_evaluation_leaves_the_buffer_and_a_running_episode_alone():
 
 
 def test_files_restore_the_buffer_and_go_when_their_epoch_does(tmp_path):
-    task = rl_task.RLTask(Counter(), 2)
+    task = rl_task.RLTask(Counter(), 2, gamma=0.5, max_steps=9)
     for epoch in (1, 2, 2):
         task.collect_trajectories(stay, 1, epoch_id=epoch)
         task.save_to_file(tmp_path / "trajectories.pkl")
@@ -181,6 +181,7 @@ def test_files_restore_the_buffer_and_go_when_their_epoch_does(tmp_path):
 
     restored = rl_task.RLTask(Counter(), 1)
     restored.init_from_file(tmp_path / "trajectories.pkl")
+    assert (restored.gamma, restored.max_steps) == (0.5, 9)
     assert (restored.n_trajectories(), restored.n_trajectories([-1])) == (3, 2)
     for epoch, trajectories in restored.trajectories.items():
         for found, saved in zip(trajectories, task.trajectories[epoch], strict=True):

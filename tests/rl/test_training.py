@@ -58,13 +58,13 @@ def test_learns_discrete_actions_on_several_devices():
     agent = policy_gradient(n_devices=2, n_eval_episodes=5, network_eval_at=lambda step: step == 2)
     agent.run(20)
     assert agent.avg_returns[-1] > 2.8
-    assert agent.eval_returns[0.0, None][-1] == 3
+    assert agent.eval_returns[0.0][None][-1] == 3
 
 
 def test_learns_continuous_actions():
     agent = policy_gradient(SmoothEcho, n_eval_episodes=5, batch_size=256)
     agent.run(30)
-    assert np.mean(agent.eval_returns[0.0, None][-10:]) > -1
+    assert np.mean(agent.eval_returns[0.0][None][-10:]) > -1
 
 
 def test_the_early_trainer_takes_many_steps_an_epoch_and_reports_them():
@@ -81,7 +81,7 @@ def test_the_early_trainer_takes_many_steps_an_epoch_and_reports_them():
     )
     agent.run(3)
     assert agent.avg_returns[-1] > 2.5
-    reports = agent._policy_trainer.state.history.get("eval", "metrics/policy_loss")
+    reports = agent.loop.state.history.get("eval", "metrics/policy_loss")
     assert [step for step, _ in reports] == [5, 10, 15, 20, 25, 30]
 
 
@@ -95,7 +95,7 @@ def test_the_policy_sees_the_last_observations_with_the_trained_weights():
     for observation in (2, 3):
         trajectory.extend(np.float32([observation]), action=0, reward=0, done=False)
     for _ in range(2):
-        w, b = jax.tree.leaves(agent._policy_trainer.model_weights)
+        w, b = jax.tree.leaves(agent.loop.model_weights)
         action, dist_inputs = agent.policy(trajectory, temperature=0.0)
         np.testing.assert_allclose(dist_inputs, 5 * w[0] + b, rtol=1e-5)
         assert action == dist_inputs.argmax()
@@ -124,7 +124,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     resumed.close()
     assert resumed.avg_returns == unbroken.avg_returns
     np.testing.assert_equal(
-        *(jax.device_get(agent._policy_trainer.model_weights) for agent in (resumed, unbroken))
+        *(jax.device_get(agent.loop.model_weights) for agent in (resumed, unbroken))
     )
 
 
@@ -138,7 +138,7 @@ def test_a_run_killed_before_its_last_file_repeats_no_update(tmp_path):
     resumed = policy_gradient(output_dir=tmp_path)
     resumed.run(2)
     resumed.close()
-    assert (resumed.current_epoch, resumed._policy_trainer.step) == (3, 3)
+    assert (resumed.current_epoch, resumed.loop.step) == (3, 3)
     assert resumed.task.n_trajectories([2]) == 16
 
 

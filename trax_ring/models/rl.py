@@ -40,7 +40,7 @@ def Policy(
             tl.Serial(layers) if isinstance(layers, list) else layers, batch_axes
         )
 
-    head_options = {}
+    head_options: dict[str, Any] = {}
     if head_init_range is not None:
         head_options["kernel_initializer"] = tl.RandomUniformInitializer(head_init_range)
     return tl.Serial(

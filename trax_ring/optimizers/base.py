@@ -104,7 +104,7 @@ class Optimizer:
         new_slots = tuple(slot for _, slot in updated)
         if store_slots:
             self.slots = new_slots
-        return structure.unflatten(new_weights), new_slots, norms
+        return jax.tree.unflatten(structure, new_weights), new_slots, norms
 
 
 @configurable

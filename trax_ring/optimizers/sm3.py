@@ -67,7 +67,7 @@ class SM3(Optimizer):
         def no_bounds() -> list[jax.Array]:
             return [jnp.zeros(n, weights.dtype) for n in jnp.atleast_1d(weights).shape]
 
-        momentum = jnp.zeros_like(weights) if self._has_momentum else []
+        momentum: Any = jnp.zeros_like(weights) if self._has_momentum else []
         return momentum, no_bounds(), no_bounds() if self._grafts else []
 
     def update(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,6 @@ class Agent:
     Attributes:
       current_epoch: How many epochs are complete.
       avg_returns: The mean total return of each epoch's collected trajectories.
-      eval_returns: The same for the scored episodes, by `(temperature, max_steps)`.
     """
 
     def __init__(
@@ -58,14 +58,11 @@ class Agent:
             task.timestep_to_np = timestep_to_np
         self.current_epoch = 0
         self.avg_returns: list[float] = []
-        self.eval_returns: dict[tuple[float, int | None], list[float]] = {}
+        self._avg_returns_temperatures: dict[float, dict[int | None, list[float]]] = {}
         self._amount = n_trajectories_per_epoch, n_interactions_per_epoch
         self._n_eval_episodes = n_eval_episodes
-        self._eval_settings = [
-            (float(temperature), steps)
-            for temperature in (eval_temperatures if n_eval_episodes else ())
-            for steps in eval_steps or [task.max_steps]
-        ]
+        self._eval_temperatures = list(map(float, eval_temperatures)) if n_eval_episodes else []
+        self._eval_steps: Sequence[int | None] = eval_steps or [task.max_steps]
         self._only_eval = only_eval
         self._output_dir = None if output_dir is None else Path(output_dir).expanduser()
         self._random_seed = random_seed
@@ -73,6 +70,11 @@ class Agent:
             np.random.randint(2**31) if random_seed is None else random_seed
         )
         self.init_from_file()
+
+    @property
+    def eval_returns(self) -> dict[float, dict[int | None, list[float]]]:
+        """Like `avg_returns` for the scored episodes, as `eval_returns[temperature][max_steps]`."""
+        return self._avg_returns_temperatures
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:
         """Returns the next action, and the distribution inputs that it was drawn with."""
@@ -132,7 +134,7 @@ class Agent:
         self.task.init_from_file(self._output_dir / task_file_name)
         self.current_epoch = saved["epoch"]
         self.avg_returns = saved["avg_returns"]
-        self.eval_returns = saved["eval_returns"]
+        self._avg_returns_temperatures = saved["eval_returns"]
         # A run killed between its two files has trajectories of an epoch that will be run again.
         self.task.trajectories.pop(self.current_epoch + 1, None)
 
@@ -154,14 +156,14 @@ class Agent:
         self.current_epoch = epoch
         self.avg_returns.append(collected)
         returns = {"mean return": collected}
-        for temperature, max_steps in self._eval_settings:
+        for temperature, max_steps in itertools.product(self._eval_temperatures, self._eval_steps):
             score = self.task.collect_trajectories(
                 functools.partial(self.policy, temperature=temperature),
                 self._n_eval_episodes,
                 only_eval=True,
                 max_steps=max_steps,
             )
-            self.eval_returns.setdefault((temperature, max_steps), []).append(score)
+            self.eval_returns.setdefault(temperature, {}).setdefault(max_steps, []).append(score)
             limit = f" in {max_steps} steps" if max_steps else ""
             returns[f"return at temperature {temperature:g}{limit}"] = score
         return returns

@@ -183,7 +183,7 @@ def combine(join: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
     `join` gets one value per item, None where that item lacks the field. A field that all items
     lack stays None.
     """
-    model = next((item for item in items if item is not None), None)
+    model: Any = next((item for item in items if item is not None), None)
     if isinstance(model, dict):
         return {key: combine(join, [item and item[key] for item in items]) for key in model}
     if hasattr(model, "_make"):

@@ -236,6 +236,8 @@ class RLTask:
         _files.write(
             file_name,
             all_epochs=list(kept),
+            max_steps=self.max_steps,
+            gamma=self.gamma,
             n_trajectories=self._n_trajectories,
             n_interactions=self._n_interactions,
         )
@@ -244,11 +246,12 @@ class RLTask:
         self._saved = {Path(file_name): kept}
 
     def init_from_file(self, file_name: PathLike) -> None:
-        """Replaces the trajectories and counts by those that `save_to_file` wrote."""
+        """Takes the trajectories, counts, `max_steps` and `gamma` that `save_to_file` wrote."""
         index = _files.read(file_name)
         loaded = {epoch: _read_epoch(file_name, epoch) for epoch in index["all_epochs"]}
         self.trajectories.clear()
         self.trajectories.update(loaded)
+        self.max_steps, self.gamma = index["max_steps"], index["gamma"]
         self._n_trajectories = index["n_trajectories"]
         self._n_interactions = index["n_interactions"]
         self._saved = {Path(file_name): {epoch: list(group) for epoch, group in loaded.items()}}

@@ -99,6 +99,11 @@ class PolicyAgent(Agent):
         self._collect_step: int | None = None
 
     @property
+    def loop(self) -> trainer_lib.Trainer:
+        """The network's trainer, with its `step`, `history` and `model_weights`."""
+        return self._policy_trainer
+
+    @property
     def policy_loss(self) -> tl.Layer:
         """The layer that is minimised: by default `LogLoss`, on `(outputs, actions, weights)`."""
         return distributions.LogLoss(self._policy_dist)
