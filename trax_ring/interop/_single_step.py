@@ -1,0 +1,142 @@
+"""A recurrent model as one step, with what it remembers as inputs and outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_ring import layers as tl
+from trax_ring.interop import _free_axes, _modes
+from trax_ring.layers import _scope
+from trax_ring.layers._control import Carry, _outermost_scans
+from trax_ring.layers._stack import as_items, as_values
+from trax_ring.shapes import ShapeDtype
+
+_N_TRIAL_STEPS = 3
+
+
+class SingleStep(tl.Layer):
+    """`inputs, states -> outputs, next states`: one time step of `layer`, in 'predict' mode.
+
+    The states are the carries of its Scans, and start as zeros. `single_step` works out the
+    arguments.
+
+    Args:
+      layer: A model whose time runs along axis 1.
+      timed_inputs: For each of its inputs, whether it has that axis. The step's has not.
+      timed_outputs: The same for each output.
+      has_flag: Whether a last state `[B]` tells that the batch has started, as needed by a model
+        whose own carries do not start as zeros.
+    """
+
+    _is_transparent = True
+
+    def __init__(
+        self,
+        layer: tl.Layer,
+        timed_inputs: Sequence[bool],
+        timed_outputs: Sequence[bool],
+        has_flag: bool = False,
+    ) -> None:
+        n_states = sum(scan._n_carry for scan in _outermost_scans(layer)) + has_flag
+        super().__init__(len(timed_inputs) + n_states, len(timed_outputs) + n_states)
+        self._sublayers = [layer]
+        self._timed_inputs = timed_inputs
+        self._timed_outputs = timed_outputs
+        self._has_flag = has_flag
+
+    def forward(self, inputs: Any) -> Any:
+        (layer,) = self.sublayers
+        states = list(inputs[len(self._timed_inputs) :])
+        flags = [states.pop()] if self._has_flag else []
+        started = jnp.max(flags[0]) > 0 if flags else True
+        with _scope.opened():
+            for scan in _outermost_scans(layer):
+                _scope.write(scan, "state", Carry(started, tuple(states[: scan._n_carry])))
+                del states[: scan._n_carry]
+            state = layer.state
+        pairs = zip(inputs, self._timed_inputs, strict=False)
+        sequences = as_values([x[:, None] if is_timed else x for x, is_timed in pairs])
+        with jax.disable_jit():  # unrolls the Scans, so that the graph has no loop
+            outputs, state = _modes.in_mode(layer, "predict")(
+                sequences, layer.weights, state, self.rng
+            )
+        pairs = zip(as_items(outputs), self._timed_outputs, strict=True)
+        steps = [jnp.squeeze(y, 1) if is_timed else y for y, is_timed in pairs]
+        return *steps, *_carries(state), *map(jnp.ones_like, flags)
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        pairs = zip(input_signature, self._timed_inputs, strict=False)
+        sequences = [
+            x.replace(shape=(x.shape[0], 1, *x.shape[1:])) if is_timed else x
+            for x, is_timed in pairs
+        ]
+        self.sublayers[0].init(as_values(sequences), use_cache=True)
+
+
+def single_step(layer: tl.Layer, input_signature: Any) -> tuple[SingleStep, tuple[ShapeDtype, ...]]:
+    """Returns one time step of the initialised, recurrent `layer`, and the step's signature.
+
+    The step takes the inputs without their time axis, `[B, ...]` for `[B, T, ...]`, then the
+    states, which start as zeros. It returns the outputs, likewise, then the next states. Raises
+    ValueError unless the steps give what the whole sequence does.
+    """
+    if not _outermost_scans(layer):
+        raise ValueError(
+            f"{layer.name} is not recurrent, so it has no single step: it has no Scan."
+        )
+    refusal = (
+        f"{layer.name} cannot run step by step. Time must be axis 1 of its inputs, and only its "
+        "Scans may look at other time steps."
+    )
+    specs = [_free_axes.spec_of(item) for item in as_items(input_signature)]
+    timed = [len(x.shape) > 1 and x.shape[1:2] == specs[0].shape[1:2] for x in specs]
+    if not timed[0]:
+        raise ValueError(refusal)
+
+    def of_length(length: int) -> list[ShapeDtype]:
+        pairs = zip(specs, timed, strict=True)
+        return [_free_axes.with_size(x, 1, length) if is_timed else x for x, is_timed in pairs]
+
+    def whole(inputs: list[Any]) -> tuple[Any, ...]:
+        pure_fn = _modes.in_mode(layer, "predict")
+        return as_items(pure_fn(as_values(inputs), layer.weights, layer.state, layer.rng)[0])
+
+    example = _free_axes.example_of(of_length(_N_TRIAL_STEPS))
+    try:
+        expected = jax.jit(whole)(example)
+        short = _free_axes.symbolic_outputs(whole, of_length(1)) or expected
+        timed_outputs = [a.shape != b.shape for a, b in zip(short, expected, strict=True)]
+        states = _carries(tl.carry_state(layer, as_values(of_length(1))))
+        for flags in ([], [np.zeros(specs[0].shape[0], np.float32)]):
+            step = SingleStep(layer, timed, timed_outputs, has_flag=bool(flags))
+            if _free_axes.are_close(_stepped(step, example, [*states, *flags]), expected):
+                first = [*_at(0, example, timed), *states, *flags]
+                return step, tuple(map(_free_axes.spec_of, first))
+    except tl.LayerError as error:
+        raise ValueError(refusal) from error
+    raise ValueError(refusal)
+
+
+def _stepped(step: SingleStep, sequences: list[Any], states: Sequence[Any]) -> list[Any]:
+    """The outputs for whole sequences, put together from single steps."""
+    run = jax.jit(lambda x, weights: step.pure_fn(x, weights, step.state, step.rng)[0])
+    timed = step._timed_outputs
+    history = []
+    for t in range(_N_TRIAL_STEPS):
+        results = run((*_at(t, sequences, step._timed_inputs), *states), step.weights)
+        history.append(results[: len(timed)])
+        states = results[len(timed) :]
+    pairs = zip(zip(*history, strict=True), timed, strict=True)
+    return [np.stack(ys, 1) if is_timed else ys[-1] for ys, is_timed in pairs]
+
+
+def _at(t: int, inputs: list[Any], timed: Sequence[bool]) -> list[Any]:
+    return [x[:, t] if is_timed else x for x, is_timed in zip(inputs, timed, strict=True)]
+
+
+def _carries(state: Any) -> list[Any]:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Carry))
+    return [item for node in nodes if isinstance(node, Carry) for item in node.value]

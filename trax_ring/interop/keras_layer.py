@@ -1,0 +1,313 @@
+"""Any layer as a Keras 3 layer, under the tensorflow and jax back ends."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_ring import fastmath
+from trax_ring import layers as tl
+from trax_ring._extras import import_extra
+from trax_ring.interop import _free_axes, _modes, _recipes
+from trax_ring.layers._trees import gather, walk
+from trax_ring.shapes import ShapeDtype
+
+keras = import_extra("keras", "keras")
+
+__all__ = ["AsKeras", "TraxKerasLayer"]
+
+
+@keras.saving.register_keras_serializable(package="trax_ring")
+class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
+    """Wraps a layer so that Keras can train, save and load it.
+
+    The layer's weights become variables, trainable unless frozen. Its state and the random key
+    become variables that are not, and advance with each call. Keras's `training` flag chooses
+    between 'train' and 'eval' mode, whichever the layer was built in. Several inputs are a list,
+    and several outputs a tuple.
+
+    Args:
+      trax_layer: The layer. What has no weights yet is initialised when Keras builds the wrapper.
+      batch_size: Stands in for an unknown batch size then. Only state that has a batch axis, as
+        in 'predict' mode, needs it.
+      initializer_rng: The key for that initialisation; by default that of seed 0.
+      rng: The key for the first call; by default that of seed 0.
+      rng_updater: Gives the next key from the last; by default `split(key, 1)[0]`.
+      dtype: Keras's dtype or policy. It is the inputs' type where Keras knows only their shapes,
+        as in a `Sequential` without an `Input`: pass "int32" there for tokens.
+      **kwargs: For `keras.layers.Layer`, such as `name` or `trainable`.
+    """
+
+    def __init__(
+        self,
+        trax_layer: tl.Layer,
+        batch_size: int | None = None,
+        initializer_rng: Any = None,
+        rng: Any = None,
+        rng_updater: Callable[[Any], Any] | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if keras.backend.backend() not in ("jax", "tensorflow"):
+            raise ValueError(
+                f"AsKeras cannot run under Keras's {keras.backend.backend()} back end. Set "
+                "KERAS_BACKEND to jax or tensorflow before importing Keras."
+            )
+        if not isinstance(trax_layer, tl.Layer):
+            raise ValueError(
+                f"AsKeras wraps a trax_ring layer, such as tl.Dense(4), and got {trax_layer!r}. "
+                "Put a layer of real Trax into interop.FromTrax first."
+            )
+        super().__init__(dtype=dtype, **kwargs)
+        self._wrapped = _Wrapped(
+            trax_layer, batch_size, _raw_key(initializer_rng), _raw_key(rng), rng_updater
+        )
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.built:  # Keras would tell `build` the shapes, but not the types.
+            self._wrapped.signature = keras.tree.map_structure(self._spec_of, inputs)
+        return super().__call__(inputs, *args, **kwargs)
+
+    def build(self, input_shape: Any) -> None:
+        wrapped = self._wrapped
+        if wrapped.variables:
+            return
+        if wrapped.signature is None:
+            wrapped.signature = keras.tree.map_shape_structure(
+                lambda shape: _free_axes.spec_of(ShapeDtype(shape, self.compute_dtype)), input_shape
+            )
+        with jax.core.eval_context():  # Keras may build while JAX traces the model around.
+            arrays = wrapped.initial_arrays()
+        wrapped.variables = [
+            self.add_weight(
+                shape=array.shape,
+                dtype=array.dtype.name,
+                initializer=lambda *_, array=array, **__: array,
+                trainable=is_trainable,
+                autocast=i < wrapped.weights_structure.num_leaves,
+                name=name,
+            )
+            for i, (name, array, is_trainable) in enumerate(arrays)
+        ]
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        wrapped = self._wrapped
+        run = wrapped.compiled("train" if training and self.trainable else "eval")
+        values = [variable.value for variable in wrapped.variables]
+        outputs, advanced = run(values, keras.tree.flatten(inputs))
+        for variable, value in zip(wrapped.variables[-len(advanced) :], advanced, strict=True):
+            variable.assign(value)
+        return outputs
+
+    def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
+        wrapped = self._wrapped
+        run = wrapped.pure_function("eval")
+
+        def outputs(items: list[Any]) -> Any:
+            n_weights = wrapped.weights_structure.num_leaves
+            specs = [
+                *map(self._spec_of, wrapped.variables[:n_weights]),
+                *wrapped.variables[n_weights:],
+            ]
+            return run([jnp.zeros(spec.shape, spec.dtype) for spec in specs], items)[0]
+
+        specs = [_free_axes.spec_of(x) for x in keras.tree.flatten(inputs)]
+        found = _free_axes.unknown_outputs(outputs, specs, wrapped.batch_size or 1)
+        return jax.tree.map(lambda spec: keras.KerasTensor(spec.shape, spec.dtype.name), found)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        if not self.built:
+            self.build(input_shape)
+        inputs = keras.tree.map_structure_up_to(
+            self._wrapped.signature,
+            lambda spec, shape: spec.replace(shape=tuple(shape)),
+            self._wrapped.signature,
+            input_shape,
+        )
+        return jax.tree.map(lambda spec: spec.shape, self.compute_output_spec(inputs))
+
+    def to_trax(self) -> tl.Layer:
+        """Copies the weights and state of the variables into the wrapped layer, and returns it."""
+        wrapped = self._wrapped
+        if wrapped.variables:
+            arrays = [jnp.asarray(variable.numpy()) for variable in wrapped.variables]
+            wrapped.layer.weights, wrapped.layer.state, _ = wrapped.unflatten(arrays)
+        return wrapped.layer
+
+    def get_config(self) -> dict[str, Any]:
+        wrapped = self._wrapped
+        return {
+            **super().get_config(),
+            "trax_layer": _describe(wrapped.layer),
+            "batch_size": wrapped.batch_size,
+            "initializer_rng": wrapped.initializer_rng.tolist(),
+            "rng": wrapped.rng.tolist(),
+            "rng_updater": _describe(wrapped.rng_updater),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "AsKeras":
+        rebuilt = {key: _rebuild(config[key]) for key in ("trax_layer", "rng_updater")}
+        return cls(**(config | rebuilt))
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        return {"signature": _describe(self._wrapped.signature)} if self.built else None
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self._wrapped.signature = signature = _rebuild(config["signature"])
+        self.build(jax.tree.map(lambda spec: spec.shape, signature))
+
+    # Keras would store trainable variables first, so freezing a part would shift the rest.
+    def save_own_variables(self, store: Any) -> None:
+        for i, variable in enumerate(self._wrapped.variables):
+            store[str(i)] = variable
+
+    def load_own_variables(self, store: Any) -> None:
+        variables = self._wrapped.variables
+        if len(store.keys()) != len(variables):
+            raise ValueError(
+                f"The file has {len(store.keys())} arrays for {self.name}, which has "
+                f"{len(variables)}. Build the same model before loading its weights."
+            )
+        for i, variable in enumerate(variables):
+            variable.assign(store[str(i)])
+
+    def _spec_of(self, x: Any) -> ShapeDtype:
+        """The signature of `x` once Keras has cast it."""
+        spec = _free_axes.spec_of(x if hasattr(x, "dtype") else np.asarray(x))
+        is_cast = self.autocast and jnp.issubdtype(spec.dtype, jnp.floating)
+        return _free_axes.spec_of(spec.replace(dtype=self.compute_dtype)) if is_cast else spec
+
+
+TraxKerasLayer = AsKeras
+
+
+@dataclasses.dataclass(eq=False)
+class _Wrapped:
+    """The JAX side of `AsKeras`, kept apart since Keras rewrites each container on a layer.
+
+    The variables are one flat list: the weights, the state, then the key.
+    """
+
+    layer: tl.Layer
+    batch_size: int | None
+    initializer_rng: np.ndarray
+    rng: np.ndarray
+    rng_updater: Callable[[Any], Any] | None
+    signature: Any = None
+    weights_structure: Any = None
+    state_structure: Any = None
+    variables: list[Any] = dataclasses.field(default_factory=list)
+    functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+
+    def initial_arrays(self) -> list[tuple[str, np.ndarray, bool]]:
+        """The name, value and trainability of each variable."""
+        layer = self.layer
+        specs = keras.tree.flatten(self.signature)
+        state, _ = _free_axes.with_trial_sizes(self._initialized_state, specs, self.batch_size or 1)
+        weights, self.weights_structure = jax.tree.flatten(layer.weights)
+        state, self.state_structure = jax.tree.flatten(state)
+        owners = jax.tree.leaves(gather(layer, "weights", _owner_names))
+        names = [f"{owner}_{i}" for i, owner in enumerate(owners)]
+        names += [*(f"state_{i}" for i in range(len(state))), "rng"]
+        arrays = [np.asarray(jnp.asarray(array)) for array in (*weights, *state, self.rng)]
+        trainable = jax.tree.leaves(tl.trainable_mask(layer)) + [False] * (len(state) + 1)
+        return list(zip(names, arrays, trainable, strict=True))
+
+    def unflatten(self, arrays: list[Any]) -> tuple[Any, Any, Any]:
+        """The weights, state and key in the variables' values."""
+        n_weights = self.weights_structure.num_leaves
+        weights = self.weights_structure.unflatten(arrays[:n_weights])
+        return weights, self.state_structure.unflatten(arrays[n_weights:-1]), arrays[-1]
+
+    def pure_function(self, mode: str) -> Callable[..., Any]:
+        """`(values of the variables, inputs) -> (outputs, new state and key)`, on flat lists."""
+        return functools.partial(self._run, _modes.in_mode(self.layer, mode))
+
+    def compiled(self, mode: str) -> Callable[..., Any]:
+        """`pure_function` for the tensors of Keras's back end."""
+        if mode not in self.functions:
+            if keras.backend.backend() == "jax":
+                self.functions[mode] = jax.jit(self.pure_function(mode))
+            else:
+                from trax_ring.interop._tensorflow import for_tensorflow
+
+                self.functions[mode] = for_tensorflow(
+                    self.pure_function(mode), self.batch_size or 1
+                )
+        return self.functions[mode]
+
+    def _run(self, pure_fn: _modes.PureFn, arrays: list[Any], inputs: list[Any]) -> Any:
+        weights, state, key = self.unflatten(arrays)
+        outputs, new_state = pure_fn(self._packed(inputs), weights, state, key)
+        old, new = jax.tree.leaves(state), jax.tree.leaves(new_state)
+        if [jnp.shape(x) for x in old] != [jnp.shape(x) for x in new]:
+            raise tl.LayerError(
+                f"The state of {self.layer.name} changes its shape as it runs, which Keras's "
+                "variables cannot. If it has a batch axis, pass batch_size to AsKeras."
+            )
+        next_key = self.rng_updater(key) if self.rng_updater else fastmath.random.split(key, 1)[0]
+        return outputs, [
+            *(jnp.asarray(y, x.dtype) for x, y in zip(old, new, strict=True)),
+            next_key,
+        ]
+
+    def _packed(self, items: list[Any]) -> Any:
+        """Flat inputs as the layer takes them."""
+        inputs = keras.tree.pack_sequence_as(self.signature, items)
+        if isinstance(inputs, list | tuple):
+            return inputs[0] if len(inputs) == self.layer.n_in == 1 else tuple(inputs)
+        return inputs
+
+    def _initialized_state(self, specs: list[ShapeDtype]) -> Any:
+        """Initialises what has no arrays yet, and returns a state that keeps its structure."""
+        layer, signature = self.layer, self._packed(specs)
+        if _lacks_arrays(layer, signature):
+            kept = [
+                (p, p.weights, p.state) for p in walk(layer) if not p.sublayers and _n_arrays(p)
+            ]
+            layer.init(signature, self.initializer_rng)
+            for part, weights, state in kept:
+                part.weights, part.state = weights, state
+        if any(isinstance(part, tl.Scan) for part in _modes.parts_in_predict_mode(layer)):
+            return tl.carry_state(layer, signature)
+        return layer.state
+
+
+def _lacks_arrays(layer: tl.Layer, signature: Any) -> bool:
+    if not _n_arrays(layer):
+        return True
+    if not any(part._awaits_init() for part in walk(layer)):
+        return False
+    return _n_arrays(layer) < len(jax.tree.leaves(layer.weights_and_state_signature(signature)))
+
+
+def _n_arrays(layer: tl.Layer) -> int:
+    return len(jax.tree.leaves((layer.weights, layer.state)))
+
+
+def _owner_names(owner: tl.Layer, arrays: Any) -> Any:
+    name = "".join(letter if letter.isalnum() else "_" for letter in owner.name)
+    return jax.tree.map(lambda _: name, arrays)
+
+
+def _raw_key(key: Any) -> np.ndarray:
+    """A key of either of JAX's kinds as `uint32[2]`."""
+    if isinstance(key, jax.Array):
+        key = jax.random.key_data(key)
+    raw = np.zeros(2, np.uint32) if key is None else np.asarray(key, np.uint32)
+    if raw.shape != (2,):
+        raise ValueError(f"{key!r} is not a random key. Make one with fastmath.random.get_prng.")
+    return raw
+
+
+def _describe(value: Any) -> dict[str, Any]:
+    return _recipes.describe(value, keras.saving.get_custom_objects())
+
+
+def _rebuild(description: dict[str, Any]) -> Any:
+    return _recipes.rebuild(description, keras.saving.get_registered_object)
