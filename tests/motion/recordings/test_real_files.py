@@ -66,3 +66,16 @@ def test_the_unit_of_walking_is_evident(vendor, tmp_path, scale):
     walk = read_recording(vendor / "xsens/walking_xsens_lowerLeg.txt")
     path = write(tmp_path / "a.csv", f"{PLAIN}\n" + rows(walk.acc[:, 0], walk.gyr[:, 0] * scale))
     np.testing.assert_allclose(read_recording(path, 120).gyr, walk.gyr, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["movella_dot/sh*/*", "xsens/walking_*", "xsens/MT46*", "xio/*", "phyphox/*"]
+)
+def test_exports_saved_again_by_a_spreadsheet_read_the_same(vendor, tmp_path, pattern):
+    paths = sorted(vendor.glob(pattern))
+    for path in paths:
+        text = path.read_text("utf-8").translate(str.maketrans(",\t.", ";;,")).upper()
+        write(tmp_path / path.name, "\ufeffTrial 3;;\r\n" + text.replace("\n", "\r\n;;;\r\n"))
+    clean, saved = read_recording(paths), read_recording([tmp_path / p.name for p in paths])
+    assert (saved.rate, saved.warnings) == (clean.rate, clean.warnings)
+    np.testing.assert_allclose([saved.acc, saved.gyr], [clean.acc, clean.gyr], atol=1e-12)

@@ -96,8 +96,10 @@ def test_lost_packets_and_wraps_keep_the_time_axis(read, lost, wrap_at):
 def test_a_long_gap_stays_open_and_a_nan_does_not(read):
     values = samples(T)
     values[[0, 20], 1] = values[100:150] = np.nan
+    values[30, 4] = 3.4e38
     recording = read(f"{LABELLED}\n" + rows(values), rate=100)
     assert np.flatnonzero(np.isnan(recording.acc).any(axis=(1, 2))).tolist() == [*range(100, 150)]
+    assert np.nanmax(recording.gyr) < 10
     assert mentions(recording.warnings, "from 1.00 to 1.50 s")
     np.testing.assert_allclose(recording.acc[20, 0], samples(T)[20, :3], atol=1e-3)
 

@@ -13,6 +13,8 @@ from trax_ring.motion.recordings._columns import INSTRUMENTS, split_file_name
 from trax_ring.motion.recordings._recording import Notes
 from trax_ring.motion.recordings._table import Table
 
+_LARGEST_READING = 1e7  # in any unit; beyond it lie loggers' marks for "no value", such as 3.4e38
+
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
@@ -128,6 +130,7 @@ def _sensor(group: _Columns, rate: float | None, notes: Notes) -> Sensor:
             clocks[table.path] = read_clock(table, group.label, rate, notes)
         clock = clocks[table.path]
         values = table.values[clock.rows[:, None], positions]
+        values[np.abs(values) > _LARGEST_READING] = np.nan
         if quantity == "acc":  # loggers write zeros until the first sample arrives
             values[(values == 0).all(axis=1)] = np.nan
         if np.isfinite(values).all(axis=1).sum() >= 2:

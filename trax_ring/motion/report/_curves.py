@@ -36,7 +36,7 @@ class Panel:
         """The range and the mean errors, by name."""
         low, high = self.angle.min(), self.angle.max()
         figures = {
-            "range": f"{high - low:.1f}° ({low:.1f}° to {high:.1f}°)",
+            "range": f"{high - low:.1f}° ({low:z.1f}° to {high:z.1f}°)",
             "mean uncertainty": f"{self.uncertainty.mean():.1f}°",
         }
         if self.error is not None:
