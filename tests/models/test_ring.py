@@ -118,18 +118,19 @@ def test_news_travels_one_edge_a_step_and_never_between_trees():
     assert not changed[:, 3].any()
 
 
-def test_chunks_with_carried_state_match_one_call():
+def test_chunks_with_carried_state_match_one_call(monkeypatch):
+    monkeypatch.setattr(_matrix_scan, "_BLOCK_ROWS", 8)  # Padding must not reach the carry.
     x = inputs(1, 16, 2, 9)
     layer = built([-1, 0], x)
     state = tl.carry_state(layer, shapes.signature(x))
-    first, state = run(layer, x[:, :12], state)
-    second, _ = run(layer, x[:, 12:], state)
+    first, state = run(layer, x[:, :11], state)
+    second, _ = run(layer, x[:, 11:], state)
     assert_allclose(np.concatenate([first, second], 1), run(layer, x)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize(("batch_size", "remat"), [(1, False), (2, True), (4, False)])
+@pytest.mark.parametrize(("batch_size", "remat"), [(1, False), (4, True), (33, False)])
 def test_packed_matrices_change_neither_outputs_nor_gradients(batch_size, remat, monkeypatch):
-    x = inputs(batch_size, 9, 2, 9)
+    x = inputs(batch_size, 11, 2, 9)
     layer = built([-1, 0], x, stack_rnn_cells=1, remat=remat)
 
     def compiled():
@@ -138,11 +139,10 @@ def test_packed_matrices_change_neither_outputs_nor_gradients(batch_size, remat,
 
         return jax.jit(jax.value_and_grad(loss, (0, 1))).lower(layer.weights, x)
 
-    monkeypatch.setattr(_matrix_scan, "_MAX_ROWS", 0)
-    plain = compiled()
-    monkeypatch.setattr(_matrix_scan, "_MAX_ROWS", 64)
-    monkeypatch.setattr(_matrix_scan, "_MIN_ENTRIES", 1)
+    monkeypatch.setattr(_matrix_scan, "_BLOCK_ROWS", 8 * batch_size)  # so the last block is padded
     packed = compiled()
+    monkeypatch.setattr(_matrix_scan, "_MIN_STEPS", 100)
+    plain = compiled()
     assert packed.as_text() != plain.as_text()
     found, expected = (jax.tree.leaves(f.compile()(layer.weights, x)) for f in (packed, plain))
     for a, b in zip(found, expected, strict=True):

@@ -1,32 +1,33 @@
 """A Scan for steps that multiply a few rows by large matrices. Only its speed is particular.
 
-Inside a loop, XLA's CPU back end loses most of its time on two things. It packs a product's right
-operand anew at each step, and for the gradient it adds an outer product of the matrix's full size
-at each step. So here each matrix is laid out once, before the loop, and its gradient is one large
-product after the loop. The step's layers see an object that answers to `x @ w`.
+Inside a loop, XLA's CPU back end packs a product's right operand anew at each step. For the
+gradient it adds up a matrix of the full size at each step, and stores every intermediate value.
+Here each matrix is laid out once, before the loop; its gradient is one product for a whole block
+of steps; and only the products are stored. The step's layers see an object that answers to `x @ w`.
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from trax_ring import layers as tl
 
-# Where the gains end, as measured with benchmarks/ring_speed.py.
-_MIN_STEPS = 8
-_MIN_ENTRIES = 2**15
-_MAX_ROWS = 64
+_MIN_STEPS = 8  # Fewer do not repay the laying out.
+_BLOCK_ROWS = 512  # Enough for a fast product, few enough to stay in the cache.
+_PRODUCT = "ring_product"
 
 
 class MatrixScan(tl.Scan):
     """`Scan` along axis 1 of one sequence `[B, T, ..., D]`.
 
-    `layer` has no state and no use for a key. It uses each of its matrices once, as `x @ w`, with
-    an `x` of as many rows as the sequence's slice.
+    `layer` has no state and no use for a key. It uses each of its matrices as `x @ w`, with an `x`
+    of as many rows as the sequence's slice, and only once.
     """
 
     def __init__(self, layer: tl.Layer, n_carry: int, remat: bool, mode: str) -> None:
@@ -37,46 +38,59 @@ class MatrixScan(tl.Scan):
         sequence, *carry = inputs
         batch_size, n_steps, *others, _ = sequence.shape
         n_rows = batch_size * math.prod(others)
-        if not _is_worthwhile(n_steps, n_rows):
+        is_known = isinstance(n_steps, int) and isinstance(n_rows, int)  # Exports leave them open.
+        if not (is_known and n_rows and n_steps >= _MIN_STEPS and jax.default_backend() == "cpu"):
             return super().forward(inputs)
 
         layer, state, rng = self.sublayer, self.sublayer.state, self.rng
         weights, structure = jax.tree.flatten(layer.weights)
-        large = {i: w for i, w in enumerate(weights) if w.ndim == 2 and w.size >= _MIN_ENTRIES}
-        layouts = {i: (_lay_out(w, n_rows), _lay_out(w.T, n_rows)) for i, w in large.items()}
-        # Tapes cost the memory that `remat` is there to save.
-        tapes = {
-            i: None if self._remat else _blank_tape(w, n_steps, n_rows) for i, w in large.items()
-        }
+        matrices = {i: w for i, w in enumerate(weights) if w.ndim == 2}
+        layouts = {i: (_lay_out(w, n_rows), _lay_out(w.T, n_rows)) for i, w in matrices.items()}
+        block_length = _block_length(n_steps, n_rows)
+        n_spare = -n_steps % block_length
 
         def step(carry: Any, slices: Any) -> Any:
-            x, lines = slices
-            matrices = {i: _Matrix(large[i], *layouts[i], lines[i]) for i in large}
-            bound = structure.unflatten([matrices.get(i, w) for i, w in enumerate(weights)])
-            (y, *carry), _ = layer.pure_fn((x, *carry), bound, state, rng)
-            return tuple(carry), y
+            x, is_real, lines = slices
+            bound = [
+                _Matrix(w.shape[1], *layouts[i], lines[i]) if i in lines else w
+                for i, w in enumerate(weights)
+            ]
+            (y, *new), _ = layer.pure_fn((x, *carry), structure.unflatten(bound), state, rng)
+            if n_spare:
+                new = [jnp.where(is_real, *pair) for pair in zip(new, carry, strict=True)]
+            return tuple(new), y
 
-        body = jax.checkpoint(step, prevent_cse=False) if self._remat else step
-        start = self._resumed(tuple(carry))
-        last, results = jax.lax.scan(body, start, (sequence.swapaxes(0, 1), tapes))
+        stored = jax.checkpoint_policies.save_only_these_names(*[] if self._remat else [_PRODUCT])
+        lean_step = jax.checkpoint(step, prevent_cse=False, policy=stored)
+
+        def block(carry: Any, slices: Any) -> Any:
+            tapes = {i: _blank_tape(w, block_length, n_rows) for i, w in matrices.items()}
+            return jax.lax.scan(lean_step, carry, (*slices, tapes))
+
+        def in_blocks(steps: Array) -> Array:
+            padded = jnp.pad(steps, [(0, n_spare)] + [(0, 0)] * (steps.ndim - 1))
+            return padded.reshape(-1, block_length, *steps.shape[1:])
+
+        blocks = in_blocks(sequence.swapaxes(0, 1)), in_blocks(jnp.ones(n_steps, bool))
+        last, results = jax.lax.scan(block, self._resumed(tuple(carry)), blocks)
         self._remember(last)
-        return results.swapaxes(0, 1), *last
+        return jax.lax.collapse(results, 0, 2)[:n_steps].swapaxes(0, 1), *last
 
 
-def _is_worthwhile(n_steps: Any, n_rows: Any) -> bool:
-    is_known = isinstance(n_steps, int) and isinstance(n_rows, int)  # Exports leave sizes open.
-    on_cpu = jax.default_backend() == "cpu"
-    return on_cpu and is_known and n_steps >= _MIN_STEPS and n_rows <= _MAX_ROWS
+def _block_length(n_steps: int, n_rows: int) -> int:
+    """The length, among those that make about `_BLOCK_ROWS` rows, that needs the least padding."""
+    longest = min(n_steps, max(1, _BLOCK_ROWS // n_rows))
+    return min(range(longest, longest // 2, -1), key=lambda length: -n_steps % length)
 
 
 def _lay_out(w: Array, n_rows: int) -> Array:
     """`w [K, N]` as `_multiply` reads it fastest: in panels `[N / width, K, width]`, or transposed.
 
-    A panel is as wide as the tile in which XLA's kernel takes that many rows.
+    For few rows a panel is as wide as the tile in which XLA's kernel takes them.
     """
-    if not 2 <= n_rows <= 5:
+    if n_rows == 1 or 6 <= n_rows <= 64:
         return w.T
-    width = 32 if n_rows == 2 else 16
+    width = 32 if n_rows == 2 else 16 if n_rows < 6 else w.shape[1]
     padded = jnp.pad(w, [(0, 0), (0, -w.shape[1] % width)])
     return padded.reshape(len(w), -1, width).swapaxes(0, 1)
 
@@ -87,6 +101,8 @@ def _multiply(x: Array, layout: Array, n_columns: int) -> Array:
         # As the left operand the matrix is not packed; the barrier stops XLA from swapping them.
         product = jax.lax.dot_general(layout, x, (((1,), (1,)), ((), ())))
         return jax.lax.optimization_barrier(product).T
+    if len(layout) == 1:
+        return (x @ layout[0])[:, :n_columns]
     panels = jnp.broadcast_to(x, (len(layout), *x.shape)) @ layout
     return panels.swapaxes(0, 1).reshape(len(x), -1)[:, :n_columns]
 
@@ -112,34 +128,31 @@ def _blank_tape(w: Array, n_steps: int, n_rows: int) -> _Tape:
 
 @dataclasses.dataclass(frozen=True)
 class _Matrix:
-    """A weight matrix for one step of the loop: itself, its two layouts and a line of its tape."""
+    """A weight matrix for one step: its layout, that of its transpose, and a line of its tape."""
 
-    w: Array
+    n_columns: int
     forward: Array
     backward: Array
-    line: _Tape | None
+    line: _Tape
 
     def __rmatmul__(self, x: Array) -> Array:
         rows = x.reshape(-1, x.shape[-1])
-        product = _product(rows, self.w, self.forward, self.backward, self.line)
-        return product.reshape(*x.shape[:-1], -1)
+        product = _product(self.n_columns, rows, self.forward, self.backward, self.line)
+        return checkpoint_name(product, _PRODUCT).reshape(*x.shape[:-1], -1)
 
 
-@jax.custom_vjp
-def _product(x: Array, w: Array, forward: Array, backward: Array, line: _Tape | None) -> Array:
-    return _multiply(x, forward, w.shape[1])
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _product(n_columns: int, x: Array, forward: Array, backward: Array, line: _Tape) -> Array:
+    return _multiply(x, forward, n_columns)
 
 
-def _product_forward(x: Array, w: Array, forward: Array, backward: Array, line: Any) -> Any:
-    return _multiply(x, forward, w.shape[1]), (x, backward, None if line is None else ())
+def _product_forward(n_columns: int, x: Array, forward: Array, backward: Array, line: _Tape) -> Any:
+    return _multiply(x, forward, n_columns), (x, backward)
 
 
-def _product_backward(remembered: Any, grad: Array) -> Any:
-    x, backward, taped = remembered
-    for_x = _multiply(grad, backward, x.shape[1])
-    if taped is None:
-        return for_x, x.T @ grad, None, None, None
-    return for_x, None, None, None, _Tape(x, grad)
+def _product_backward(n_columns: int, remembered: Any, grad: Array) -> Any:
+    x, backward = remembered
+    return _multiply(grad, backward, x.shape[1]), None, None, _Tape(x, grad)
 
 
 _product.defvjp(_product_forward, _product_backward)
