@@ -22,7 +22,7 @@ class TrainedRing(tl.Serial):
         self, parents: Sequence[int], arrays: Sequence[np.ndarray], remat: bool, mode: str
     ) -> None:
         options, self._n_features = _architecture([np.shape(array) for array in arrays])
-        ring = models.RING(parents, **options, remat=remat, mode=mode)
+        ring = models.RING(parents=parents, **options, remat=remat, mode=mode)
         super().__init__(*ring.sublayers, name=ring.name)
         self._recipe = ring._recipe  # Stored as a plain RING; the weights travel separately.
         signature = shapes.ShapeDtype((1, 1, len(parents), self._n_features))
