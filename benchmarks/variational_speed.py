@@ -1,0 +1,89 @@
+"""Seconds per epoch of BSC and SSSC against TVO's, and how they grow with the number of points.
+
+    python benchmarks/variational_speed.py house.png
+
+TVO's times were taken with two threads on a machine whose 2048³ float32 matrix product ran at
+142 GFLOP/s, and are scaled by this machine's rate. Neither side's time includes logging.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from trax_ring import variational
+
+TVO_SECONDS = {"BSC": 1.11, "SSSC": 1.25}
+TVO_GFLOPS = 142
+EPOCHS = 20
+
+
+def matrix_product_rate() -> float:
+    matrix = jax.numpy.ones((2048, 2048))
+    durations = []
+    for _ in range(5):
+        started = time.perf_counter()
+        (matrix @ matrix).block_until_ready()
+        durations.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(durations) / 1e9
+
+
+def noisy_patches(image: np.ndarray, per_side: int) -> np.ndarray:
+    """All 8x8 patches of a square from the middle, with noise of deviation 25."""
+    first = (len(image) - per_side - 7) // 2
+    square = image[first : first + per_side + 7, first : first + per_side + 7]
+    noisy = np.random.default_rng(0).normal(square, 25)
+    return np.lib.stride_tricks.sliding_window_view(noisy, (8, 8)).reshape(-1, 64)
+
+
+def seconds_per_epoch(model: Any, search: Any, data: np.ndarray) -> float:
+    """The mean over the first epochs, after compiling."""
+    with tempfile.TemporaryDirectory() as folder:
+        conf = variational.ExpConfig(
+            output=Path(folder, "log.h5"),
+            log_blacklist=["train_states", "train_lpj"],
+            init_from_data=True,
+            seed=0,
+        )
+        logs = list(variational.Training(conf, search, model, data).run(EPOCHS))
+    return float(np.mean([log.runtime for log in logs[1:]]))
+
+
+def bsc(data: np.ndarray) -> float:
+    search = variational.EVOConfig(30, 10, 1, crossover=False, n_children=2)
+    return seconds_per_epoch(variational.BSC(64, 64, pies_init=2 / 64), search, data)
+
+
+def sssc(data: np.ndarray) -> float:
+    search = variational.EVOConfig(15, 5, 1, crossover=False, n_children=2)
+    model = variational.SSSC(32, 64, pies_init=2 / 32, precision="float64")
+    return seconds_per_epoch(model, search, data)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("image", help="a grey image, at least 91 pixels square")
+    image = np.asarray(Image.open(parser.parse_args().image).convert("L"), float)
+    rate = matrix_product_rate()
+    print(f"matrix product: {rate:.0f} GFLOP/s; devices: {jax.device_count()}")
+
+    data = noisy_patches(image, 84)
+    ours = {"BSC": bsc(data), "SSSC": sssc(noisy_patches(image, 15))}
+    for name, seconds in ours.items():
+        theirs = TVO_SECONDS[name] * TVO_GFLOPS / rate
+        print(
+            f"{name}: {1e3 * seconds:.1f} ms per epoch; TVO {theirs:.2f} s; {theirs / seconds:.0f}x"
+        )
+
+    print(f"BSC, {len(data)} points: {1e6 * ours['BSC'] / len(data):.1f} µs per point")
+    more = np.tile(data, (8, 1))
+    print(f"BSC, {len(more)} points: {1e6 * bsc(more) / len(more):.1f} µs per point")
+
+
+if __name__ == "__main__":
+    main()

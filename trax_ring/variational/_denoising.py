@@ -1,0 +1,227 @@
+"""Denoising and inpainting with a dictionary that is learnt from the damaged image itself."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from tqdm.auto import tqdm
+
+from trax_ring.supervised.rules.variational_em import VariationalEM
+from trax_ring.variational._experiments import em_trainer
+from trax_ring.variational._searches import PursuitConfig
+from trax_ring.variational._sssc import SSSC
+
+MOST_PIXELS = 2**24
+_PATCHES_PER_CALL = 512
+_SPREAD = 50.0
+"""The deviation that images are scaled to, so that the models' absolute floors do not matter."""
+_LEARNING = PursuitConfig(n_states=6, n_parents=2, n_children=3, max_active=16)
+_CODING = PursuitConfig(n_states=12, n_parents=2, n_children=4, n_generations=12, max_active=16)
+
+
+class Denoised(NamedTuple):
+    """The result of `denoise`, in the units of the image."""
+
+    image: np.ndarray
+    """Float64 of the input's shape, not clipped."""
+    noise_std: float
+    """The estimated deviation of the noise that was removed."""
+    model: SSSC | None
+    """The model of the patches; None for an image of one colour."""
+
+
+def denoise(
+    image: Any,
+    missing: Any = None,
+    *,
+    patch_size: int = 8,
+    n_atoms: int = 256,
+    epochs: int = 60,
+    n_patches: int = 30_000,
+    seed: int = 0,
+) -> Denoised:
+    """Removes white noise of unknown strength from an image, and fills in its missing pixels.
+
+    Spike-and-slab sparse coding is fitted to patches of the image, less their means. Every patch
+    is then replaced by its posterior mean, and the overlaps are averaged.
+
+    Args:
+        image: `[height, width]` or `[height, width, channels]`, in any units. NaN is missing.
+        missing: `[height, width]`, true where a pixel is to be filled in.
+        patch_size: the side of a patch, in pixels.
+        n_atoms: the size of the dictionary.
+        epochs: EM iterations.
+        n_patches: the most patches to learn from.
+        seed: fixes the result.
+    """
+    sizes = {"patch_size": patch_size, "n_atoms": n_atoms, "epochs": epochs, "n_patches": n_patches}
+    for name, size in sizes.items():
+        if size < (least := 4 if name in ("patch_size", "n_atoms") else 1):
+            raise ValueError(f"{name} must be at least {least}; got {size}.")
+    pixels = _checked(image, missing, patch_size)
+    filled = _roughly_filled(pixels)
+    scale = np.sqrt(np.nanvar(pixels, axis=(0, 1)).mean()) / _SPREAD
+    if scale <= 1e-14 * np.abs(filled).max():
+        return Denoised(filled.reshape(np.shape(image)), 0.0, None)
+
+    patches = _Patches(pixels / scale, filled / scale, patch_size)
+    generator = np.random.default_rng(seed)
+    chosen = generator.choice(len(patches), min(n_patches, len(patches)), replace=False)
+    model = _learnt(patches, chosen, n_atoms, epochs, generator)
+    restored = _restored(patches, model, seed) * scale
+    noise_std = float(np.sqrt(model.theta["sigma2"][0]) * scale)
+    return Denoised(restored.reshape(np.shape(image)), noise_std, model)
+
+
+class _Patches:
+    """All overlapping patches of an image, cut out when they are needed."""
+
+    def __init__(self, pixels: np.ndarray, filled: np.ndarray, size: int) -> None:
+        self.image_shape, self.size = pixels.shape, size
+        self.has_missing = bool(np.isnan(pixels).any())
+        self._windows, self._filled = (
+            sliding_window_view(image, (size, size), axis=(0, 1)) for image in (pixels, filled)
+        )
+
+    def __len__(self) -> int:
+        return self._windows.shape[0] * self._windows.shape[1]
+
+    def corners(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of these patches' first pixels."""
+        return np.divmod(numbers, self._windows.shape[1])
+
+    def means(self, numbers: np.ndarray) -> np.ndarray:
+        """`[N, channels, 1, 1]`"""
+        return self._filled[self.corners(numbers)].mean(axis=(2, 3), keepdims=True)
+
+    def centred(self, numbers: np.ndarray, filled: bool = False) -> np.ndarray:
+        """`[N, channels * size * size]`, with NaN where pixels are missing unless `filled`."""
+        windows = (self._filled if filled else self._windows)[self.corners(numbers)]
+        return (windows - self.means(numbers)).reshape(len(numbers), -1)
+
+
+def _learnt(
+    patches: _Patches, chosen: np.ndarray, n_atoms: int, epochs: int, generator: Any
+) -> SSSC:
+    model = _first_model(patches.centred(chosen, filled=True), n_atoms, generator)
+    data = patches.centred(chosen)
+    trainer = em_trainer(
+        model,
+        VariationalEM(_LEARNING),
+        lambda n_devices: [(data,)],
+        lr_schedule=lambda step: {"learn": step >= 3},
+        random_seed=int(generator.integers(2**31)),
+    )
+    for _ in tqdm(range(3 + epochs), "Learning", unit="epoch", disable=None):
+        if not np.isfinite(trainer.train_step()["loss"]):
+            break  # that step was discarded, and the weights before it will do
+    model.weights = jax.tree.map(np.array, trainer.model_weights)
+    return model
+
+
+def _first_model(data: np.ndarray, n_atoms: int, generator: Any) -> SSSC:
+    """Atoms are random patches with structure, cleaned by shrinking their principal components."""
+    variances, directions = np.linalg.eigh(data.T @ data / len(data))
+    noise = max(float(np.quantile(variances, 0.3)), 0.01)
+    shrinkage = np.maximum(1 - noise / np.maximum(variances, 1e-12), 1e-3)
+    cleaned = (data @ directions * shrinkage) @ directions.T
+    cleaned += 1e-3 * generator.normal(size=cleaned.shape)  # no two atoms alike, and none zero
+    lengths = np.linalg.norm(cleaned, axis=1)
+    picked = generator.choice(len(data), n_atoms, len(data) < n_atoms, lengths / lengths.sum())
+    return SSSC(
+        n_atoms,
+        data.shape[1],
+        W_init=(cleaned[picked] / lengths[picked, None]).T * np.sqrt(np.mean(lengths**2)),
+        sigma2_init=noise,
+        mus_init=0.0,
+        pies_init=2 / n_atoms,
+        precision="float64",
+    )
+
+
+def _restored(patches: _Patches, model: SSSC, seed: int) -> np.ndarray:
+    """The average, at each pixel, of the posterior means of the patches that cover it."""
+    total, count = np.zeros(patches.image_shape), np.zeros((*patches.image_shape[:2], 1))
+    key = jax.random.key(seed)
+    states = _CODING.initial_states(model, _PATCHES_PER_CALL, key)
+    with tqdm(total=len(patches), desc="Restoring", unit="patch", disable=None) as bar:
+        for start in range(0, len(patches), _PATCHES_PER_CALL):
+            numbers = np.arange(start, min(start + _PATCHES_PER_CALL, len(patches)))
+            data = patches.centred(np.resize(numbers, _PATCHES_PER_CALL))
+            with jax.enable_x64():
+                coded = _coded(model, patches.has_missing, model.weights, data, states, key, start)
+            shape = len(numbers), -1, patches.size, patches.size
+            estimates = np.asarray(coded)[: len(numbers)].reshape(shape) + patches.means(numbers)
+            rows, columns = patches.corners(numbers)
+            for down, right in itertools.product(range(patches.size), repeat=2):
+                total[rows + down, columns + right] += estimates[:, :, down, right]
+                count[rows + down, columns + right] += 1
+            bar.update(len(numbers))
+    return total / count
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _coded(
+    model: SSSC, has_missing: bool, weights: Any, data: Any, states: Any, key: Any, start: Any
+) -> jax.Array:
+    joint = model.joint(weights, (), data, has_missing)
+    keys = jax.random.split(jax.random.fold_in(key, start), len(data))
+    states, lpj, _ = _CODING.improve(joint, states, joint.lpj(states), keys)
+    return joint.mean(states, jax.nn.softmax(lpj))
+
+
+def _checked(image: Any, missing: Any, patch_size: int) -> np.ndarray:
+    """`[height, width, channels]` of float64, with NaN for what is missing."""
+    shape = np.shape(image)
+    if len(shape) not in (2, 3) or (len(shape) == 3 and not 1 <= shape[2] <= 4):
+        raise ValueError(
+            f"An image is [height, width] or [height, width, up to 4 channels]; got {shape}."
+        )
+    check_size(*shape[:2], patch_size)
+    pixels = np.array(image, np.float64).reshape(*shape[:2], -1)
+    if missing is not None:
+        if np.shape(missing) != shape[:2]:
+            raise ValueError(
+                f"The mask has the height and width {np.shape(missing)}, but the image has "
+                f"{shape[:2]}."
+            )
+        pixels[np.asarray(missing, bool)] = np.nan
+    if np.isinf(pixels).any():
+        raise ValueError("The image has infinite values. Mark what is missing with NaN or a mask.")
+    if np.isnan(pixels).all(axis=(0, 1)).any():
+        raise ValueError("Every pixel is missing. A mask is white where pixels are to be filled.")
+    return pixels
+
+
+def check_size(height: int, width: int, patch_size: int) -> None:
+    """Raises ValueError for an image that is too small or too large to denoise."""
+    if min(height, width) < patch_size:
+        raise ValueError(
+            f"The image has {width}x{height} pixels, and a patch needs {patch_size}x{patch_size}."
+        )
+    if height * width > MOST_PIXELS:
+        raise ValueError(
+            f"The image has {width}x{height} pixels, over the limit of {MOST_PIXELS:,}. "
+            "Cut it into tiles."
+        )
+
+
+def _roughly_filled(pixels: np.ndarray) -> np.ndarray:
+    """Missing values replaced by local means, over as wide an area as it takes to find any."""
+    is_missing = np.isnan(pixels)
+    if not is_missing.any():
+        return pixels
+    from scipy import ndimage
+
+    def blurred(values: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(values, 1.0, axes=(0, 1))
+
+    weights = blurred((~is_missing).astype(float))
+    local = blurred(np.nan_to_num(pixels)) / np.where(weights > 0, weights, np.nan)
+    if np.isnan(local).any():
+        coarse = _roughly_filled(local[::2, ::2]).repeat(2, axis=0).repeat(2, axis=1)
+        local = np.where(np.isnan(local), coarse[: len(local), : local.shape[1]], local)
+    return np.where(is_missing, local, pixels)
