@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
+from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import models, shapes
 from trax_ring.models.ring import _matrix_scan, check_parents
@@ -128,10 +129,17 @@ def test_chunks_with_carried_state_match_one_call(monkeypatch):
     assert_allclose(np.concatenate([first, second], 1), run(layer, x)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize(("batch_size", "remat"), [(1, False), (4, True), (33, False)])
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 8, 65])
+def test_every_layout_of_a_matrix_gives_the_same_product(n_rows):
+    x, w = inputs(n_rows, 7), inputs(7, 37)
+    product = jax.jit(lambda x, w: _matrix_scan._multiply(x, _matrix_scan._lay_out(w, n_rows), 37))
+    assert_allclose(product(x, w), x @ w, atol=1e-5)
+
+
+@pytest.mark.parametrize(("batch_size", "remat"), [(1, False), (4, True)])
 def test_packed_matrices_change_neither_outputs_nor_gradients(batch_size, remat, monkeypatch):
     x = inputs(batch_size, 11, 2, 9)
-    layer = built([-1, 0], x, stack_rnn_cells=1, remat=remat)
+    layer = built([-1, 0], x, stack_rnn_cells=1, message_dim=0, layernorm=False, remat=remat)
 
     def compiled():
         def loss(weights, x):

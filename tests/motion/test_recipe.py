@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
-from trax_ring import shapes
+from trax_ring import models, shapes
 from trax_ring.motion import recipe
 from trax_ring.motion.networks import load_ring
 from trax_ring.motion.simulator import Simulator
@@ -117,26 +118,29 @@ def test_a_configs_parts_fit_together(name):
     bound["optimizer"]()
 
 
-def test_fine_tuning_on_recordings_starts_from_the_published_weights(tmp_path):
+def test_fine_tuning_on_recordings_starts_from_the_given_weights(tmp_path):
+    start = models.RING([-1], hidden_state_dim=4, message_dim=0, stack_rnn_cells=1)
+    start.init(shapes.ShapeDtype((1, 1, 1, 10)), jax.random.PRNGKey(0))
+    start.save_to_file(tmp_path / "model.pkl.gz")
     rng = np.random.default_rng(0)
     file = write_recording(tmp_path / "a.npz", acc=rng.normal([0, 0, 9.81], size=(50, 3, 3)))
     shortened = [
         f"recorded_inputs.files = '{file}'",
+        f"load_ring.weights = '{tmp_path}'",
         "parents = [-1, 0, 0]",
         "steps = 3",
         "recorded_inputs.n_samples = 10",
         "recorded_inputs.batch_size = 2",
-        "TruncatedBackprop.length = 10",
+        "TruncatedBackprop.length = 5",
         "angle_metrics.warm_up = 0",
         "make_optimizer.lr = 1e-3",
         "train.n_devices = 1",
-        "train.callbacks = []",
     ]
     configuration.parse("ring_finetune_recordings", shortened)
     state = configuration.run(tmp_path / "run")
     errors = [error for _, error in state.history.get("eval", "metrics/mae_deg")]
     assert errors[-1] < errors[0]
     before, after = (
-        jax.tree.leaves(load_ring([-1], w).weights) for w in ("rate", tmp_path / "run")
+        jax.tree.leaves(load_ring([-1], w).weights) for w in (tmp_path, tmp_path / "run")
     )
     assert 0 < np.linalg.norm(after[0] - before[0]) < 0.01 * np.linalg.norm(before[0])

@@ -32,7 +32,8 @@ def _train(folder: Path, steps: int | None) -> None:
     from trax_ring.supervised import configuration
 
     print("1. Training a small RING from ring_small.gin, on motion simulated as it goes.")
-    configuration.parse("ring_small.gin", [] if steps is None else [f"steps = {steps}"])
+    length = [] if steps is None else [f"steps = {steps}"]
+    configuration.parse("ring_small.gin", [*length, "train.n_devices = 1", "train.loggers = []"])
     try:
         history = configuration.run(folder).history
     finally:
