@@ -129,3 +129,20 @@ def walk(seconds=40, rate=100.0, seed=0):
 
     knee = hinge(Y, lambda t: 0.1 + (1 + np.sin(6 * t + 2)) ** 2 / 4)
     return record([thigh, knee], path, seconds, rate, np.random.default_rng(seed))
+
+
+def errors(quaternions, truth, parents=None):
+    """Degrees [T, joints] between the found and the true child-to-parent rotations."""
+    pairs = [(p, i) for i, p in enumerate(parents or range(-1, truth.shape[1] - 1)) if p >= 0]
+
+    def joint(q, parent, child):
+        return rotation(q[:, parent]).inv() * rotation(q[:, child])
+
+    angles = [(joint(truth, *pair).inv() * joint(quaternions, *pair)).magnitude() for pair in pairs]
+    return np.degrees(np.stack(angles, 1))
+
+
+def tilt_errors(quaternions, truth):
+    """Degrees [T] between the first body's found and true vertical."""
+    found, true = (rotation(q[:, 0]).inv().apply(Z) for q in (quaternions, truth))
+    return np.degrees(np.arccos(np.clip((found * true).sum(1), -1, 1)))

@@ -140,6 +140,9 @@ def variances(own: np.ndarray, scatter: np.ndarray, block: Block) -> np.ndarray:
     return np.repeat(result, 3, axis=-1)
 
 
-def misfit(own: np.ndarray, block: Block) -> np.ndarray:
-    """The joint's negative log-likelihood [...] in a block, each variance being fitted to it."""
-    return 1.5 * (evidence(block) * np.log1p(own / _FLOOR**2))[..., CENTRE:].sum(-1)
+def misfit(own: np.ndarray, excused: np.ndarray, block: Block) -> np.ndarray:
+    """The joint's negative log-likelihood [...] in a block, each variance being fitted to it.
+
+    `own` are the block's squares, of which `excused` [COUNT] are due to the state's own errors.
+    """
+    return 1.5 * (evidence(block) * np.log1p(own / (_FLOOR**2 + excused)))[..., CENTRE:].sum(-1)

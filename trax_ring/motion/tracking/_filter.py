@@ -17,7 +17,7 @@ _HEADINGS = np.arange(4) * np.pi / 2
 _SCATTER_SECONDS = 3.0
 _MISFIT_SECONDS = 30.0
 # Log-likelihood by which another start must lead the present one, and that of parallel sensors.
-_LEAD = 5.0
+_LEAD = 3.0
 
 
 class Filter:
@@ -64,17 +64,25 @@ class Filter:
         errors, jacobian = cs.residuals(self.states, block, self._link)
         squares = cs.squares(errors)
         noise = cs.variances(squares, self._scatter, block)
-        _, gain, covariance = condition(self._covariance, jacobian, noise)
-        states = self.states.moved(-errors.reshape(len(errors), 1, -1) @ gain)
+        precision, gain, covariance = condition(self._covariance, jacobian, noise)
+        innovation = -errors.reshape(len(errors), -1)
+        states = self.states.moved(innovation[:, None] @ gain)
 
+        # Early on, errors come from what is not calibrated yet and tell no start from another.
+        expected = ((jacobian @ self._covariance) * jacobian).reshape(*squares.shape, -1).sum(-1)
         seconds = block.seconds.item()
+        self._misfit *= 1 - seconds / _MISFIT_SECONDS
+        self._misfit += cs.misfit(squares, expected.min(0) / 3, block)
+
+        # Nor do they belong in the scatter. The errors before and after an update multiply to the
+        # constraint's own variance.
+        remaining = -(noise * rot.apply(precision, innovation)).reshape(errors.shape)
+        squares[:, cs.CENTRE] = np.abs((errors * remaining)[:, cs.CENTRE].mean(-1))
         # A plain mean while there are few blocks, with the initial guess counting as two.
-        share = max(min(1, seconds / _SCATTER_SECONDS), 1 / (self._n_blocks + 3))
+        share = max(seconds / _SCATTER_SECONDS, 1 / (self._n_blocks + 3))
         self._scatter += share * (squares - self._scatter)
         self.rattle += share * (block.rattle - self.rattle)
         self._n_blocks += 1
-        self._misfit *= 1 - seconds / _MISFIT_SECONDS
-        self._misfit += cs.misfit(squares, block)
         leads = np.bincount([0, self.best], minlength=len(self._misfit)) * _LEAD
         self.best = int(np.argmin(self._misfit - leads))
 

@@ -15,7 +15,8 @@ _LARGEST_WOBBLE = 0.1  # rad in each direction; a joint whose axis moves more is
 _MODEL_SHARE = 0.5  # of the model's own variances, whose noises are set on the safe side
 _MOUNTING = 0.009  # rad between a sensor's axes and those marked on its housing
 _TIMING = 0.005  # s between a sample's stamp and its moment
-_PER_RATTLE = 0.03  # rad for each (rad/s)²: a sensor that rattles also sags
+_LOOSE = 0.07  # rad by which loose sensors sag
+_LOOSE_RATTLE = 1.8  # (rad/s)², from which on a pair of sensors counts as loose
 _PER_LEAN = 0.3  # what remains of a sensor's lean after `Realignment`
 _PER_DISAGREEMENT = 0.3  # of a hidden joint, for each rad by which the network was corrected
 
@@ -88,5 +89,6 @@ def _poses(sensors: SensorPoses, steps: np.ndarray, variance: np.ndarray) -> Lin
 
 def _total(modelled: np.ndarray, angular_velocity: np.ndarray, rattle: np.ndarray) -> np.ndarray:
     """The variance of an angle with the errors that no reading shows."""
-    late = _TIMING**2 * (angular_velocity**2).sum(-1)
-    return _MODEL_SHARE * modelled + _MOUNTING**2 + late + (_PER_RATTLE * rattle) ** 2
+    late = _TIMING**2 * np.vecdot(angular_velocity, angular_velocity)
+    sag = _LOOSE - _LOOSE / (1 + (rattle / _LOOSE_RATTLE) ** 4)
+    return _MODEL_SHARE * modelled + _MOUNTING**2 + sag**2 + late

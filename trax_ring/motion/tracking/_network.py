@@ -36,6 +36,8 @@ class Network:
         rate: Samples per second.
         weights: As for `load_ring`.
         batch_size: The number B of recordings that run side by side.
+        enough: Where the rate is a multiple of this or more, the network sees only so many of the
+            samples, and each of its outputs is held until the next.
 
     Attributes:
         warnings: About a rate that these weights were not trained on.
@@ -48,18 +50,24 @@ class Network:
         rate: float,
         weights: PathLike,
         batch_size: int = 1,
+        enough: float = np.inf,
     ) -> None:
-        load = _load_published if weights in published.WEIGHT_SETS else _load
-        layer, self._run = load(tuple(parents), weights)
+        load = _compiled_published if weights in published.WEIGHT_SETS else _Compiled
+        compiled = load(tuple(parents), weights)
+        layer = compiled.layer
         signature = shapes.ShapeDtype((batch_size, 1, len(parents), layer.n_features))
-        self._weights, self._state = layer.weights, tl.carry_state(layer, signature)
-        self._constants = jax.device_put((np.float32(axes), np.float32(rate)))
-        self._block = _blocks.block_length(rate)
-
+        self._state = tl.carry_state(layer, signature)
         low, high = _TRAINED_RATES if layer.takes_rate else (features.FIXED_RATE,) * 2
+        self._stride = max(1, int(rate // max(enough, low)))
+        block = max(1, _blocks.block_length(rate) // self._stride)
+        self._runs = [(_CHUNK, compiled.run), (block, compiled.run_short), (1, compiled.run)]
+        self._constants = jax.device_put((np.float32(axes), np.float32(rate / self._stride)))
+        self._n_samples = 0
+        self._held = np.zeros((1, batch_size, len(parents), 4))
+
         trained = f"{low:g} to {high:g}" if layer.takes_rate else f"{low:g}"
         warning = f"The network was trained at {trained} Hz, not at {rate:g} Hz."
-        self.warnings = [] if 0.99 * low <= rate <= 1.01 * high else [warning]
+        self.warnings = [] if 0.99 * low <= rate / self._stride <= 1.01 * high else [warning]
 
     def __call__(self, samples: Samples, is_last: bool, report: Report = silent) -> np.ndarray:
         """The raw output [T, B, N, 4] for samples [T, B, N].
@@ -67,19 +75,21 @@ class Network:
         If no samples will follow, they are padded to whole chunks, so that one compilation serves
         recordings of every length.
         """
-        n_samples = len(samples.acc)
-        readings = np.concatenate([samples.acc, samples.gyr], -1, dtype=np.float32)
+        is_seen = (self._n_samples + np.arange(len(samples.acc))) % self._stride == 0
+        self._n_samples += len(is_seen)
+        readings = np.concatenate([samples.acc, samples.gyr], -1, dtype=np.float32)[is_seen]
         if is_last:
-            readings = np.pad(readings, [(0, -n_samples % _CHUNK), (0, 0), (0, 0), (0, 0)])
-        outputs, done = [], 0
-        for size in (_CHUNK, self._block, 1):
+            readings = np.pad(readings, [(0, -len(readings) % _CHUNK), (0, 0), (0, 0), (0, 0)])
+        outputs, done = [self._held], 0
+        for size, run in self._runs:
             while len(readings) - done >= size:
                 piece = readings[done : done + size]
-                output, self._state = self._run(piece, *self._constants, self._weights, self._state)
+                output, self._state = run(piece, *self._constants, self._state)
                 outputs.append(np.asarray(output))
                 done += size
                 report(size / len(readings))
-        raw = np.concatenate(outputs, dtype=float)[:n_samples]
+        raw = np.concatenate(outputs, dtype=float)[np.cumsum(is_seen)]
+        self._held = raw[-1:]
         return rot.unit(raw + 1e-20 * rot.IDENTITY)  # An untrained network can give zeros.
 
 
@@ -101,8 +111,10 @@ class LinkNetwork:
                 parents += [-1, *range(start, len(self._bodies) - 1)]
                 axes += [np.zeros(3), *link.axes]
             self._joints.append(slice(start + 1, len(self._bodies)))
+        # Between two sensors the network only steadies the heading, which is slow to change.
+        enough = features.FIXED_RATE if any(link.has_hidden for link in links) else 0
         self._network = (
-            Network(parents, np.array(axes), rate, weights, batch_size) if axes else None
+            Network(parents, np.array(axes), rate, weights, batch_size, enough) if axes else None
         )
         self.warnings = self._network.warnings if self._network else []
 
@@ -118,17 +130,26 @@ class LinkNetwork:
         return [raw[:, :, joints] for joints in self._joints]
 
 
-def _load(parents: tuple[int, ...], weights: PathLike) -> tuple[networks.TrainedRing, Callable]:
-    layer = networks.load_ring(parents, weights)
+class _Compiled:
+    """A trained layer as functions (readings [T, B, N, 6], axes, rate, state) -> raw, state."""
 
-    def run(readings: Any, axes: Any, rate: Any, weights: Any, state: Any) -> tuple[Any, Any]:
+    def __init__(self, parents: tuple[int, ...], weights: PathLike) -> None:
+        self.layer = networks.load_ring(parents, weights)
+        self.run = functools.partial(jax.jit(self._apply), self.layer.weights)
+        self.run_short = jax.jit(self._apply_with_constant_weights)
+
+    def _apply(self, weights: Any, readings: Any, axes: Any, rate: Any, state: Any) -> Any:
         acc, gyr = readings.swapaxes(0, 1)[..., :3], readings.swapaxes(0, 1)[..., 3:]
-        inputs = features.network_input(acc, gyr, axes, rate if layer.takes_rate else None)
-        raw, state = layer.pure_fn(inputs, weights, state, None)
+        inputs = features.network_input(acc, gyr, axes, rate if self.layer.takes_rate else None)
+        raw, state = self.layer.pure_fn(inputs, weights, state, None)
         return raw.swapaxes(0, 1), state
 
-    return layer, jax.jit(run)
+    def _apply_with_constant_weights(self, *arguments: Any) -> Any:
+        # The layer rearranges its matrices on each call, which takes as long as 25 samples. This
+        # does it once, at the price of a slower compilation.
+        with jax.ensure_compile_time_eval():
+            return self._apply(self.layer.weights, *arguments)
 
 
 # A file may change between calls, but the published weights do not.
-_load_published = functools.lru_cache(maxsize=4)(_load)
+_compiled_published = functools.lru_cache(maxsize=4)(_Compiled)

@@ -89,7 +89,7 @@ def _sensor_poses(
 def _link_poses(
     link: Link, smoothed: Smoothed, sensors: SensorPoses, network: np.ndarray
 ) -> LinkPoses:
-    if len(link.path) <= 2:
+    if not link.has_hidden:
         axis = rot.unit(smoothed.states.values[:, 1, st.AXIS].mean(0))
         wobble = smoothed.scatter[:, cs.HINGE].mean()
         return joint_poses(

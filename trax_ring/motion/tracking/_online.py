@@ -96,10 +96,11 @@ class Causal:
 
     def push(self, readings: np.ndarray, is_last: bool = False, report: Report = silent) -> Poses:
         """The poses at the next `_samples.checked` readings, the last of all if `is_last`."""
-        samples, present = self._holder(readings), _samples.is_present(readings)
-        newcomers = present.any(0) & ~self._has_sensor
-        if not newcomers.any():
+        samples = self._holder(readings)
+        if self._has_sensor.all():
             return self._follow(samples, is_last, report)
+        present = _samples.is_present(readings)
+        newcomers = present.any(0) & ~self._has_sensor
         parts = []
         for start, stop in pairwise(sorted({0, *present.argmax(0)[newcomers], len(readings)})):
             if (present[start] & ~self._has_sensor).any():
@@ -108,14 +109,14 @@ class Causal:
             is_end = stop == len(readings)
             piece = samples.at(slice(start, stop))
             parts.append(self._follow(piece, is_last or not is_end, report if is_end else silent))
-        return Poses(*map(np.concatenate, zip(*parts, strict=True)))
+        return _samples.joined(parts)
 
     def _start(self) -> None:
         setup = self._setup
         self._skeleton = Skeleton(setup.parents, setup.axes, self._has_sensor)
         self._network = LinkNetwork(self._skeleton.links, setup.rate, setup.weights)
         self._links = [_Follower(link, setup.rate) for link in self._skeleton.links]
-        self._has_hidden = any(len(link.path) > 2 for link in self._skeleton.links)
+        self._has_hidden = any(link.has_hidden for link in self._skeleton.links)
         self._waiting: list[Samples] = []
         self._n_samples = 0
 
@@ -140,7 +141,7 @@ class Causal:
             poses = [link.follow(piece, stop in ends) for link in self._links]
             parts.append(self._skeleton.assemble(poses, stop - start))
             report((stop - start) / n_new / 2)
-        return Poses(*map(np.concatenate, zip(*parts, strict=True)))
+        return _samples.joined(parts)
 
 
 class _Follower:
@@ -180,7 +181,7 @@ class _Follower:
 
         delay = self._state.values[1, st.DELAY]
         sensors = SensorPoses(orientation, gyr, delay, self._variances, self._filter.rattle)
-        if len(self._link.path) > 2:
+        if self._link.has_hidden:
             n_so_far = sum(len(piece.acc) for piece in self._block)
             network = self._network[n_so_far - len(gyr) : n_so_far]
             poses = chain_poses(sensors, network, self._hidden_axes)
@@ -204,7 +205,7 @@ class _Follower:
         self._state, self._variances = self._filter.state, self._filter.angle_variances
         self._orientation = self._state.orientation
         kept = 1 - _blocks.BLOCK_SECONDS / _POSE_SECONDS
-        if len(self._link.path) > 2:
+        if self._link.has_hidden:
             self._axis_moments = kept * self._axis_moments + _hidden.moments(self._network[:1])
             self._hidden_axes = _hidden.axes(self._link.axes, self._axis_moments)
         elif self._link.axes.any():

@@ -70,7 +70,7 @@ def skew(vectors: np.ndarray) -> np.ndarray:
 
 def length(vectors: np.ndarray) -> np.ndarray:
     """Euclidean lengths [..., 1], never exactly zero."""
-    return np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-60)
+    return np.sqrt(np.vecdot(vectors, vectors) + 1e-60)[..., None]
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -81,7 +81,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def exp(rotation_vectors: np.ndarray) -> np.ndarray:
     """Quaternions from rotation vectors [..., 3] in rad."""
     size = length(rotation_vectors)
-    return np.concatenate([np.cos(size / 2), np.sin(size / 2) / size * rotation_vectors], -1)
+    half = size / 2
+    return np.concatenate([np.cos(half), np.sin(half) / size * rotation_vectors], -1)
 
 
 def log(q: np.ndarray) -> np.ndarray:

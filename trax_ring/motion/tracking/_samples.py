@@ -1,7 +1,7 @@
 """Checks the readings, and fills in those that are missing."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,9 +27,14 @@ class Samples(NamedTuple):
         return Samples(self.acc[index], self.gyr[index], self.blind[index])
 
 
-def joined(pieces: Sequence[Samples]) -> Samples:
-    """The pieces one after the other."""
-    return Samples(*map(np.concatenate, zip(*pieces, strict=True)))
+_Arrays = TypeVar("_Arrays", bound=tuple)
+
+
+def joined(pieces: Sequence[_Arrays]) -> _Arrays:
+    """Named tuples of arrays, one after the other in time."""
+    if len(pieces) == 1:
+        return pieces[0]
+    return type(pieces[0])(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def checked(acc: ArrayLike, gyr: ArrayLike, n_bodies: int | None = None) -> np.ndarray:
@@ -73,6 +78,9 @@ class Holder:
         self._last, self._age = np.zeros((n_bodies, 6)), np.zeros(n_bodies)
 
     def __call__(self, readings: np.ndarray) -> Samples:
+        if not np.isnan(readings).any():
+            self._last[:], self._age[:] = readings[-1], 0
+            return Samples(readings[..., :3], readings[..., 3:], np.zeros((*readings.shape[:2], 1)))
         filled, ages = readings.copy(), np.zeros(readings.shape[:2])
         for time, present in enumerate(is_present(readings)):
             self._last[present] = readings[time, present]

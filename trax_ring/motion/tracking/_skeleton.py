@@ -29,6 +29,11 @@ class Link(NamedTuple):
         """Whether the sensors are on a parent and its child."""
         return len(self.path) == 2
 
+    @property
+    def has_hidden(self) -> bool:
+        """Whether there are bodies without a sensor in between."""
+        return len(self.path) > 2
+
 
 class LinkPoses(NamedTuple):
     """A link over T samples."""
@@ -76,10 +81,8 @@ class Skeleton:
 
     def assemble(self, links: Sequence[LinkPoses], n_samples: int) -> Poses:
         """Chains the links' poses outwards. A body on no link copies its neighbour."""
-        quaternions = np.empty((n_samples, len(self._parents), 4))
-        quaternions[...] = rot.IDENTITY
-        uncertainty = np.full(quaternions.shape[:2], UNKNOWN)
-        tilt = uncertainty.copy()
+        quaternions = np.full((n_samples, len(self._parents), 4), rot.IDENTITY)
+        uncertainty, tilt = np.full((2, *quaternions.shape[:2]), UNKNOWN)
         placed: set[int] = set()
         for (path, _), poses in zip(self.links, links, strict=True):
             if path[0] not in placed:
@@ -98,7 +101,8 @@ class Skeleton:
         for near, far in self._edges:
             if far not in placed:
                 quaternions[:, far] = quaternions[:, near]
-        uncertainty[:, self._roots] = tilt[:, self._roots]
+        for root in self._roots:
+            uncertainty[:, root] = tilt[:, root]
         return Poses(quaternions, np.minimum(uncertainty, UNKNOWN))
 
     def lever_arms(self, arms: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import vqf
+from scipy.stats import spearmanr
+
+from tests.motion.tracking import rigs
+from trax_ring.motion.recordings import read_recording
+from trax_ring.motion.tracking import track
+
+
+def load(shared, name, bodies, seconds):
+    with np.load(shared / "data/motion" / name) as data:
+        rate = float(data["rate"])
+        acc, gyr, truth = (data[k][: round(seconds * rate), bodies] for k in ("acc", "gyr", "quat"))
+    return rigs.Rig(acc.astype(float), gyr.astype(float), rate, truth)
+
+
+def test_a_ball_joint_however_the_sensors_are_mounted(shared):
+    rig = load(shared, "diodem/trial2_rigid_40hz.npz", [0, 1], 30)
+    motion, turned = track(*rig[:3]), rig.remounted(0)
+    errors = rigs.errors(motion.quaternions, rig.truth)[:, 0]
+    assert errors.mean() < 1.5
+    assert not motion.is_hinge[1]
+    turned_errors = rigs.errors(track(*turned[:3]).quaternions, turned.truth)
+    assert turned_errors.mean() == pytest.approx(errors.mean(), abs=0.2)
+
+    assert spearmanr(errors, motion.uncertainty[:, 1]).statistic > 0.3
+    assert 0.3 < errors.mean() / np.degrees(motion.uncertainty[:, 1].mean()) < 2
+
+    peer = vqf.offlineVQF(rig.gyr[:, 0].copy(), rig.acc[:, 0].copy(), None, 1 / rig.rate)["quat6D"]
+    ours, theirs = (rigs.tilt_errors(q, rig.truth) for q in (motion.quaternions, peer[:, None]))
+    assert ours.mean() < theirs.mean() + 0.2
+
+
+def test_a_real_knee(shared):
+    folder = shared / "data/vendor/movella_dot/knee_tracking1"
+    recording = read_recording([folder / "femur.csv", folder / "tibia.csv"])
+    motion = track(recording.acc, recording.gyr, recording.rate)
+    assert motion.is_hinge[1]
+    flexion = np.degrees(motion.joint_angles[:, 1])
+    assert 105 < np.ptp(flexion) < 130
+    assert flexion.max() > 90
+    assert np.abs(np.diff(flexion)).max() < 15
+
+
+@pytest.mark.parametrize(("low_pass", "key"), [(False, "raw"), (True, "wrapped")])
+def test_the_bare_network_is_imt_rings(shared, low_pass, key):
+    with np.load(shared / "golden/ring/chain2_100hz.npz") as golden:
+        (acc, gyr, axes), expected = np.split(golden["X"], 3, -1), golden[key]
+    motion = track(acc, gyr, 100, joint_axes=axes[0], method="ring", low_pass=low_pass)
+    expected[:, 0, 1:] *= -1  # imt-ring's root is world to body.
+    found, expected = (rigs.rotation(q.reshape(-1, 4)) for q in (motion.relative, expected))
+    assert found.approx_equal(expected, atol=0.1, degrees=True).all()
