@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util  # noqa: F401  (gin uses it without importing it)
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -28,10 +29,21 @@ def configurable(builder: Builder) -> Builder:
     return cast(Builder, gin.configurable(builder, module=".".join(parts[:depth])))
 
 
+def standing_in_for(original: Callable[..., Any]) -> Callable[[Builder], Builder]:
+    """`functools.wraps`, plus the signature, since gin does not look behind a wrapper for it."""
+
+    def decorate(wrapper: Builder) -> Builder:
+        functools.update_wrapper(wrapper, original)
+        wrapper.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
+        return wrapper
+
+    return decorate
+
+
 def factory(function: Builder) -> Builder:
     """`configurable` for a function that builds a layer or an initializer; records its recipe."""
 
-    @functools.wraps(function)
+    @standing_in_for(function)
     def build(*args: Any, **kwargs: Any) -> Any:
         built = function(*args, **kwargs)
         # An argument that is handed back, as by `Branch(layer)`, keeps its own recipe.

@@ -1,6 +1,5 @@
 """`Layer`: a function on a stack of arrays, with weights, state and a random key."""
 
-import functools
 import inspect
 import random
 import textwrap
@@ -11,7 +10,7 @@ import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring._config import Recipe, factory
+from trax_ring._config import Recipe, factory, standing_in_for
 from trax_ring._files import PathLike
 from trax_ring.layers import _devices, _scope, _trees, _weight_files
 from trax_ring.layers._errors import LayerError, Reporting, users_line
@@ -75,7 +74,7 @@ class Layer:
         """Has each layer record the arguments that it was built with."""
         construct = cls.__init__
 
-        @functools.wraps(construct)
+        @standing_in_for(construct)
         def record(self: Layer, *args: Any, **kwargs: Any) -> None:
             if self._recipe is None:
                 self._recipe = Recipe(type(self), args, kwargs)

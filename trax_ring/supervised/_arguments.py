@@ -1,6 +1,7 @@
 """The many forms that Trax's eras allow for the trainer's arguments, each brought to one."""
 
 import inspect
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,8 +28,15 @@ def built(given: Any, kind: Any, name: str) -> Any:
     instance = given() if is_builder else given
     if not isinstance(instance, kind):
         expected = getattr(kind, "__name__", None) or " or ".join(k.__name__ for k in kind)
-        raise ValueError(f"{name} must be or return a {expected}; got {given!r}.")
+        raise ValueError(f"{name} must be, or return, an instance of {expected}; got {given!r}.")
     return instance
+
+
+def check_counts(**counts: Any) -> None:
+    """Refuses a number of steps that is neither None nor a whole number from 0 up."""
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 0):
+            raise ValueError(f"{name} must be a whole number, 0 or more; got {count!r}.")
 
 
 def model_in_mode(model: Any, mode: str) -> tl.Layer:
@@ -59,8 +67,14 @@ def schedule_from_builder(builder: Any) -> Any:
     """Calls `train`'s `lr_schedule_fn`, unless it is the schedule already."""
     if not callable(builder):
         return builder
-    first = next(iter(inspect.signature(builder).parameters), None)
-    return builder if first in ("history", "step", "count") else builder()
+    parameters = inspect.signature(builder).parameters.values()
+    required = [
+        p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
+    ]
+    if required[:1] in (["history"], ["step"], ["count"]):
+        return builder
+    gin_may_supply_them = hasattr(getattr(builder, "func", builder), "__wrapped__")
+    return builder() if gin_may_supply_them or not required else builder
 
 
 def metrics_of(given: Mapping[str, Any] | None, loss: tl.Layer) -> dict[str, tl.Layer]:

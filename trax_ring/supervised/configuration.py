@@ -31,6 +31,10 @@ def parse(files: Sequence[PathLike] | PathLike, bindings: Sequence[str] = ()) ->
         _parse_text(path.read_text(encoding="utf-8-sig"), str(path), path.parent)
     for binding in bindings:
         _parse_text(binding, f"the binding {binding!r}", Path())
+    try:
+        gin.config.validate_macros_hook(gin.config._CONFIG)
+    except ValueError as error:
+        raise ValueError(f"A %macro has no value: {' '.join(str(error).split())}") from error
 
 
 @configurable
@@ -64,7 +68,7 @@ def _parse_text(text: str, source: str, folder: Path) -> None:
     # gin looks for an included file in these places, not beside the file that includes it.
     places = gin.config._LOCATION_PREFIXES
     before = list(places)
-    places += [str(folder), str(_shipped_folder())]
+    places[:0] = [str(folder), str(_shipped_folder())]
     try:
         gin.parse_config(text)
     except (ValueError, KeyError, SyntaxError, ImportError, OSError, tokenize.TokenError) as error:

@@ -346,6 +346,12 @@ def train(
     """
     if use_loop:
         raise ValueError("train always returns a TrainerState. For a Loop, build a training.Loop.")
+    _arguments.check_counts(
+        steps=steps,
+        eval_steps=eval_steps,
+        eval_frequency=eval_frequency,
+        checkpoint_frequency=checkpoint_frequency,
+    )
     period = permanent_checkpoint_frequency or steps + 1
     options = {
         "random_seed": random_seed,

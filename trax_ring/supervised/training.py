@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class _Batches:
         self._unread: Iterator[Any] | None = None
         if sample_batch is None:
             # As in Trax, the sample is not trained or evaluated on.
-            self._unread = iter(self._open())
+            self._unread = self._new_pass()
             sample_batch = next(self._unread, None)
         if sample_batch is None:
             raise ValueError("labeled_data has no batches. If it is an iterator, make a new one.")
@@ -39,14 +39,18 @@ class _Batches:
 
     def next_batch(self) -> Any:
         """Takes one batch from the data."""
-        self._unread = self._unread or iter(self._open())
+        self._unread = self._unread or self._new_pass()
         return next(self._unread)
 
-    def _open(self) -> Iterable[Any]:
+    def _open(self) -> Iterator[Any]:
+        """What is left of the pass that gave the sample, then a whole pass."""
         unread, self._unread = self._unread, None
-        if unread is not None:
-            return unread
-        return self.labeled_data() if callable(self.labeled_data) else self.labeled_data
+        for batches in (unread or (), self._new_pass()):
+            for batch in batches:  # noqa: UP028  (`yield from` would close the user's generator)
+                yield batch
+
+    def _new_pass(self) -> Iterator[Any]:
+        return iter(self.labeled_data() if callable(self.labeled_data) else self.labeled_data)
 
 
 @configurable

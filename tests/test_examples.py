@@ -1,0 +1,52 @@
+"""Runs the Python examples of the README and the docs, and the notebooks."""
+
+import importlib.util
+import re
+
+import pytest
+
+from tests.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "colab").glob("*.ipynb"))
+EXTRAS = {"keras": "keras", "import_trax": "trax", "onnx": "onnxruntime", "CartPole": "gymnasium"}
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+def run_in_order(blocks, name, folder, monkeypatch):
+    for word, module in EXTRAS.items():
+        if any(word in block for block in blocks) and not importlib.util.find_spec(module):
+            pytest.skip(f"needs the extra that brings {module}")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("TRAX_RING_QUICK", "1")
+    namespace = {"__name__": f"example_{name}", "display": repr}
+    for number, block in enumerate(blocks, 1):
+        exec(compile(block, f"<{name}, block {number}>", "exec"), namespace)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", [p for p in PAGES if python_blocks(p)], ids=lambda p: p.name)
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    run_in_order(python_blocks(page), page.stem, tmp_path, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda p: p.name)
+def test_a_notebook_runs_and_is_stored_without_outputs(notebook, tmp_path, monkeypatch):
+    nbformat = pytest.importorskip("nbformat")
+    contents = nbformat.read(notebook, as_version=4)
+    nbformat.validate(contents)
+    cells = [cell for cell in contents.cells if cell.cell_type == "code"]
+    assert cells and not any(cell.outputs for cell in cells)
+    blocks = [re.sub(r"^[%!].*", "", cell.source, flags=re.M) for cell in cells]
+    run_in_order(blocks, notebook.stem, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_links_of_a_page_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []

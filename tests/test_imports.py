@@ -1,0 +1,34 @@
+import importlib
+import pkgutil
+
+import pytest
+
+import trax_ring
+from tests import processes
+
+HEAVY = "tensorflow keras trax wandb gymnasium pandas matplotlib h5py sklearn tensorboardX onnx"
+CHECK = f"""
+import sys
+import trax_ring
+assert "jax" not in sys.modules
+from trax_ring import data, fastmath, layers, models, optimizers, shapes
+from trax_ring.supervised import lr_schedules, rules, trainer_lib, training
+print("loaded:", [name for name in {HEAVY.split()} if name in sys.modules])
+"""
+PUBLIC_MODULES = [
+    module.name
+    for module in pkgutil.walk_packages(trax_ring.__path__, "trax_ring.")
+    if "._" not in module.name and "keras" not in module.name
+]
+
+
+def test_the_core_loads_no_heavy_library():
+    assert "loaded: []" in processes.run("-c", CHECK)
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_each_public_function_and_class_exists_and_has_a_docstring(name):
+    module = importlib.import_module(name)
+    public = {item: getattr(module, item) for item in getattr(module, "__all__", ())}
+    ours = {k: v for k, v in public.items() if "trax_ring" in str(getattr(v, "__module__", ""))}
+    assert [item for item, value in ours.items() if callable(value) and not value.__doc__] == []
