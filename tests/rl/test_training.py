@@ -61,6 +61,13 @@ def test_learns_discrete_actions_on_several_devices():
     assert agent.eval_returns[0.0][None][-1] == 3
 
 
+def test_the_policy_that_reached_the_target_is_kept():
+    agent = policy_gradient()
+    agent.run(20, target_return=2.5)
+    assert max(agent.avg_returns[:-1]) < 2.5 <= agent.avg_returns[-1]
+    assert agent.loop.step == agent.current_epoch - 1
+
+
 def test_learns_continuous_actions():
     agent = policy_gradient(SmoothEcho, n_eval_episodes=5, batch_size=256)
     agent.run(30)

@@ -92,7 +92,8 @@ class Agent:
     ) -> None:
         """Runs `n_epochs` more epochs, or up to that total: collect, evaluate, train and save.
 
-        It stops early once the newest of `avg_returns` has reached `target_return`.
+        It stops early once the newest of `avg_returns` has reached `target_return`. That epoch does
+        not train, so that the policy which reached it is the one that is kept.
         """
         last = n_epochs if n_epochs_is_total_epochs else self.current_epoch + n_epochs
         if self._output_dir:
@@ -108,7 +109,8 @@ class Agent:
                 tqdm.write(f"Epoch {self.current_epoch:4d}: {figures}")
                 for log in logs:
                     log.log(self.current_epoch, "train", returns)
-                self.train_epoch()
+                if not self._has_reached(target_return):
+                    self.train_epoch()
                 self.save_to_file()
 
     def save_to_file(
