@@ -181,7 +181,9 @@ class Cond(Layer):
 
     def _split(self, inputs: Any) -> tuple[Any, Any]:
         items, n_tested = as_items(inputs), self.sublayers[0].n_in
-        return as_values(items[:n_tested]), as_values(items[n_tested : self.n_in])
+        if len(items) != self.n_in:
+            raise ValueError(f"Got {len(items)} inputs, but the layer takes {self.n_in}.")
+        return as_values(items[:n_tested]), as_values(items[n_tested:])
 
 
 @configurable

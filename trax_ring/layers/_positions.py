@@ -121,7 +121,7 @@ def ShiftRight(n_positions: int = 1, mode: str = "train") -> Layer:
 @factory
 def PaddingMask(pad: int = 0) -> Layer:
     """`[B, L] -> [B, 1, 1, L]`: the attention mask that is False where a token is `pad`."""
-    mask = Fn(f"PaddingMask({pad})", lambda tokens: jnp.not_equal(tokens, pad)[:, None, None])
+    mask = Fn(f"PaddingMask({pad})", lambda tokens: (tokens != pad)[:, None, None])
     return AssertFunction("bl->b11l", mask)
 
 

@@ -100,13 +100,7 @@ def assert_shape(specification: str) -> Callable[[Builder], Builder]:
 
 
 def _words(spec: str) -> list[str]:
-    words = spec.replace(" ", "").split(",")
-    if not all(_WORD.fullmatch(word) for word in words):
-        raise ValueError(
-            f"Cannot read the shapes {spec!r}: give each array letters, digits and at most one "
-            "'...', with commas between arrays."
-        )
-    return words
+    return spec.replace(" ", "").split(",")
 
 
 def _sides(specification: str) -> tuple[str, str]:
@@ -137,6 +131,8 @@ def _mismatch(words: Sequence[str], shapes: Sequence[tuple[Any, ...]]) -> str | 
         return f"expected {len(words)} arrays"
     sizes: dict[str, Any] = {str(digit): digit for digit in range(10)}
     for word, shape in zip(words, shapes, strict=True):
+        if not _WORD.fullmatch(word):
+            return f"{word!r} may hold only letters, digits and one '...'"
         head, dots, tail = word.partition("...")
         n_named = len(head) + len(tail)
         if len(shape) < n_named or (len(shape) > n_named and not dots):

@@ -1,6 +1,6 @@
 """The everyday layers: dense, embedding, dropout, and simple functions of one array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -58,6 +58,7 @@ __all__ = [
     "Softmax",
     "StopGradient",
     "Sum",
+    "SummaryScalar",
     "ThresholdToBinary",
     "ToFloat",
     "Weights",
@@ -252,6 +253,22 @@ class RandomUniform(Layer):
     def forward(self, inputs: Any) -> Any:
         key = fastmath.sum_over_devices(self.rng) if self._sync else self.rng
         return fastmath.random.uniform(key, self._shape, self._dtype, *self._range)
+
+
+@configurable
+class SummaryScalar(Layer):
+    """Passes its input through, and keeps `{"summary_<name>": aggregation_fun(input)}` as state."""
+
+    def __init__(self, name: str, aggregation_fun: Callable[[Any], Any] = jnp.mean) -> None:
+        super().__init__(name=f"summary_{name}")
+        self._aggregate = aggregation_fun
+
+    def forward(self, inputs: Any) -> Any:
+        self.state = {self.name: self._aggregate(inputs)}
+        return inputs
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        self.state = {self.name: jnp.zeros(())}
 
 
 def checked_rate(rate: float) -> float:

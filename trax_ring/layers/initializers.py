@@ -140,11 +140,11 @@ def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
 def InitializerFromFile(path: PathLike) -> Initializer:
     """Takes the weights from a `.npy` file, which must hold an array of the shape asked for."""
 
-    def initialize(shape: Sequence[int], rng: Any) -> jax.Array:
+    def initialize(shape: Sequence[int], rng: Any) -> np.ndarray:
         array = np.load(path)
         if array.shape != tuple(shape):
             raise ValueError(f"{path} has shape {array.shape}, but the layer needs {tuple(shape)}.")
-        return jnp.asarray(array)
+        return array
 
     return initialize
 

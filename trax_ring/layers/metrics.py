@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import xlog1py, xlogy
 
 from trax_ring import fastmath
 from trax_ring._config import factory
@@ -302,8 +301,11 @@ def _surprise(log_probs: Any, targets: Any) -> jax.Array:
 
 
 def _binary_surprise(probabilities: Any, targets: Any) -> jax.Array:
-    probabilities, targets = _without_unit_axis(probabilities, targets), 1.0 * targets
-    return -xlogy(targets, probabilities) - xlog1py(1 - targets, -probabilities)
+    probabilities = _without_unit_axis(probabilities, targets)
+    # The term that a target rules out must not reach log(0), or its gradient would be NaN.
+    log_yes = jnp.log(jnp.where(targets == 0, 1, probabilities))
+    log_no = jnp.log1p(-jnp.where(targets == 1, 0, probabilities))
+    return -(targets * log_yes + (1 - targets) * log_no)
 
 
 def _mean_cross_entropy(label_smoothing: float | None, cutoff: float) -> Score:

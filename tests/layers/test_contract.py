@@ -1,0 +1,63 @@
+"""What holds for every layer and model."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.layers import table
+from tests.quick_compile import _unoptimized  # noqa: F401
+from trax_ring import shapes
+
+
+@pytest.mark.parametrize("case", table.CASES, ids=lambda case: case.code)
+def test_shapes_jit_grad_and_files(case, tmp_path):
+    layer, signature = case.build(), shapes.signature(case.inputs)
+    foreseen = layer.weights_and_state_signature(signature)
+    weights, state = layer.init(signature, table.KEY)
+    assert shapes.signature((weights, state)) == foreseen
+
+    layer.save_to_file(tmp_path / "layer.pkl.gz", input_signature=signature)
+    loaded = case.build()
+    table.assert_trees_close(loaded.init_from_file(tmp_path / "layer.pkl.gz"), (weights, state), 0)
+
+    compiled = jax.jit(lambda *arguments: table.run_and_differentiate(layer, *arguments))
+    outputs, new_state, gradients = compiled(case.inputs, weights, state)
+    assert shapes.signature(outputs) == layer.output_signature(signature)
+    assert all(np.isfinite(gradient).all() for gradient in gradients)
+
+    table.assert_trees_close(loaded(case.inputs, rng=table.KEY), outputs)
+    table.assert_trees_close(loaded.state, new_state)
+
+
+def has_fixed_sizes(case):
+    """Whether the weights, the state or a check are tied to the batch size or the length."""
+    markers = (
+        "LocallyConnected1d",
+        "'predict'",
+        "'b5d'",
+        "BatchNorm((0, 2)",
+        "NCHW",
+        "MergeHeads(5",
+        "MLP((4, 3))",
+    )
+    return any(marker in case.code for marker in markers)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in table.CASES if not has_fixed_sizes(case)], ids=lambda case: case.code
+)
+def test_traces_with_symbolic_batch_size_and_length(case):
+    batch, length = jax.export.symbolic_shape("batch, length", constraints=["length >= 3"])
+
+    def symbolic(array):
+        sizes = [length if size == 5 else size for size in array.shape[1:]]
+        return jax.ShapeDtypeStruct((batch, *sizes), array.dtype)
+
+    layer, signature = case.build(), shapes.signature(case.inputs)
+    weights, state = layer.init(signature, table.KEY)
+    inputs = jax.tree.map(symbolic, case.inputs)
+    found = jax.eval_shape(lambda x: layer.pure_fn(x, weights, state, table.KEY)[0], inputs)
+    expected = jax.tree.leaves(layer.output_signature(signature))
+    assert [(y.ndim, y.dtype) for y in jax.tree.leaves(found)] == [
+        (len(y.shape), y.dtype) for y in expected
+    ]
