@@ -3,6 +3,7 @@
 from trax_ring.supervised.rules.backprop import Backprop, TruncatedBackprop
 from trax_ring.supervised.rules.base import Objective, Sharded, Step, UpdateRule, Variables
 from trax_ring.supervised.rules.evolution import EvolutionStrategies
+from trax_ring.supervised.rules.variational_em import VariationalEM
 
 __all__ = [
     "Backprop",
@@ -13,4 +14,5 @@ __all__ = [
     "TruncatedBackprop",
     "UpdateRule",
     "Variables",
+    "VariationalEM",
 ]
