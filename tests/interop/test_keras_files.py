@@ -29,17 +29,19 @@ for file in pathlib.Path({folder!r}).glob("*.keras"):
 """
 
 
+def run(backend, *arguments):
+    # The models are so small that optimizing them would take most of the time.
+    processes.run(*arguments, KERAS_BACKEND=backend, XLA_FLAGS="--xla_backend_optimization_level=0")
+
+
 def test_models_learn_under_each_back_end_and_reload_under_the_other(tmp_path):
     by_jax, by_tensorflow = tmp_path / "jax", tmp_path / "tensorflow"
     by_jax.mkdir()
     by_tensorflow.mkdir()
-    processes.run("-c", TRAIN.format(folder=str(by_jax)), KERAS_BACKEND="jax")
+    run("jax", "-c", TRAIN.format(folder=str(by_jax)))
     reload = RELOAD.format(first="trax_ring", second="keras", folder=str(by_jax))
-    processes.run(
-        "-c", reload + TRAIN.format(folder=str(by_tensorflow)), KERAS_BACKEND="tensorflow"
-    )
-    reload = RELOAD.format(first="keras", second="trax_ring", folder=str(by_tensorflow))
-    processes.run("-c", reload, KERAS_BACKEND="jax")
+    run("tensorflow", "-c", reload + TRAIN.format(folder=str(by_tensorflow)))
+    run("jax", "-c", RELOAD.format(first="keras", second="trax_ring", folder=str(by_tensorflow)))
 
     for folder in (by_jax, by_tensorflow):
         for task in TASKS:
@@ -54,7 +56,7 @@ def test_models_learn_under_each_back_end_and_reload_under_the_other(tmp_path):
 def test_the_wrappers_tests_pass_under_the_other_back_end():
     other = "tensorflow" if os.environ.get("KERAS_BACKEND") == "jax" else "jax"
     tests = Path(__file__).with_name("test_keras_layer.py")
-    processes.run("-m", "pytest", tests, "-q", "-p", "no:cacheprovider", KERAS_BACKEND=other)
+    run(other, "-m", "pytest", tests, "-q", "-p", "no:cacheprovider")
 
 
 def test_without_the_extras_the_errors_name_the_install_command(tmp_path):
@@ -65,7 +67,7 @@ sys.modules.update(keras=None, tensorflow=None, jax2onnx=None)
 from trax_ring import interop, layers as tl, shapes
 for form in ("keras", "savedmodel", "onnx"):
     try:
-        interop.export_model(tl.Relu(), shapes.ShapeDtype((1,)), f"{sys.argv[1]}/model.{form}", form)
+        interop.export_model(tl.Relu(), shapes.ShapeDtype((1,)), f"{sys.argv[1]}/m.{form}", form)
     except ImportError as error:
         messages.append(str(error))
 print(json.dumps(messages))

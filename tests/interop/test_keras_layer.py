@@ -92,6 +92,16 @@ def test_the_training_flag_chooses_the_mode_and_the_key_advances(mode):
     np.testing.assert_array_equal(wrapper(X, training=True), X)
 
 
+def test_a_mode_of_another_kind_is_left_alone():
+    class Pad(tl.Layer):
+        _mode = "edge"
+
+        def forward(self, inputs):
+            return jnp.pad(inputs, 1, self._mode)
+
+    np.testing.assert_array_equal(AsKeras(Pad())(X), np.pad(X, 1, "edge"))
+
+
 def test_a_key_and_an_updater_of_the_users():
     wrapper = AsKeras(tl.Relu(), rng=np.uint32([1, 2]), rng_updater=lambda key: key + 1)
     wrapper(X)
@@ -102,7 +112,8 @@ def test_integer_inputs_of_unknown_and_unequal_lengths():
     layer = tl.Serial(
         tl.Parallel([tl.Embedding(5, 3), tl.Mean(axis=1)], tl.Embedding(5, 3)), tl.Swap()
     )
-    inputs = [keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int64")]
+    widest = "int64" if keras.backend.backend() == "tensorflow" else "int32"
+    inputs = [keras.Input((None,), dtype="int32"), keras.Input((None,), dtype=widest)]
     outputs = AsKeras(layer)(inputs)
     assert [y.shape for y in outputs] == [(None, None, 3), (None, 3)]
     tokens = np.ones((2, 4), np.int32), np.full((2, 7), 3)
@@ -119,15 +130,14 @@ def test_dtype_is_the_inputs_type_where_keras_knows_only_shapes():
 
 @pytest.mark.parametrize("needs_numbers", [False, True])
 def test_fit_on_batches_whose_sizes_the_graph_does_not_know(needs_numbers):
-    tf = pytest.importorskip("tensorflow")
     arange = np.arange if needs_numbers else jnp.arange
     layer = tl.Serial(tl.Dense(3), tl.Fn("Ramp", lambda x: x * arange(x.shape[1])[:, None]))
-    x = X.reshape(2, 4, 3)
-    layer.init(shapes.signature(x))
-    spec = tf.TensorSpec((None, None, 3))
-    batches = tf.data.Dataset.from_generator(lambda: [(x, x)], output_signature=(spec, spec))
-    expected = stepped_by_jax(layer, x, x)
-    model = fitted(AsKeras(layer), batches.repeat(), None, (None, 3), steps_per_epoch=1)
+    batches = X.reshape(2, 4, 3), X.reshape(4, 2, 3)
+    layer.init(shapes.signature(batches[0]))
+    data = ((x, x) for x in batches)
+    model = fitted(AsKeras(layer), data, None, (None, 3), steps_per_epoch=2)
+    for x in batches:
+        layer.weights = expected = stepped_by_jax(layer, x, x)
     assert_trees_close(model.layers[0].to_trax().weights, expected)
 
 

@@ -11,6 +11,8 @@ from trax_ring.layers._trees import walk
 
 PureFn = Callable[[Any, Any, Any, Any], tuple[Any, Any]]
 
+_INTERCHANGEABLE_MODES = ("train", "eval", "collect", "viz")
+
 
 def in_mode(layer: Layer, mode: str) -> PureFn:
     """`layer.pure_fn` as it is in `mode`. Parts in 'predict' mode stay so, as their state differs.
@@ -20,7 +22,7 @@ def in_mode(layer: Layer, mode: str) -> PureFn:
     arrays = jax.tree.leaves([part._stored for part in walk(layer)])
     twin = copy.deepcopy(layer, {id(array): array for array in arrays})
     for part in walk(twin):
-        if hasattr(part, "_mode") and not _predicts(part):
+        if getattr(part, "_mode", None) in _INTERCHANGEABLE_MODES:
             part._mode = mode
 
     def pure_fn(x: Any, weights: Any, state: Any, rng: Any) -> tuple[Any, Any]:
@@ -33,8 +35,4 @@ def in_mode(layer: Layer, mode: str) -> PureFn:
 
 def parts_in_predict_mode(layer: Layer) -> list[Layer]:
     """The layers that go on from one call to the next."""
-    return list(filter(_predicts, walk(layer)))
-
-
-def _predicts(layer: Layer) -> bool:
-    return getattr(layer, "_mode", None) == "predict"
+    return [part for part in walk(layer) if getattr(part, "_mode", None) == "predict"]

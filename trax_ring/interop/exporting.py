@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring._files import PathLike, atomic_path
 from trax_ring.interop import _free_axes, _modes
@@ -73,7 +74,7 @@ def export_model(
         specs = list(signature)
     n_states = len(specs) - n_inputs
     model = _Model(layer)
-    jax.eval_shape(model, _free_axes.example_of(specs))  # raises if the inputs do not fit
+    fastmath.abstract_eval(model)(specs)  # raises if the inputs do not fit
     if batch_size is None:
         specs = _free_axes.free_axis(model, specs, 0, "batch")
     if length is None and not step:
