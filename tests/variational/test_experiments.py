@@ -13,7 +13,7 @@ from trax_ring import variational as v
 from trax_ring.supervised import checkpoints, rules, trainer_lib
 
 SEARCH = v.EVOConfig(5, 2, 1, crossover=False, n_children=2)
-POINTS = np.random.default_rng(0).normal(size=(23, 4)) + [2, 0, 1, 0]
+POINTS = np.random.default_rng(0).normal([2, 0, 1, 0], size=(23, 4))
 
 
 def contents(path):
@@ -71,7 +71,8 @@ def test_the_log_of_a_run(reference):
 SCRIPT = """
 import os, signal, sys
 from tests.variational.test_experiments import bsc_experiment
-run = bsc_experiment(sys.argv[1], n_devices=None, checkpoint_dir=sys.argv[2], checkpoint_frequency=2)
+output, folder = sys.argv[1:3]
+run = bsc_experiment(output, n_devices=None, checkpoint_dir=folder, checkpoint_frequency=2)
 for log in run.run(6):
     if str(log.epoch) in sys.argv[3:]:
         os.kill(os.getpid(), signal.SIGKILL)

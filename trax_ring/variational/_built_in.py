@@ -1,5 +1,6 @@
 """What the library's own models share: starts, sampling and the pieces of their M-steps."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -101,14 +102,17 @@ class BuiltIn(Model):
         self._refuse(data, (data != 0) & (data != 1) & ~np.isnan(data), "binary data, 0 or 1")
 
 
-def start(name: str, given: Any, shape: tuple[int, ...], default: Any) -> Any:
+def start(
+    name: str, given: Any, shape: tuple[int, ...], default: Any, may_be_certain: bool = False
+) -> Any:
     """The checked value that was given, or else a function that draws the default from a key.
 
     `default` is a value, or a function of a key and a shape such as `jax.random.normal`.
+    `may_be_certain` admits probabilities of exactly 0 and 1.
     """
     if given is None:
         if callable(default):
-            return lambda key: default(key, shape, jnp.float32)
+            return lambda key: default(key, (math.prod(shape),), jnp.float32).reshape(shape)
         return lambda _: np.broadcast_to(default, shape)
     value = np.array(given, np.float64)
     if value.ndim == 0 and len(shape) == 1:
@@ -116,7 +120,8 @@ def start(name: str, given: Any, shape: tuple[int, ...], default: Any) -> Any:
     if value.shape != shape:
         raise ValueError(f"The initial {name} must have shape {shape}; got {value.shape}.")
     low, high = _RANGES.get(name, (-np.inf, np.inf))
-    if not ((low < value) & (value < high)).all():
+    is_admitted = may_be_certain & ((value == 0) | (value == 1))
+    if not ((low < value) & (value < high) | is_admitted).all():
         raise ValueError(f"The initial {name} must lie strictly between {low} and {high}.")
     return value
 
@@ -138,7 +143,8 @@ def finite_or(new: Any, old: Any) -> jax.Array:
 
 def repaired(new: Any, old: Any, rng: Any, deviation: float = 0.1) -> jax.Array:
     """`new` where it is finite, and elsewhere `old` with some noise: a fresh chance for a unit."""
-    return finite_or(new, old + deviation * jax.random.normal(rng, old.shape, jnp.float32))
+    noise = jax.random.normal(rng, (old.size,), jnp.float32)  # flat, which compiles faster
+    return finite_or(new, old + deviation * noise.reshape(old.shape))
 
 
 def probabilities(new: Any, old: Any) -> jax.Array:

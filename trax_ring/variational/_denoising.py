@@ -5,6 +5,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from tqdm.auto import tqdm
@@ -12,14 +13,17 @@ from tqdm.auto import tqdm
 from trax_ring.supervised.rules.variational_em import VariationalEM
 from trax_ring.variational._experiments import em_trainer
 from trax_ring.variational._searches import PursuitConfig
-from trax_ring.variational._sssc import SSSC
+from trax_ring.variational._sssc import SSSC, SSSCJoint
 
 MOST_PIXELS = 2**24
 _PATCHES_PER_CALL = 512
 _SPREAD = 50.0
 """The deviation that images are scaled to, so that the models' absolute floors do not matter."""
-_LEARNING = PursuitConfig(n_states=6, n_parents=2, n_children=3, max_active=16)
-_CODING = PursuitConfig(n_states=12, n_parents=2, n_children=4, n_generations=12, max_active=16)
+_MOST_ACTIVE = 16
+_LEARNING = PursuitConfig(n_states=6, n_parents=2, n_children=3, max_active=_MOST_ACTIVE)
+_CODING = PursuitConfig(
+    n_states=12, n_parents=2, n_children=4, n_generations=12, max_active=_MOST_ACTIVE
+)
 
 
 class Denoised(NamedTuple):
@@ -29,8 +33,8 @@ class Denoised(NamedTuple):
     """Float64 of the input's shape, not clipped."""
     noise_std: float
     """The estimated deviation of the noise that was removed."""
-    model: SSSC | None
-    """The model of the patches; None for an image of one colour."""
+    dictionary: np.ndarray
+    """`[channels * patch_size², n_atoms]`; without columns for an image of one colour."""
 
 
 def denoise(
@@ -39,7 +43,7 @@ def denoise(
     *,
     patch_size: int = 8,
     n_atoms: int = 256,
-    epochs: int = 60,
+    epochs: int = 40,
     n_patches: int = 30_000,
     seed: int = 0,
 ) -> Denoised:
@@ -65,7 +69,9 @@ def denoise(
     filled = _roughly_filled(pixels)
     scale = np.sqrt(np.nanvar(pixels, axis=(0, 1)).mean()) / _SPREAD
     if scale <= 1e-14 * np.abs(filled).max():
-        return Denoised(filled.reshape(np.shape(image)), 0.0, None)
+        return Denoised(
+            filled.reshape(np.shape(image)), 0.0, np.zeros((pixels.shape[2] * patch_size**2, 0))
+        )
 
     patches = _Patches(pixels / scale, filled / scale, patch_size)
     generator = np.random.default_rng(seed)
@@ -73,7 +79,7 @@ def denoise(
     model = _learnt(patches, chosen, n_atoms, epochs, generator)
     restored = _restored(patches, model, seed) * scale
     noise_std = float(np.sqrt(model.theta["sigma2"][0]) * scale)
-    return Denoised(restored.reshape(np.shape(image)), noise_std, model)
+    return Denoised(restored.reshape(np.shape(image)), noise_std, model.theta["W"] * scale)
 
 
 class _Patches:
@@ -103,11 +109,30 @@ class _Patches:
         return (windows - self.means(numbers)).reshape(len(numbers), -1)
 
 
+class _PatchModel(SSSC):
+    """SSSC with independent amplitudes, which cannot make Psi indefinite, and few active units."""
+
+    def __init__(self, observed_share: float, **starts: Any) -> None:
+        n_entries, n_atoms = starts["W_init"].shape
+        super().__init__(n_atoms, n_entries, **starts, precision="float64")
+        self._observed_share = observed_share
+        self._joint_type = functools.partial(SSSCJoint, most_active=_MOST_ACTIVE)
+
+    def _maximised(self, theta: dict[str, Any], sums: Any, n_points: Any, rng: Any) -> Any:
+        theta = super()._maximised(theta, sums, n_points, rng)
+        # Entries that were filled in have no error, so only the others tell of the noise.
+        return {**theta, "sigma2": theta["sigma2"] / self._observed_share}
+
+    def _new_Psi(self, sums: Any, mus: jax.Array) -> jax.Array:
+        return jnp.diag(jnp.diag(sums["zz"]) / jnp.diag(sums["ss"]) - jnp.square(mus) + 1e-6)
+
+
 def _learnt(
     patches: _Patches, chosen: np.ndarray, n_atoms: int, epochs: int, generator: Any
 ) -> SSSC:
-    model = _first_model(patches.centred(chosen, filled=True), n_atoms, generator)
     data = patches.centred(chosen)
+    starts = _starts(patches.centred(chosen, filled=True), n_atoms, generator)
+    model = _PatchModel(max(float(np.isfinite(data).mean()), 1e-3), **starts)
     trainer = em_trainer(
         model,
         VariationalEM(_LEARNING),
@@ -122,7 +147,7 @@ def _learnt(
     return model
 
 
-def _first_model(data: np.ndarray, n_atoms: int, generator: Any) -> SSSC:
+def _starts(data: np.ndarray, n_atoms: int, generator: Any) -> dict[str, Any]:
     """Atoms are random patches with structure, cleaned by shrinking their principal components."""
     variances, directions = np.linalg.eigh(data.T @ data / len(data))
     noise = max(float(np.quantile(variances, 0.3)), 0.01)
@@ -131,15 +156,8 @@ def _first_model(data: np.ndarray, n_atoms: int, generator: Any) -> SSSC:
     cleaned += 1e-3 * generator.normal(size=cleaned.shape)  # no two atoms alike, and none zero
     lengths = np.linalg.norm(cleaned, axis=1)
     picked = generator.choice(len(data), n_atoms, len(data) < n_atoms, lengths / lengths.sum())
-    return SSSC(
-        n_atoms,
-        data.shape[1],
-        W_init=(cleaned[picked] / lengths[picked, None]).T * np.sqrt(np.mean(lengths**2)),
-        sigma2_init=noise,
-        mus_init=0.0,
-        pies_init=2 / n_atoms,
-        precision="float64",
-    )
+    W = (cleaned[picked] / lengths[picked, None]).T * np.sqrt(np.mean(lengths**2))
+    return {"W_init": W, "sigma2_init": noise, "mus_init": 0.0, "pies_init": 2 / n_atoms}
 
 
 def _restored(patches: _Patches, model: SSSC, seed: int) -> np.ndarray:

@@ -56,7 +56,7 @@ class _Experiment:
         }
         seed = secrets.randbits(31) if conf.seed is None else conf.seed
         self._seed = int(_from_first_process(np.int64(seed)))
-        self._given_weights = model.weights if jax.tree.leaves(model.weights) else None
+        self._given_weights = None if model._awaits_init() else model.weights
         self._has_run = False
         self._trainer = self._new_trainer()
 

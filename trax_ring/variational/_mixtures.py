@@ -135,6 +135,6 @@ class PMM(_Mixture):
 
 def _components(H: int, D: int, W_init: Any, pies_init: Any) -> dict[str, Any]:
     return {
-        "pies": start("pies", pies_init, (H,), 1 / max(H, 1)),
+        "pies": start("pies", pies_init, (H,), 1 / max(H, 1), may_be_certain=True),
         "W": start("W", W_init, (D, H), jax.random.uniform),
     }

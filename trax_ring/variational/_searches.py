@@ -1,6 +1,7 @@
 """E-steps that enumerate or sample states, and what all searches share."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -231,7 +232,8 @@ class PursuitConfig(TruncatedSearch):
 
 def uniforms(keys: jax.Array, *shape: int) -> jax.Array:
     """`[B, *shape]` of draws from [0, 1), each point's from its own key."""
-    return jax.vmap(lambda key: jax.random.uniform(key, shape, jnp.float32))(keys)
+    flat = jax.vmap(lambda key: jax.random.uniform(key, (math.prod(shape),), jnp.float32))(keys)
+    return flat.reshape(len(keys), *shape)  # drawing in that shape takes longer to compile
 
 
 def _nth_active(states: jax.Array, places: jax.Array, n_latents: int) -> jax.Array:

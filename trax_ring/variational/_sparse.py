@@ -16,7 +16,7 @@ from trax_ring.variational import _bits
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _ALWAYS_DENSE = 16
-_WIDTHS = (4, 8, 16, 48)
+_WIDTHS = (6, 16, 64)
 _ENTRIES_PER_BLOCK = 2**13
 
 
@@ -109,11 +109,13 @@ def fold_by_width(
     carry: Any,
     states: jax.Array,
     n_latents: int,
+    most_active: int,
 ) -> Any:
     """Folds `visit(carry, rows, is_live, units)` over blocks of `states` `[M, words]`.
 
     For work on a matrix per state. `units` is `[width, block]`, and states go to the narrowest
-    width that holds them, so a few dense states do not slow down the sparse ones.
+    width that holds them, so a few dense states do not slow down the sparse ones. Each width is
+    compiled separately; states with more than `most_active` units are skipped.
     """
     n_states = len(states)
     counts = _bits.count(states)
@@ -125,7 +127,7 @@ def fold_by_width(
         return visit(carry, rows, is_live, _bits.active_units(states[rows], n_latents, width))
 
     start: Any = 0
-    for width in (*(width for width in _WIDTHS if 3 * width < 2 * n_latents), n_latents):
+    for width in (*(width for width in _WIDTHS if 3 * width < 2 * most_active), most_active):
         stop = jnp.sum(counts <= width)
         size = min(max(_ENTRIES_PER_BLOCK // width**2, 1), n_states)
         carry = fold_chunks(functools.partial(visit_block, width), carry, order, start, stop, size)

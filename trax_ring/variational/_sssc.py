@@ -23,9 +23,12 @@ class _Slab(NamedTuple):
     """`[k, k, M]`"""
 
 
-class _SSSCJoint(Joint):
-    def __init__(self, *arguments: Any) -> None:
+class SSSCJoint(Joint):
+    """With `most_active`, denser states count as impossible, and less has to be compiled."""
+
+    def __init__(self, *arguments: Any, most_active: int | None = None) -> None:
         super().__init__(*arguments)
+        self._most_active = min(most_active or self.n_latents, self.n_latents)
         self.W = self.theta["W"]
         self.constant = self.log_prior_of_silence + self.gaussian_constant
         self._atoms = padded(self.W).T / jnp.sqrt(self.sigma2)
@@ -43,7 +46,8 @@ class _SSSCJoint(Joint):
         def visit(found: Any, rows: Any, _: Any, units: Any, slab: _Slab) -> Any:
             return found.at[rows].set(slab.lpj)
 
-        found = self._fold(visit, jnp.zeros(states.shape[0] * states.shape[1], self.dtype), states)
+        unscored = jnp.full(states.shape[0] * states.shape[1], -jnp.inf, self.dtype)
+        found = self._fold(visit, unscored, states)
         return _built_in.finite_or(found, jnp.finfo(self.dtype).min).reshape(states.shape[:2])
 
     def mean(self, states: jax.Array, q: jax.Array) -> jax.Array:
@@ -97,7 +101,7 @@ class _SSSCJoint(Joint):
             return visit(carry, rows, is_live, units, self._slab(rows // states.shape[1], units))
 
         flat = states.reshape(-1, states.shape[2])
-        return _sparse.fold_by_width(with_slab, carry, flat, self.n_latents)
+        return _sparse.fold_by_width(with_slab, carry, flat, self.n_latents, self._most_active)
 
     def _slab(self, points: jax.Array, units: jax.Array) -> _Slab:
         """Two sweeps of bordered matrices give the determinants, the solves and the inverse."""
@@ -106,7 +110,7 @@ class _SSSCJoint(Joint):
         Psi = look_up(self._Psi, units[:, None], units)
         Psi += np.eye(len(units), dtype=bool)[..., None] & is_filling
         zero = jnp.zeros(len(points), self.dtype)
-        prior, prior_pivots = _swept(_bordered(Psi, -self._mus[units], zero), n_active)
+        prior, prior_factors = _swept(_bordered(Psi, -self._mus[units], zero), n_active)
 
         if self.observed is None:
             gram = look_up(self._gram, units[:, None], units)
@@ -115,11 +119,15 @@ class _SSSCJoint(Joint):
             gram = jnp.einsum("mid,mjd->ijm", atoms, atoms)
         projections = look_up(self._projections, points, units)
         likelihood = _bordered(gram, projections, self._energies[points])
-        posterior, pivots = _swept(likelihood - prior, n_active)
+        posterior, factors = _swept(likelihood - prior, n_active)
 
-        per_unit = self._log_odds[units] - jnp.log(prior_pivots * pivots) / 2
+        per_unit = self._log_odds[units] + jnp.log(prior_factors * factors)
         lpj = per_unit.sum(axis=0) - posterior[-1, -1] / 2
         return _Slab(lpj, posterior[-1, :-1], -posterior[:-1, :-1])
+
+
+def _some_activity(key: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    return jax.random.uniform(key, shape, dtype, 0.1, 0.6)
 
 
 def _weighted(weight: jax.Array, values: jax.Array) -> jax.Array:
@@ -134,21 +142,26 @@ def _bordered(matrix: jax.Array, border: jax.Array, corner: jax.Array) -> jax.Ar
 
 
 def _swept(bordered: jax.Array, n_pivots: Any) -> tuple[jax.Array, jax.Array]:
-    """Turns `[[A, b], [bᵀ, c]]` into `[[-A⁻¹, A⁻¹b], [bᵀA⁻¹, c - bᵀA⁻¹b]]`; also gives the pivots.
+    """Turns `[[A, b], [bᵀ, c]]` into `[[-A⁻¹, A⁻¹b], [bᵀA⁻¹, c - bᵀA⁻¹b]]`.
 
-    Their product is det A. An A that is not positive definite gives NaN.
+    Also returns factors `[k, M]` whose product is 1 / sqrt(det A). An A that is not positive
+    definite gives NaN.
     """
     places = np.arange(len(bordered))[:, None]
 
-    def sweep(index: Any, looped: Any) -> Any:
-        matrix, pivots = looped
-        is_pivot = places == index
-        pivot = jnp.where(matrix[index, index] > 0, matrix[index, index], jnp.nan)
-        row = jnp.where(is_pivot, -1, matrix[index])
-        rest = jnp.where(is_pivot[:, None] | is_pivot, 0, matrix)
-        return rest - row[:, None] * (row * (1 / pivot)), pivots.at[index].set(pivot)
+    def pivot_row(matrix: jax.Array, index: Any) -> jax.Array:
+        return jnp.where(places == index, -1, matrix[index]) * jax.lax.rsqrt(matrix[index, index])
 
-    return jax.lax.fori_loop(0, n_pivots, sweep, (bordered, jnp.ones_like(bordered[0, :-1])))
+    def sweep(index: Any, looped: Any) -> Any:
+        # The row comes from the step before: XLA would otherwise compute it again for each entry.
+        matrix, row, factors = looped
+        is_pivot = places == index
+        matrix = jnp.where(is_pivot[:, None] | is_pivot, 0, matrix) - row[:, None] * row
+        return matrix, pivot_row(matrix, index + 1), factors.at[index].set(-row[index])
+
+    first = bordered, pivot_row(bordered, 0), jnp.ones_like(bordered[0, :-1])
+    swept, _, factors = jax.lax.fori_loop(0, n_pivots, sweep, first)
+    return swept, factors
 
 
 @configurable
@@ -189,7 +202,7 @@ class SSSC(BuiltIn):
             "sigma2": start("sigma2", sigma2_init, (1,), 1.0),
             "mus": start("mus", mus_init, (H,), jax.random.normal),
             "Psi": start("Psi", Psi_init, (H, H), np.eye(H)),
-            "pies": start("pies", pies_init, (H,), lambda *a: jax.random.uniform(*a, 0.1, 0.6)),
+            "pies": start("pies", pies_init, (H,), _some_activity, may_be_certain=True),
         }
         if Psi_init is not None:
             Psi = theta["Psi"]
@@ -201,7 +214,7 @@ class SSSC(BuiltIn):
             "use_storage": use_storage,
             "reformulated_psi_update": reformulated_psi_update,
         }
-        self._joint_type = _ReformulatedJoint if reformulated_psi_update else _SSSCJoint
+        self._joint_type = _ReformulatedJoint if reformulated_psi_update else SSSCJoint
 
     def _maximised(self, theta: dict[str, Any], sums: Any, n_points: Any, rng: Any) -> Any:
         W = _built_in.least_squares(sums["yz"], sums["zz"], theta["W"])
@@ -244,7 +257,7 @@ class SSSC(BuiltIn):
         return self._with_noise((states * amplitudes) @ theta["W"].T, generator)
 
 
-class _ReformulatedJoint(_SSSCJoint):
+class _ReformulatedJoint(SSSCJoint):
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
         activity = _sparse.first_moment(states, q, self.n_latents)
         kappa = self._amplitudes(states, q, states.shape[1])

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import optax
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
 from trax_ring._config import configurable
+from trax_ring.layers import _trees
 from trax_ring.variational import _built_in, _sparse
 from trax_ring.variational._built_in import BuiltIn, start
 from trax_ring.variational._joint import Joint
@@ -53,13 +54,22 @@ class _BernoulliJoint(_DecoderJoint):
         return bits @ self.log_odds + self.sum_observed(likelihood)
 
 
+class _Network(NamedTuple):
+    """The arguments that describe a decoder."""
+
+    W_init: Any
+    b_init: Any
+    activation: Callable[[], tl.Layer] | None
+    external_model: tl.Layer | None
+
+
 class _TVAE(BuiltIn):
     """The weights are a pair: the decoder's, and a dict with `pies` and any `sigma2`."""
 
     def __init__(
         self,
         shape: Sequence[int] | None,
-        network: dict[str, Any],
+        network: _Network,
         starts: dict[str, Any],
         options: dict[str, Any],
         precision: Any,
@@ -75,14 +85,14 @@ class _TVAE(BuiltIn):
         super().__init__(n_latents, sizes[0], theta, precision)
         self._options = {"net_shape": sizes, **options}
         self._given_optimizer = optimizer
-        self._is_external = network["external_model"] is not None
-        decoder = network["external_model"] or self._perceptron(network["activation"])
+        self._is_external = network.external_model is not None
+        decoder = network.external_model or self._perceptron(network)
         self._sublayers = (decoder, tl.Layer(name="Prior"))
-        if self._is_external:
-            self._given = jax.tree.leaves(decoder.weights)
-        else:
-            pairs = zip(network["W_init"] or (), network["b_init"] or (), strict=True)
-            self._given = [array for pair in pairs for array in pair]
+        self._given_parts = [
+            (part, part.weights, part.state)
+            for part in _trees.walk(decoder)
+            if not part.sublayers and part._has_weights()
+        ]
 
     @property
     def net_shape(self) -> tuple[int, ...]:
@@ -95,16 +105,16 @@ class _TVAE(BuiltIn):
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         decoder, latents = self.sublayers[0], shapes.ShapeDtype((1, self.shape[1]))
-        drawn, _ = decoder.init(latents, use_cache=True)
+        decoder.init(latents, use_cache=True)
         outputs = decoder.output_signature(latents)
         if getattr(outputs, "shape", None) != (1, self.shape[0]):
             raise ValueError(
                 f"The decoder must map [batch, {self.shape[1]}] to [batch, {self.shape[0]}]; "
                 f"for a batch of 1 it gives {outputs}."
             )
-        if self._given:
-            drawn = jax.tree.unflatten(jax.tree.structure(drawn), self._given)
-        self.weights = jax.tree.map(self._in_precision, drawn), self._drawn()
+        for part, weights, state in self._given_parts:
+            part.weights, part.state = weights, state
+        self.weights = jax.tree.map(self._in_precision, decoder.weights), self._drawn()
 
     def parameter_names(self) -> Any:
         leaves, structure = jax.tree.flatten(self._ready_weights()[0])
@@ -154,11 +164,13 @@ class _TVAE(BuiltIn):
 
         return self._given_optimizer or optax.adam(lambda step: triangle(step.astype(float)))
 
-    def _perceptron(self, activation: Callable[[], tl.Layer] | None) -> tl.Layer:
+    def _perceptron(self, network: _Network) -> tl.Layer:
         layers: list[tl.Layer] = []
-        for width in self._net_shape[-2::-1]:
+        for index, width in enumerate(self._net_shape[-2::-1]):
             dense = tl.Dense(width, tl.GlorotNormalInitializer(), _zeros)
-            layers += [dense, (activation or tl.Relu)()]
+            if network.W_init is not None:
+                dense.weights = np.array(network.W_init[index]), np.ravel(network.b_init[index])
+            layers += [dense, (network.activation or tl.Relu)()]
         return tl.Serial(*layers[:-1], *self._output_layers())
 
     def _output_layers(self) -> list[tl.Layer]:
@@ -228,7 +240,7 @@ class GaussianTVAE(_TVAE):
             "analytical_pi_updates": analytical_pi_updates,
             "clamp_sigma_updates": clamp_sigma_updates,
         }
-        network = _network(W_init, b_init, activation, external_model)
+        network = _Network(W_init, b_init, activation, external_model)
         starts = {"pies": pi_init, "sigma2": sigma2_init}
         super().__init__(shape, network, starts, options, precision, optimizer)
 
@@ -263,7 +275,7 @@ class BernoulliTVAE(_TVAE):
     ) -> None:
         options = _cycle(min_lr, max_lr, cycliclr_step_size_up)
         options["analytical_pi_updates"] = analytical_pi_updates
-        network = _network(W_init, b_init, activation, external_model)
+        network = _Network(W_init, b_init, activation, external_model)
         super().__init__(shape, network, {"pies": pi_init}, options, precision, optimizer)
 
     def check_data(self, data: Any) -> None:
@@ -287,24 +299,15 @@ def _cycle(min_lr: float, max_lr: float, half_cycle: int) -> dict[str, Any]:
     return {"min_lr": min_lr, "max_lr": max_lr, "cycliclr_step_size_up": half_cycle}
 
 
-def _network(W_init: Any, b_init: Any, activation: Any, external_model: Any) -> dict[str, Any]:
-    return {
-        "W_init": W_init,
-        "b_init": b_init,
-        "activation": activation,
-        "external_model": external_model,
-    }
-
-
-def _net_shape(shape: Sequence[int] | None, network: dict[str, Any]) -> tuple[int, ...]:
-    W, b = network["W_init"], network["b_init"]
+def _net_shape(shape: Sequence[int] | None, network: _Network) -> tuple[int, ...]:
+    W, b = network.W_init, network.b_init
     if W is None and b is None:
         if shape is None or len(shape) < 2 or min(shape) < 1:
             raise ValueError(
                 f"A TVAE needs shape=(D, ..., H), or W_init with b_init; got shape={shape}."
             )
         return tuple(shape)
-    if W is None or b is None or network["external_model"] is not None:
+    if W is None or b is None or network.external_model is not None:
         raise ValueError("Give W_init and b_init together, and without an external_model.")
     widths = (len(W[0]), *(np.size(bias) for bias in b))
     if [np.shape(matrix) for matrix in W] != list(itertools.pairwise(widths)):

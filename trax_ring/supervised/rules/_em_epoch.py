@@ -1,5 +1,6 @@
 """One epoch of `VariationalEM`, as it runs on one device."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -120,14 +121,15 @@ class Epoch:
             states, lpj, n_new = self._searched(joint, rows)
             q = jnp.where(is_live[:, None], jax.nn.softmax(lpj), 0)
             found = {"states": states, "lpj": self._as_stored(joint, lpj)}
-            if self.has_missing or self.rule.reconstruct:
-                mean = self._mean(joint, states, q, rows)
-                found |= {"reconstruction": mean} if self.rule.reconstruct else {}
-
             sums, gradients = outcome.sums, outcome.gradients
+            complete, mean = joint, functools.partial(joint.mean, states, q)
+            if self.has_missing and jax.tree.leaves(sums):
+                estimate = mean()
+                complete = self._joint(weights, jnp.where(jnp.isnan(data), estimate, data))
+                mean = functools.partial(jnp.asarray, estimate)
+            if self.rule.reconstruct:
+                found["reconstruction"] = self._reconstruction(mean, rows)
             if jax.tree.leaves(sums):
-                filled = jnp.where(jnp.isnan(data), mean, data) if self.has_missing else data
-                complete = self._joint(weights, filled) if self.has_missing else joint
                 sums = jax.tree.map(jnp.add, sums, complete.statistics(states, q))
             if jax.tree.leaves(gradients):
                 own = jax.grad(self._loss)(weights, data, states, is_live)
@@ -152,15 +154,9 @@ class Epoch:
             "search", lambda: self.rule.search.improve(joint, states, lpj, keys), unchanged
         )
 
-    def _mean(self, joint: "Joint", states: Any, q: Any, rows: Any) -> Any:
-        """The posterior mean, unless neither missing values nor this epoch call for it."""
-        if self.has_missing:
-            return joint.mean(states, q).astype(jnp.float64)
-        return self._if_scheduled(
-            "reconstruct",
-            lambda: joint.mean(states, q).astype(jnp.float64),
-            self.points["reconstruction"][rows],
-        )
+    def _reconstruction(self, mean: Callable[[], Any], rows: Any) -> Any:
+        before = self.points["reconstruction"][rows]
+        return self._if_scheduled("reconstruct", lambda: mean().astype(before.dtype), before)
 
     def _loss(self, weights: Any, data: Any, states: Any, is_live: Any) -> Any:
         joint = self._joint(weights, data, self.has_missing)
