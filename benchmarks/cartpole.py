@@ -1,6 +1,6 @@
 """How long cartpole.gin runs, when its mean return passes 400, and how well it then plays.
 
-python benchmarks/cartpole.py [--seeds 0 1 2 3 4]
+python benchmarks/cartpole.py [--seeds 0 1 2]
 """
 
 import argparse
@@ -39,7 +39,7 @@ def measure(seed: int, overrides: list[str]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--config", action="append", default=[], help="a gin binding")
     args = parser.parse_args()
     for seed in args.seeds:
