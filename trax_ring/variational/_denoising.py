@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from trax_ring.variational._searches import PursuitConfig
 from trax_ring.variational._sssc import SSSC, SSSCJoint
 
 MOST_PIXELS = 2**24
+_PLENTY_OF_PATCHES = 2**19
 _PATCHES_PER_CALL = 512
 _SPREAD = 50.0
 """The deviation that images are scaled to, so that the models' absolute floors do not matter."""
@@ -43,7 +45,7 @@ def denoise(
     *,
     patch_size: int = 8,
     n_atoms: int = 256,
-    epochs: int = 40,
+    epochs: int = 30,
     n_patches: int = 30_000,
     seed: int = 0,
 ) -> Denoised:
@@ -83,7 +85,10 @@ def denoise(
 
 
 class _Patches:
-    """All overlapping patches of an image, cut out when they are needed."""
+    """Overlapping patches that cover an image, cut out when they are needed.
+
+    A large image gets a patch at every second to fourth pixel only, which saves most of the time.
+    """
 
     def __init__(self, pixels: np.ndarray, filled: np.ndarray, size: int) -> None:
         self.image_shape, self.size = pixels.shape, size
@@ -91,13 +96,17 @@ class _Patches:
         self._windows, self._filled = (
             sliding_window_view(image, (size, size), axis=(0, 1)) for image in (pixels, filled)
         )
+        n_places = self._windows.shape[:2]
+        stride = min(math.ceil(math.sqrt(math.prod(n_places) / _PLENTY_OF_PATCHES)), size // 2)
+        self._rows, self._columns = (np.union1d(np.arange(0, n, stride), n - 1) for n in n_places)
 
     def __len__(self) -> int:
-        return self._windows.shape[0] * self._windows.shape[1]
+        return len(self._rows) * len(self._columns)
 
     def corners(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows and columns of these patches' first pixels."""
-        return np.divmod(numbers, self._windows.shape[1])
+        row, column = np.divmod(numbers, len(self._columns))
+        return self._rows[row], self._columns[column]
 
     def means(self, numbers: np.ndarray) -> np.ndarray:
         """`[N, channels, 1, 1]`"""
