@@ -22,7 +22,7 @@ import numpy as np
 
 FLOP_PER_BODY_SAMPLE = 4.67e6  # forward; three times this to train
 N_FORWARD_SAMPLES = 2000
-TRAINING_LENGTHS = {2: 500, 8: 250, 32: 100}  # by batch size, so that each step takes seconds
+TRAINING_LENGTHS = {2: 1000, 8: 400, 32: 128}  # by batch size, so that each step takes seconds
 N_TRAINING_STEPS = 4
 PARTS = ("forward", "training", "simulator")
 

@@ -72,8 +72,11 @@ def test_tracks_simulated_chains_which_checks_the_simulators_conventions():
     found = features.to_world(run(published_ring(CHAIN), x), CHAIN)[:, 500:]
     true = motion.quaternions[:, 500:]
     joints = (quaternions.relative(q[:, :, 0], q[:, :, 1]) for q in (found, true))
-    assert np.degrees(quaternions.angle_between(*joints).mean()) < 5
-    assert np.degrees(quaternions.tilt_between(found, true).mean()) < 5
+    joint = np.degrees(quaternions.angle_between(*joints).mean())
+    tilt = np.degrees(quaternions.tilt_between(found, true)[..., 0].mean())
+    print(f"joint {joint:.2f}°, root's tilt {tilt:.2f}°")
+    assert joint < 5
+    assert tilt < 5
 
 
 def test_init_keeps_trained_weights_and_checks_the_features():

@@ -54,10 +54,11 @@ def _track(folder: Path, fallback_weights: Path) -> None:
     from trax_ring._files import atomic_path
     from trax_ring.motion import report, tracking
     from trax_ring.motion.published import published_ring
-    from trax_ring.motion.simulator import Simulator, preset
+    from trax_ring.motion.simulator import Mechanism, Simulator, preset
 
     print(f"2. Tracking {_SECONDS} s of a simulated hinge with the published weights.")
-    simulate = Simulator(motion=preset("expSlow", T=_SECONDS, ang0_min=0, ang0_max=0), rates=_RATE)
+    swings = preset("expSlow", T=_SECONDS, ang0_min=0, ang0_max=0)
+    simulate = Simulator(Mechanism(joint_axes=(0, 1, 0)), swings, rates=_RATE)
     true = jax.tree.map(np.asarray, simulate(jax.random.PRNGKey(0)))
     weights = None
     try:

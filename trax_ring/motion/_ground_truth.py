@@ -27,7 +27,7 @@ class Recording(NamedTuple):
 
     def cut(self, samples: Any) -> "Recording":
         """Only these samples."""
-        return Recording(*(field[samples] for field in self[:4]), *self[4:])
+        return self._replace(**{name: getattr(self, name)[samples] for name in self._fields[:4]})
 
 
 def read_all(
@@ -93,7 +93,9 @@ def _read(path: Path, parents: Sequence[int], bodies: Sequence[int] | None) -> R
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
             names = {"acc", "gyr", "quat", "rate", "valid", "joint_axes"} & set(stored)
-            arrays = {name: stored[name].astype(np.float32) for name in names}
+            arrays: dict[str, np.ndarray] = {
+                name: stored[name].astype(np.float32) for name in names
+            }
     except (zipfile.BadZipFile, ValueError) as error:
         raise ValueError(f"{path} is not an .npz file of numbers ({error}).") from error
     if missing := {"acc", "gyr", "quat", "rate"} - names:
@@ -116,6 +118,8 @@ def _read(path: Path, parents: Sequence[int], bodies: Sequence[int] | None) -> R
     acc, gyr, truth, valid = (arrays[name][:, chosen] for name in expected)
     length = np.linalg.norm(truth, axis=-1, keepdims=True)
     usable = (valid[..., None] != 0) & np.isfinite(length) & (length > 0)
-    truth = np.where(usable, truth / np.where(usable, length, 1), np.float32([1, 0, 0, 0]))
+    truth = np.where(
+        usable, truth / np.where(usable, length, 1), np.array([1, 0, 0, 0], np.float32)
+    )
     axes = np.nan_to_num(arrays["joint_axes"][chosen]) * np.greater_equal(parents, 0)[:, None]
     return Recording(acc, gyr, truth, usable[..., 0], arrays["rate"], axes.astype(np.float32))

@@ -31,8 +31,8 @@ class TrainedRing(tl.Serial):
         if [np.shape(array) for array in arrays] != [leaf.shape for leaf in wanted]:
             raise ValueError(_NOT_RING)
         with jax.ensure_compile_time_eval():
-            weights = structure.unflatten([jnp.asarray(array, jnp.float32) for array in arrays])
-        self._trained = weights, state
+            leaves = [jnp.asarray(array, jnp.float32) for array in arrays]
+        self._trained = jax.tree.unflatten(structure, leaves), state
         self.init(signature)
 
     @property

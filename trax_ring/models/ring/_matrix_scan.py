@@ -55,7 +55,8 @@ class MatrixScan(tl.Scan):
                 _Matrix(w.shape[1], *layouts[i], lines[i]) if i in lines else w
                 for i, w in enumerate(weights)
             ]
-            (y, *new), _ = layer.pure_fn((x, *carry), structure.unflatten(bound), state, rng)
+            tree = jax.tree.unflatten(structure, bound)
+            (y, *new), _ = layer.pure_fn((x, *carry), tree, state, rng)
             if n_spare:
                 new = [jnp.where(is_real, *pair) for pair in zip(new, carry, strict=True)]
             return tuple(new), y

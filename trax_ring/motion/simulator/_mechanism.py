@@ -60,7 +60,7 @@ class Mechanism:
       parents: Each body's parent, or -1 for the world.
       joints: Each body's joint to its parent, from `JOINTS`. By default roots move freely about a
         wandering centre ("cor") and the others are imperfect hinges ("rr_imp").
-      joint_axes: `[N, 3]`, to fix the axis of an "rr" or "rr_imp" hinge. Zeros draw it at random.
+      joint_axes: `[3]` or `[N, 3]`, the axes of "rr" and "rr_imp" hinges. Zeros are drawn anew.
       offset_min: With `offset_max`, the box in the parent's frame from which the place of a joint
         is drawn: `[3]` or `[N, 3]`, in metres.
       anchors: The bodies that may make their root's motion; each tree draws one for each sequence.
@@ -169,7 +169,7 @@ def _rotation_axes(dice: Dice, mechanism: Mechanism) -> Array:
 def _chain(local: Poses, parents: np.ndarray) -> Poses:
     """Forward kinematics: poses in the world from each body's pose in its parent's frame."""
 
-    def place(world: Poses, body_and_parent: Array) -> tuple[Poses, None]:
+    def place(world: Poses, body_and_parent: Any) -> tuple[Poses, None]:
         body, parent = body_and_parent
         own, above = of_bodies(world, body), of_bodies(world, parent)
         position = above.positions + above.orientations.apply(own.positions)

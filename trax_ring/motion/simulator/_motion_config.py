@@ -204,7 +204,8 @@ def preset(name: str, **fields: Any) -> MotionConfig:
     """The config of that name in `PRESETS`, with any `fields` changed."""
     if name not in _PRESETS:
         raise ValueError(f"There is no motion preset {name!r}; choose from {', '.join(PRESETS)}.")
-    return MotionConfig(**({"randomized_interpolation_angle": True} | _PRESETS[name] | fields))
+    config = MotionConfig(randomized_interpolation_angle=True)
+    return dataclasses.replace(config, **(_PRESETS[name] | fields))
 
 
 def as_config(motion: MotionConfig | str) -> MotionConfig:
