@@ -151,13 +151,15 @@ def two_layer_sgd(weights, memory, xs, ys, learning_rate, **options):
         yield scored(outputs, y)[0]
 
 
-def fwp(weights, memory, xs, ys, fast_size):
+def fwp(weights, memory, xs, ys, fast_size, normalize=True):
     fast, logits, errors, labels = memory[0], *np.zeros((3, *ys[0].shape))
     for x, y in zip(xs, ys, strict=True):
         written, queries = 0, []
         for b in range(len(x)):
             program = affine(weights["programmer"], x[b].ravel(), logits[b], errors[b], labels[b])
             k, v, q, beta = np.split(program, np.cumsum([fast_size, y.shape[1], fast_size]))
+            if normalize:
+                k, q = (vector / np.sqrt(vector @ vector + 1e-6) for vector in (k, q))
             written += np.outer(k, expit(beta) * (v - k @ fast))
             queries.append(q)
         fast = fast + written

@@ -15,6 +15,7 @@ SHORTENED = [
     "classification_tasks.length = 3",
     "held_back/classification_tasks.length = 3",
     "read_dataset.size = 2",
+    "VSMLRNN.num_micro_ticks = 1",
 ]
 DATA_FILES = ["mnist_train", "mnist_test", "fashion_mnist_test", "omniglot_train", "omniglot_test"]
 EVALUATED = {

@@ -93,7 +93,7 @@ def test_a_killed_run_resumes_to_the_same_bits(finished, tmp_path):
         "import sys; from tests.meta.test_experiment import KillSelf, evolving\n"
         "evolving(sys.argv[1], callbacks=[KillSelf()]).train()"
     )
-    with processes.started("-c", code, tmp_path) as process:
+    with processes.started("-c", code, tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="1") as process:
         output, _ = process.communicate(timeout=processes.TIMEOUT)
     assert process.returncode == -signal.SIGKILL, output
     with evolving(tmp_path, warm_start=finished[1]) as resumed:

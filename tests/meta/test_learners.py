@@ -57,6 +57,7 @@ CASES = {
         {"num_layers": 2, "hidden_size": 4, "learning_rate": 0.3},
     ),
     "fwp": Case(meta.FWP, references.fwp, {"fast_size": 2}),
+    "fwp_original": Case(meta.FWP, references.fwp, {"fast_size": 2, "normalize": False}),
     "fw_memory": Case(meta.FWMemory, references.fw_memory, {"slow_size": 6, "memory_size": 4}, 1),
 }
 every_learner = pytest.mark.parametrize("name", CASES)
@@ -155,6 +156,13 @@ def test_the_meta_gradient_passes_through_the_errors():
 
     difference = (loss_along(3e-3)[0] - loss_along(-3e-3)[0]) / 6e-3
     assert float(loss_along(0.0)[1]) == pytest.approx(float(difference), rel=2e-3)
+
+
+def test_fwp_stays_finite_in_a_long_episode():
+    x, y = (np.tile(array, (1, 100, 1, 1)) for array in episodes())
+    learner = meta.FWP()
+    weights = random_weights(learner, (x, y), 0.25)
+    assert np.isfinite(jax.jit(learner.pure_fn)((x, y), weights, (), KEY)[0][0]).all()
 
 
 def test_sgd_by_adam_first_moves_each_weight_by_its_rate():

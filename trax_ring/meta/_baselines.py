@@ -181,14 +181,22 @@ class FWP(OnlineLearner):
 
     Args:
         fast_size: the size of keys and queries.
+        normalize: give keys and queries length one. The original does not, but the delta rule
+            diverges for long keys, and fresh weights can overflow within 40 steps.
     """
 
     def __init__(
-        self, fast_size: int = 64, *, tanh_bound: float = 100.0, remat: bool = False
+        self,
+        fast_size: int = 64,
+        normalize: bool = True,
+        *,
+        tanh_bound: float = 100.0,
+        remat: bool = False,
     ) -> None:
         super().__init__(tanh_bound, remat)
         _parts.require_positive(fast_size=fast_size)
         self._fast_size = fast_size
+        self._normalize = normalize
 
     def new_weights(self, key: jax.Array, problem: Problem) -> dict[str, Any]:
         n_inputs = problem.n_inputs + 3 * problem.n_classes
@@ -205,6 +213,8 @@ class FWP(OnlineLearner):
         n, n_classes = fast.shape
         program = _parts.linear(weights["programmer"], x.reshape(len(x), -1), *previous)
         key, value, query, rate = jnp.split(program, [n, n + n_classes, 2 * n + n_classes], axis=-1)
+        if self._normalize:
+            key, query = _unit_length(key), _unit_length(query)
         fast = fast + key.T @ (jax.nn.sigmoid(rate) * (value - key @ fast))
         return query @ fast, (fast, previous)
 
@@ -272,6 +282,10 @@ class FWMemory(OnlineLearner):
 
     def learn(self, weights: Any, memory: Any, x: jax.Array, feedback: Feedback) -> Any:
         return *memory[:2], feedback
+
+
+def _unit_length(x: jax.Array) -> jax.Array:
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-6)
 
 
 def _no_feedback(problem: Problem) -> Feedback:

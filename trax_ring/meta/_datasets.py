@@ -1,6 +1,5 @@
 """Labelled examples from arrays or files, prepared for drawing episodes."""
 
-import gzip
 import math
 import zipfile
 import zlib
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
+from trax_ring import _pickles
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.meta import _parts
@@ -206,14 +206,15 @@ def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def _read_idx(path: Path) -> np.ndarray:
     """An IDX file: two zero bytes, the type, the number of axes, their sizes, then the values."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+    with path.open("rb") as stored:
+        file = _pickles.unpacked(stored, str(path))
         try:
             magic = file.read(4)
             if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
                 raise ValueError("it does not begin like one")
             shape = np.frombuffer(file.read(4 * magic[3]), ">u4")
             return np.frombuffer(file.read(), _IDX_TYPES[magic[2]]).reshape(shape)
-        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except ValueError as error:
             raise ValueError(
                 f"{path} is not a whole IDX file ({error}). Give an IDX file, an .npz file or an "
                 "unpacked folder of images."

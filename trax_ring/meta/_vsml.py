@@ -273,7 +273,7 @@ class VSMLRNN(OnlineLearner):
         return {
             "gates": _parts.new_linear(gates_key, 2 * m + n, 4 * n),
             "up": _parts.new_linear(up_key, n, m) | norm,
-            "down": _parts.new_linear(down_key, n, m) | jax.tree.map(jnp.copy, norm),
+            "down": _parts.new_linear(down_key, n, m) | norm,
         }
 
 
