@@ -35,7 +35,9 @@ class Case(NamedTuple):
     """Why Trax cannot be the reference for this row."""
 
     def build(self, layers=layers, models=models):
-        return eval(self.code, {**vars(layers), **vars(models), "jnp": jax.numpy})
+        return eval(
+            compile(self.code, __file__, "eval"), {**vars(layers), **vars(models), "jnp": jax.numpy}
+        )
 
     def names(self):
         return {node.id for node in ast.walk(ast.parse(self.code)) if isinstance(node, ast.Name)}
@@ -56,7 +58,6 @@ COMBINATORS = [
         "Residual(Dense(4), Dropout(0.5), shortcut=Dense(4))",
         "Dup()",
         "Split(2)",
-        "FlattenList()",
         "Fn('Square', lambda x: x * x)",
         "PureLayer(jnp.sin)",
         "Cache(Serial(Dense(4), Dropout(0.5)))",
@@ -84,6 +85,7 @@ COMBINATORS = [
         "Cond(Fn('No', lambda x: x.max() < 0), Dense(4))",
     ),
     *on(QKV, "Gate()"),
+    *on((SEQUENCE, [SECOND, (THIRD,)]), "FlattenList()"),
     *on((SEQUENCE, ROWS), "Scan(Serial(GRUCell(4), Dropout(0.5)), axis=1, remat=True)"),
     *on(SEQUENCE, "Remat(Dense(4))", unlike_trax="Trax has no such layer"),
     *on(SEQUENCE, "Accelerate(Dense(4), 1)", unlike_trax="its trees are those of its sublayer"),

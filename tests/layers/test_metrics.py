@@ -58,7 +58,7 @@ def test_early_names():
 )
 def test_mean_over_two_devices_is_the_value_of_the_whole_batch(metric, batch):
     on_each = jax.vmap(metric, axis_name="batch")(jax.tree.map(lambda x: x[:, None], batch))
-    assert on_each.mean() == pytest.approx(metric(batch), rel=1e-6)
+    assert on_each.mean() == pytest.approx(float(metric(batch)), rel=1e-6)
 
 
 @given(st.floats(-1e4, 1e4), st.sampled_from([0.0, 1.0]))

@@ -18,8 +18,9 @@ def initialized(layer, inputs):
 
 
 def in_pieces(layer, inputs, feed=lambda piece: piece):
-    """The first output for `inputs`, fed two, one and two positions at a time."""
-    results = [layer(feed(inputs[:, part])) for part in (np.s_[:2], np.s_[2:3], np.s_[3:])]
+    """The first output for `inputs`, fed one position first and then two at a time."""
+    pieces = np.split(inputs, [1, 3], axis=1)
+    results = [layer(feed(piece), n_accelerators=1) for piece in pieces]
     return np.concatenate([jax.tree.leaves(result)[0] for result in results], axis=1)
 
 
@@ -35,8 +36,8 @@ def in_pieces(layer, inputs, feed=lambda piece: piece):
     ids=["GRU", "LSTM", "SRU", "PositionalEncoding", "CausalAttention"],
 )
 def test_predict_mode_continues_the_sequence(build):
-    expected = initialized(build("eval"), SEQUENCE)(SEQUENCE)
-    stepped = initialized(build("predict"), SEQUENCE[:1, :1])
+    expected = initialized(build("eval"), SEQUENCE)(SEQUENCE, n_accelerators=1)
+    stepped = initialized(build("predict"), SEQUENCE[:, :1])
     np.testing.assert_allclose(in_pieces(stepped, SEQUENCE), expected, atol=1e-5)
 
 
@@ -57,7 +58,7 @@ def test_models_predict_what_they_evaluate(build):
     def feed(tokens):
         return (TOKENS[::-1], tokens) if whole.n_in == 2 else tokens
 
-    expected = jax.tree.leaves(initialized(whole, feed(TOKENS))(feed(TOKENS)))[0]
+    expected = jax.tree.leaves(initialized(whole, feed(TOKENS))(feed(TOKENS), n_accelerators=1))[0]
     shifted = tl.ShiftRight()(TOKENS)
     found = in_pieces(initialized(stepped, feed(TOKENS)), shifted, feed)
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -91,8 +92,8 @@ def test_running_out_of_positions_never_looks_right(build, setting):
     assert np.isnan(compiled[:, 1:]).all()
 
 
-def test_changing_the_batch_size_within_a_sequence_is_explained():
-    layer = initialized(tl.CausalAttention(4, 2, 0.0, 16, mode="predict"), SEQUENCE)
+def test_the_first_call_sets_the_batch_size_and_a_change_is_explained():
+    layer = initialized(tl.CausalAttention(4, 2, 0.0, 16, mode="predict"), SEQUENCE[:1])
     layer(SEQUENCE)
     with pytest.raises(tl.LayerError, match=r"cache has 4 rows.* this call has 2"):
         layer(SEQUENCE[:1])

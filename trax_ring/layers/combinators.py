@@ -196,10 +196,8 @@ def Bidirectional(forward_layer: Layer, axis: int = 1, merge_layer: Layer | None
         part._rng_seed = random.randint(0, 2**31 - 1)
         part.rng = None
 
-    def flip() -> Layer:
-        return Fn("_FlipAlongTimeAxis", lambda x: jnp.flip(x, axis))
-
-    both = Branch(forward_layer, Serial(flip(), backward_layer, flip()))
+    flip = Fn("_FlipAlongTimeAxis", lambda x: jnp.flip(x, axis))
+    both = Branch(forward_layer, Serial(flip, backward_layer, flip))
     return Serial(both, merge_layer or Concatenate())
 
 
