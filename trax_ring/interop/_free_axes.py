@@ -21,7 +21,7 @@ _TRIAL_LENGTHS = (16, 256, 2, 1)
 def spec_of(array: Any) -> ShapeDtype:
     """The shape of an array or tensor of any library, and its type as JAX would hold it."""
     dtype = getattr(array.dtype, "name", array.dtype)
-    shape = [size if isinstance(size, int | str) else None for size in array.shape]
+    shape: list[Any] = [size if isinstance(size, int | str) else None for size in array.shape]
     return ShapeDtype(shape, jax.dtypes.canonicalize_dtype(np.dtype(dtype)))
 
 
@@ -33,10 +33,12 @@ def symbolic_outputs(function: Function, inputs: Sequence[ShapeDtype]) -> Any:
         outputs = _abstract_outputs(function, shapes, inputs)
     except LayerError:
         return None
-    return jax.tree.map(
-        lambda y: ShapeDtype([n if isinstance(n, int) else str(n) for n in y.shape], y.dtype),
-        outputs,
-    )
+
+    def with_names(output: Any) -> ShapeDtype:
+        shape: list[Any] = [size if isinstance(size, int) else str(size) for size in output.shape]
+        return ShapeDtype(shape, output.dtype)
+
+    return jax.tree.map(with_names, outputs)
 
 
 def unnamed(shape: Sequence[Any]) -> list[int | None]:

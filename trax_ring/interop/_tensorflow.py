@@ -142,4 +142,4 @@ def _on_host(function: Function, variables: list[Any], inputs: list[Any], result
 
         return call_back(forward, arguments, specs), gradient
 
-    return structure.unflatten(run(*tensors))
+    return jax.tree.unflatten(structure, run(*tensors))

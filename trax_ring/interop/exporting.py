@@ -114,7 +114,7 @@ class _Model:
 
     def with_arrays(self, arrays: list[Any], inputs: list[Any]) -> list[Any]:
         """The outputs, with `arrays` in place of the layer's weights and state."""
-        weights, state = self._structure.unflatten(arrays)
+        weights, state = jax.tree.unflatten(self._structure, arrays)
         return jax.tree.leaves(self._pure_fn(as_values(inputs), weights, state, _KEY)[0])
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -291,7 +292,7 @@ def _n_arrays(layer: tl.Layer) -> int:
 
 
 def _owner_names(owner: tl.Layer, arrays: Any) -> Any:
-    name = "".join(letter if letter.isalnum() else "_" for letter in owner.name)
+    name = re.sub("[^A-Za-z0-9]+", "_", owner.name).strip("_") or "weights"  # as TensorFlow allows
     return jax.tree.map(lambda _: name, arrays)
 
 
