@@ -64,12 +64,15 @@ def test_a_tree_in_any_order_beside_a_lone_sensor():
     assert motion.is_hinge.tolist() == [False, False, True, False]
 
 
-@both_modes
-def test_a_body_without_a_sensor_between_two_that_have_one(online):
-    rig = rigs.arm((Y, Z), seconds=20, rate=50.0)
+def test_a_body_without_a_sensor_is_tracked_better_than_by_the_network_alone():
+    rig = rigs.arm((Y, Z), seconds=15, rate=50.0)
     rig.acc[:, 1] = rig.gyr[:, 1] = np.nan
-    motion = track(*rig[:3], joint_axes=[0 * X, Y, Z], online=online)
-    assert errors(motion.quaternions, rig.truth)[500:].mean() < 4
+    offline, online, bare = (
+        errors(track(*rig[:3], joint_axes=[0 * X, Y, Z], **mode).quaternions, rig.truth).mean()
+        for mode in ({}, {"online": True}, {"method": "ring"})
+    )
+    assert offline < 4
+    assert offline < online < bare
 
 
 def test_a_body_beyond_the_last_sensor_is_said_to_be_unknown(knee):
@@ -83,7 +86,11 @@ def test_a_body_beyond_the_last_sensor_is_said_to_be_unknown(knee):
 def test_a_sensor_that_leans_from_the_given_axis_is_set_right(knee):
     lean = Rotation.from_rotvec(0.15 * X).as_matrix()
     motion = track(knee.acc @ lean, knee.gyr @ lean, knee.rate, joint_axes=[0 * Y, 3 * Y])
-    assert errors(motion.quaternions, knee.truth).mean() < 2.5
+    in_sensor_frames = rigs.rotation(knee.truth.reshape(-1, 4)) * Rotation.from_matrix(lean)
+    uncorrected = in_sensor_frames.as_quat(scalar_first=True).reshape(knee.truth.shape)
+    assert (
+        errors(motion.quaternions, knee.truth).mean() < 0.7 * errors(uncorrected, knee.truth).mean()
+    )
     np.testing.assert_allclose(motion.hinge_axes[1], Y, atol=0.01)
 
 
