@@ -13,8 +13,8 @@ CASES = [
 ]  # fmt: skip
 
 
-def model_of(case, golden, prefix):
-    theta = {key.removeprefix(prefix): golden[key] for key in golden if key.startswith(prefix)}
+def model_of(case, golden):
+    theta = {key.removeprefix("theta_"): golden[key] for key in golden if key.startswith("theta_")}
     starts = {f"{name}_init": value for name, value in theta.items()}
     kind = case.split("_")[0]
     if kind in ("noisyor", "tvae"):
@@ -41,17 +41,13 @@ def case(request, shared):
     return request.param, dict(np.load(shared / "golden/variational" / f"{request.param}.npz"))
 
 
-def test_log_joint_and_likelihood(case):
+def test_log_joint_likelihood_and_one_epoch(case, tmp_path):
     name, golden = case
-    model, data, states = model_of(name, golden, "theta_"), golden["data"], golden["states"]
+    model, data, states = model_of(name, golden), golden["data"], golden["states"]
     np.testing.assert_allclose(model.log_pseudo_joint(data, states), golden["lpj"], **EXACT)
     np.testing.assert_allclose(model.log_joint(data, states), golden["log_joint"], **EXACT)
     np.testing.assert_allclose(model.log_likelihood(data).mean(), golden["F_exact"], **EXACT)
 
-
-def test_one_epoch(case, tmp_path):
-    name, golden = case
-    model, data, states = model_of(name, golden, "theta_"), golden["data"], golden["states"]
     with h5py.File(tmp_path / "K.h5", "w") as file:
         file["states"] = states
     search = GivenStates(8, 1, 1, tmp_path / "K.h5")
@@ -72,7 +68,7 @@ def test_one_epoch(case, tmp_path):
     if "reconstruction" in golden:
         expected = golden["reconstruction"]
         if np.isnan(data).any():
-            estimate = model_of(name, golden, "theta_").data_estimator(data, states)
+            estimate = model_of(name, golden).data_estimator(data, states)
             np.testing.assert_allclose(estimate, expected, **EXACT)
             expected = np.where(np.isnan(data), expected, data)
         with h5py.File(tmp_path / "log.h5") as file:

@@ -1,5 +1,6 @@
 """Binary states packed into words: unit h is bit `h % 32` of word `h // 32` on the last axis."""
 
+import functools
 from typing import Any
 
 import jax
@@ -76,6 +77,7 @@ def pop_first(words: list[jax.Array], n_latents: int) -> tuple[jax.Array, list[j
     return jnp.where(first == 0, n_latents, offset + trailing_zeros), rest
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def active_units(states: jax.Array, n_latents: int, width: int) -> jax.Array:
     """`[width, ...]`: the first active units of each state, then `n_latents` as filling."""
 

@@ -28,11 +28,11 @@ class BuiltIn(Model):
         return False
 
     def log_joint(self, data: Any, states: Any) -> np.ndarray:
-        return self._evaluate(_log_joint, data, states)
+        return np.add(*self._scored(data, states))
 
     def log_pseudo_joint(self, data: Any, states: Any) -> np.ndarray:
         """`[N, S]`: the terms of `log_joint` that depend on the state."""
-        return self._evaluate(_log_pseudo_joint, data, states)
+        return self._scored(data, states)[0]
 
     def generate_data(
         self, N: int | None = None, hidden_state: Any = None, seed: int | None = None
@@ -176,11 +176,3 @@ def solve_moment(moment: jax.Array, right: jax.Array, ridge: float) -> jax.Array
 def is_used(moment: jax.Array) -> jax.Array:
     """`[H]`: which units carry any posterior mass."""
     return jnp.diag(moment) > 1e-100
-
-
-def _log_joint(joint: Joint, states: jax.Array) -> jax.Array:
-    return joint.lpj(states) + joint.constant[:, None]
-
-
-def _log_pseudo_joint(joint: Joint, states: jax.Array) -> jax.Array:
-    return joint.lpj(states)

@@ -91,7 +91,8 @@ class Model(tl.Layer):
 
     def free_energy(self, data: Any, states: Any) -> float:
         """The free energy per point: a lower bound on the mean log-likelihood."""
-        return float(self._evaluate(_free_energies, data, states).mean())
+        lpj, constant = self._scored(data, states)
+        return float(np.mean(np.logaddexp.reduce(lpj + constant, axis=1)))
 
     def data_estimator(self, data: Any, states: Any) -> np.ndarray:
         """`[N, D]`: the posterior mean of the noise-free data, missing entries included."""
@@ -198,6 +199,11 @@ class Model(tl.Layer):
                 f"{data[row, column]}."
             )
 
+    def _scored(self, data: Any, states: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The lpj `[N, S]`, and the constant `[N, 1]` that makes it the log-joint."""
+        terms = self._evaluate(_lpj_and_constant, data, states)
+        return terms[:, :-1], terms[:, -1:]
+
     def _evaluate(self, quantity: Callable[..., Any], data: Any, states: Any) -> np.ndarray:
         """`quantity(joint, packed states)` in float64, on NumPy arrays of any length."""
         self.check_data(data)
@@ -265,8 +271,8 @@ def _on_chunk(
     return quantity(model.joint(weights, state, data, has_missing), states)
 
 
-def _free_energies(joint: Joint, states: jax.Array) -> jax.Array:
-    return (jax.nn.logsumexp(joint.lpj(states), axis=1) + joint.constant).astype(jnp.float64)
+def _lpj_and_constant(joint: Joint, states: jax.Array) -> jax.Array:
+    return jnp.column_stack([joint.lpj(states), joint.constant]).astype(jnp.float64)
 
 
 def _posterior_means(joint: Joint, states: jax.Array) -> jax.Array:

@@ -43,10 +43,12 @@ def plot_dictionary(W: np.ndarray, shape: tuple[int, int] | None = None) -> "Fig
     n_tiles = W.shape[1]
     n_columns = 1 if height == 1 else min(max(math.isqrt(n_tiles), 8), n_tiles)
     n_rows = -(-n_tiles // n_columns)
-    tiles = np.full((n_rows * n_columns, height + 1, width + 1), np.nan)
-    tiles[:n_tiles, :-1, :-1] = W.T.reshape(n_tiles, height, width)
-    sheet = tiles.reshape(n_rows, n_columns, height + 1, width + 1).swapaxes(1, 2)
-    sheet = sheet.reshape(n_rows * (height + 1), -1)[:-1, :-1]
+    zoom = max(24 // width, 1)  # so that the lines between tiles are thinner than a pixel
+    tiles = np.kron(W.T.reshape(n_tiles, height, width), np.ones((zoom, zoom)))
+    gaps = [(0, n_rows * n_columns - n_tiles), (0, 1), (0, 1)]
+    tiles = np.pad(tiles, gaps, constant_values=np.nan)
+    sheet = np.block([list(row) for row in np.split(tiles, n_rows)])
+    sheet = np.pad(sheet, [(1, 0), (1, 0)], constant_values=np.nan)
 
     figure = Figure(
         figsize=(7, min(0.8 + 6 * len(sheet) / sheet.shape[1], 8)), layout="constrained"

@@ -16,8 +16,8 @@ from trax_ring.variational import _bits
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _ALWAYS_DENSE = 16
-_WIDTHS = (6, 16, 64)
-_ENTRIES_PER_BLOCK = 2**13
+_WIDTHS = (4, 8, 16, 64)
+_ENTRIES_PER_BLOCK = 2**12
 
 
 def padded(table: jax.Array, n_axes: int = 1) -> jax.Array:
@@ -82,14 +82,10 @@ def second_moment(states: jax.Array, q: jax.Array, n_latents: int) -> jax.Array:
             return jax.lax.fori_loop(0, i + 1, lambda j, t: add_at(t, units[i], units[j], q), lower)
 
         lower = jnp.zeros((n_latents + 1, n_latents + 1), q.dtype)
-        return mirrored(jax.lax.fori_loop(0, n_active, add_unit, lower)[:-1, :-1])
+        lower = jax.lax.fori_loop(0, n_active, add_unit, lower)[:-1, :-1]
+        return lower + jnp.tril(lower, -1).T
 
     return _by_density(states, n_latents, sparse, dense)
-
-
-def mirrored(lower: jax.Array) -> jax.Array:
-    """The symmetric matrix with this lower triangle."""
-    return jnp.tril(lower) + jnp.tril(lower, -1).T
 
 
 def fold_units(

@@ -56,11 +56,10 @@ class SSSCJoint(Joint):
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
         def visit(sums: Any, rows: Any, is_live: Any, units: Any, slab: _Slab) -> Any:
             weight = jnp.where(is_live, q.ravel()[rows], 0)
-            i, j = np.tril_indices(len(units))
-            second = slab.covariance[i, j] + slab.kappa[i] * slab.kappa[j]
+            second = slab.covariance + slab.kappa[:, None] * slab.kappa
             return (
                 add_at(sums[0], rows // q.shape[1], units, _weighted(weight, slab.kappa)),
-                add_at(sums[1], units[i], units[j], _weighted(weight, second)),
+                add_at(sums[1], units[:, None], units, _weighted(weight, second)),
             )
 
         size = self.n_latents + 1
@@ -69,7 +68,7 @@ class SSSCJoint(Joint):
         kappa = kappa[:, :-1]
         return {
             "ss": _sparse.second_moment(states, q, self.n_latents),
-            "zz": _sparse.mirrored(second[:-1, :-1]),
+            "zz": second[:-1, :-1],
             "z": kappa.sum(axis=0),
             "yz": self.data.T @ kappa,
             "yy": self.data_energy(q),
@@ -135,12 +134,14 @@ def _weighted(weight: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.where(weight > 0, weight * values, 0)
 
 
+@jax.jit
 def _bordered(matrix: jax.Array, border: jax.Array, corner: jax.Array) -> jax.Array:
     """`[[matrix, border], [borderᵀ, corner]]`, with the states on the last axis."""
     last_row = jnp.concatenate([border, corner[None]])
     return jnp.concatenate([jnp.concatenate([matrix, border[:, None]], axis=1), last_row[None]])
 
 
+@jax.jit
 def _swept(bordered: jax.Array, n_pivots: Any) -> tuple[jax.Array, jax.Array]:
     """Turns `[[A, b], [bᵀ, c]]` into `[[-A⁻¹, A⁻¹b], [bᵀA⁻¹, c - bᵀA⁻¹b]]`.
 
