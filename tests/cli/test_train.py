@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests import processes
@@ -35,6 +36,8 @@ def test_a_users_file_can_include_a_shipped_one_and_a_neighbour(tmp_path):
         (["--config", "train.steps=("], "train.steps=("),
         (["--config", "train.steps='many'"], "steps must be a whole number"),
         (["--config", "train.inputs=%missing"], "missing"),
+        (["--config", "train.update_rule=@TruncatedBackprop"], "'length'"),
+        (["--config", "train.inputs=@batcher"], "batcher"),
         (["--config_file", "absent.gin"], "no config file absent.gin"),
         (["--process_id", "1"], "--coordinator"),
     ],
@@ -45,3 +48,10 @@ def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, capsys, arguments,
     (line,) = capsys.readouterr().err.splitlines()
     assert reason in line
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_blows_up_fails_and_keeps_finite_weights(tmp_path, capsys):
+    arguments = ["--config_file", "mlp_digits", "--output_dir", str(tmp_path), *SHORT]
+    assert cli.main(["train", *arguments, "--config", "train.lr_schedule=1e999"]) == 1
+    assert "Training failed: the weights are not finite" in capsys.readouterr().err
+    assert all(np.isfinite(array).all() for array in checkpoints.read(tmp_path)["flat_weights"])

@@ -194,3 +194,13 @@ def test_a_copy_has_weights_of_its_own():
     twin = copy.deepcopy(model)
     twin.weights = (5.0,)
     np.testing.assert_array_equal(twin(X, n_accelerators=1), 2.5 * model(X))
+
+
+def test_a_mixin_does_not_hide_the_constructor():
+    class Mixin(tl.Layer):
+        pass
+
+    class Mixed(Mixin, tl.Dense):
+        pass
+
+    assert (Mixed(4).n_in, Mixed(4).name) == (1, "Dense_4")

@@ -115,7 +115,7 @@ def folder(finished, tmp_path):
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if ".lock" not in path.name}
 
 
 def test_a_checkpoint_is_plain_containers_and_numpy_arrays(finished):
@@ -193,6 +193,15 @@ def test_a_second_run_in_a_busy_folder_is_refused(folder):
     assert adam(folder, callbacks=[StartAnother]).train(4, 0).stop_reason == "checked"
 
 
+def test_an_idle_run_keeps_other_processes_out_until_it_is_closed(folder):
+    take = f"import filelock; filelock.FileLock({str(folder / '.lock')!r}, timeout=0).acquire()"
+    trainer = adam(folder)
+    with processes.started("-c", take) as intruder:
+        assert "Timeout" in intruder.communicate()[0]
+    trainer.close()
+    processes.run("-c", take)
+
+
 def test_a_run_stored_in_format_1_opens_and_goes_on(tmp_path):
     folder = Path(shutil.copytree(FORMAT_1, tmp_path / "run"))
     model, signature = checkpoints.load_model(folder)
@@ -210,6 +219,7 @@ def test_a_run_stored_in_format_1_opens_and_goes_on(tmp_path):
 def test_loading_a_model_runs_no_stored_import_and_keeps_the_users_bindings(tmp_path):
     contents = checkpoints.read(FORMAT_1)
     contents["gin_config"] = "import this\n  include 'absent.gin'\n" + contents["gin_config"]
+    contents["gin_config"] += "\ntrain.inputs = @users_own_data()"
     _pickles.dump(contents, tmp_path / "model.pkl.gz")
     gin.parse_config("MLP.layer_widths = (7,)")
     model, _ = checkpoints.load_model(tmp_path)

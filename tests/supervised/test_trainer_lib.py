@@ -253,3 +253,20 @@ def test_a_bad_argument_is_explained_before_a_checkpoint_is_written(tmp_path, op
     with pytest.raises(ValueError, match=reason):
         toys.trainer(tmp_path, **options)
     assert not (tmp_path / "model.pkl.gz").exists()
+
+
+def test_a_layer_given_as_the_model_ends_up_trained():
+    model = tl.Dense(3)
+    trainer = toys.trainer(model=model)
+    trainer.train(2, eval_steps=0)
+    toys.assert_close(model.weights, trainer.model_weights)
+
+
+def test_the_rows_that_fill_a_batch_teach_nothing():
+    padded, plain = toys.trainer(n_devices=3, pad_batches=True), toys.trainer()
+    assert padded.train_step()["loss"] == pytest.approx(plain.train_step()["loss"], 1e-6)
+    toys.assert_close(padded.model_weights, plain.model_weights, 1e-6)
+
+
+def test_epochs_cover_what_is_left():
+    assert list(trainer_lib.epochs(10, 3, [1, 4, 4, 4, 4])) == [2, 4, 1]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.supervised import toys
+from trax_ring import data, optimizers, shapes
 from trax_ring import layers as tl
-from trax_ring import optimizers, shapes
 from trax_ring.supervised import callbacks, checkpoints, training
 
 X, _ = next(toys.batches())
@@ -144,3 +144,17 @@ def test_we_go_on_from_a_run_of_trax_as_trax_would_and_trax_reads_ours(trax, tmp
     read_by_us.init_from_file(tmp_path / "e.pkl.gz")
     assert read_by_us.output_signature(shapes.signature(X)).shape == (8, 3)
     np.testing.assert_allclose(read_by_us(X), theirs.model(X), atol=1e-6)
+
+
+def test_the_seed_decides_a_shuffle_so_that_resuming_is_exact(tmp_path):
+    def shuffling(output_dir):
+        examples = zip(*next(toys.batches(size=80)), strict=True)
+        stream = data.Serial(lambda _: examples, data.Shuffle(80), data.Batch(8))()
+        task = training.TrainTask(stream, tl.CategoryCrossEntropy(), optimizers.SGD(0.1))
+        return training.Loop(tl.Dense(3), task, output_dir=output_dir, random_seed=0, loggers=[])
+
+    shuffling(tmp_path).run(1)
+    resumed, whole = shuffling(tmp_path), shuffling(None)
+    resumed.run(2)
+    whole.run(3)
+    toys.assert_close(resumed.model.weights, whole.model.weights)

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ import trax_ring
 __all__ = ["main"]
 
 _COMMANDS = ("demo", "train", "track", "export", "denoise")
+_GIN_ADDITION = re.compile(r"\n  (?:In call to configurable|No values supplied by Gin)")
 _CACHE_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
 
 
@@ -23,8 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}") is None:
-            continue
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -40,11 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("trax-ring: interrupted", file=sys.stderr)
         return 130
-    except (ValueError, OSError, ImportError, LayerError) as error:
-        if args.traceback:
+    except Exception as error:
+        # gin appends lines to an error for each configurable call that it passes through.
+        reason, *from_gin = _GIN_ADDITION.split(str(error))
+        is_bad_input = isinstance(error, ValueError | OSError | ImportError | LayerError)
+        if args.traceback or not (is_bad_input or from_gin):
             raise
-        # gin appends a line for each configurable call that an error passes through.
-        reason = str(error).split("\n  In call to configurable")[0]
         print(f"trax-ring: {reason}", file=sys.stderr)
         return 1
     return 0

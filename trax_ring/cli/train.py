@@ -38,4 +38,6 @@ def run(args: argparse.Namespace) -> None:
     elif args.n_processes is not None or args.process_id is not None:
         raise ValueError("Several processes need --coordinator HOST:PORT, an address of process 0.")
     configuration.parse(args.config_file, args.config)
-    configuration.run(args.output_dir)
+    result = configuration.run(args.output_dir)
+    if getattr(result, "failed", False):
+        raise ValueError(f"Training failed: {result.stop_reason}. The last good weights are saved.")

@@ -81,14 +81,14 @@ def Shuffle(queue_size: int = 1024) -> Stage:
 def shuffle(samples: Iterable[Any], queue_size: int) -> Stream:
     """Fills a buffer, swaps each further item for a random one in it, and drains it at the end.
 
-    `np.random.seed` fixes the order. It is read once, by this call, so the order does not depend
-    on what else draws random numbers while the stream runs.
+    `np.random.seed` fixes the order. It is read once, at the first item, so the order does not
+    depend on what else draws random numbers while the stream runs.
     """
     if queue_size < 1:
         raise ValueError(f"queue_size must be at least 1, not {queue_size}.")
-    rng = private_generator()
 
     def shuffled(source: Stream) -> Stream:
+        rng = private_generator()
         queue = list(itertools.islice(source, queue_size))
         for item in source:
             index = rng.integers(queue_size)

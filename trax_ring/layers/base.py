@@ -72,13 +72,14 @@ class Layer:
 
     def __init_subclass__(cls) -> None:
         """Has each layer record the arguments that it was built with."""
-        construct = cls.__init__
+        own = vars(cls).get("__init__")
 
-        @standing_in_for(construct)
+        @standing_in_for(cls.__init__)
         def record(self: Layer, *args: Any, **kwargs: Any) -> None:
             if self._recipe is None:
                 self._recipe = Recipe(type(self), args, kwargs)
-            construct(self, *args, **kwargs)
+            construct = own.__get__(self) if own else super(cls, self).__init__
+            construct(*args, **kwargs)
 
         cls.__init__ = record  # type: ignore[method-assign]
 

@@ -15,6 +15,7 @@ __all__ = [
     "decoding",
     "distributed",
     "history",
+    "inputs",
     "loggers",
     "lr_schedules",
     "rules",

@@ -10,10 +10,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from trax_ring import fastmath
+from trax_ring import layers as tl
 from trax_ring.data import keyed
 from trax_ring.layers._stack import as_items
 from trax_ring.supervised._cluster import Cluster
 from trax_ring.supervised._plan import KeyedSource, Plan
+from trax_ring.supervised._steps import with_loss_weights
 from trax_ring.supervised.rules.base import Batch
 
 
@@ -39,6 +41,7 @@ class Feeds(dict[str, Feed]):
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         super().__init__()
         self._plan, self._cluster = plan, cluster
+        self._n_fields = tl.Serial(plan.model, plan.tasks[0].loss).n_in
         self._compiled = functools.cache(functools.partial(_compile_examples, cluster))
 
     def open(self, seed: int) -> None:
@@ -59,7 +62,9 @@ class Feeds(dict[str, Feed]):
         batch = as_items(batch)
         if self._plan.data_per_process:
             return self._cluster.split_own_share(batch)
-        return self._cluster.split(self._cluster.pad(batch) if self._plan.pad_batches else batch)
+        if self._plan.pad_batches:  # the loss weights first, so that the filling weighs nothing
+            batch = self._cluster.pad(with_loss_weights(batch, self._n_fields, self._plan))
+        return self._cluster.split(batch)
 
 
 class _StreamFeed:
@@ -73,7 +78,8 @@ class _StreamFeed:
         place: Callable[[Any], Batch],
     ) -> None:
         self.position = 0
-        self._name, self._open, self._seed, self._place = name, open_stream, seed, place
+        self._name, self._open, self._place = name, open_stream, place
+        self._generator = np.random.MT19937(seed)
         self._stream: Iterator[Any] = iter(())
         self._upcoming: list[Any] = []
 
@@ -96,18 +102,17 @@ class _StreamFeed:
         return batch
 
     def _read(self) -> Any:
-        batch = next(self._stream, None)
-        if batch is not None:
-            return batch
-        # Shuffles seed themselves from NumPy's global generator as they start. With a seed of
-        # its own for each start, a replay does not depend on what other streams drew meanwhile.
-        outer_state = np.random.get_state()
-        np.random.seed([*self._seed, self.position])
+        # Streams draw from NumPy's global generator. Each gets its own in that place, so that
+        # a replay does not depend on what anything else drew in between.
+        outer_generator = np.random.get_bit_generator()
+        np.random.set_bit_generator(self._generator)
         try:
-            self._stream = iter(self._open())
             batch = next(self._stream, None)
+            if batch is None:
+                self._stream = iter(self._open())
+                batch = next(self._stream, None)
         finally:
-            np.random.set_state(outer_state)
+            np.random.set_bit_generator(outer_generator)
         if batch is None:
             raise ValueError(
                 f"The {self._name} data ended after {self.position} batches and cannot start "

@@ -26,20 +26,22 @@ class Folder:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._lock = filelock.FileLock(path / ".lock", timeout=0) if path else None
+        self._claim: Any = None
+        self._work: Any = None
+        if path:
+            # One claim serves a whole process, where a new Loop often replaces an idle one.
+            self._claim = filelock.FileLock(
+                path.resolve() / ".lock", timeout=0, is_singleton=True, thread_local=False
+            )
+            self._work = filelock.FileLock(path.resolve() / ".lock.work", timeout=0)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The system frees the lock if this process is killed."""
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(self._lock or contextlib.nullcontext())
-            except filelock.Timeout:
-                raise ValueError(
-                    f"Another run is training in {self._path}. Wait for it or stop it, "
-                    "or choose another output_dir."
-                ) from None
-            yield
+    def claimed(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps other processes out. The system frees the claim if this one is killed."""
+        return self._holding(self._claim)
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps this process's other runs out as well."""
+        return self._holding(self._work)
 
     def write_checkpoint(self, contents: Any, names: Sequence[str]) -> None:
         """Writes `<name>.pkl.gz` for each name, in order."""
@@ -71,3 +73,15 @@ class Folder:
         (self._path / "trax_original").mkdir()
         for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob("config.gin")):
             shutil.copy(file, self._path / "trax_original")
+
+    @contextlib.contextmanager
+    def _holding(self, lock: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lock or contextlib.nullcontext())
+            except filelock.Timeout:
+                raise ValueError(
+                    f"Another run is training in {self._path}. Wait for it or stop it, "
+                    "or choose another output_dir."
+                ) from None
+            yield

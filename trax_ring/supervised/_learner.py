@@ -29,6 +29,7 @@ class Learner:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self._plan, self._cluster = plan, cluster
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
+        self.optimizer_names = [task.optimizing.name for task in plan.tasks]
         self._given = _trained_parts(*self.layers)
         self._train_steps: dict[int, Any] = {}
         self._eval_steps: dict[int, Any] = {}
@@ -99,6 +100,12 @@ class Learner:
         """The model's weights and state, without a device axis."""
         with self._plan.types():
             return jax.device_put(self._cluster.fetch(self._model))
+
+    def update_layers(self) -> None:
+        """Gives the plan's layers the present weights and state."""
+        weights, state = self.fetch_model()
+        for layer in (self._plan.eval_model, self._plan.model):
+            layer.weights, layer.state = weights, state
 
     def put_model(self, weights: Any = None, state: Any = None) -> None:
         """Replaces the model's weights, its state or both."""

@@ -19,6 +19,8 @@ class Optimizing(NamedTuple):
     """`gradients, weights, slots, step, schedule values -> weights, slots`"""
     parameters: Mapping[str, Any]
     """The values that a schedule may replace, with their defaults."""
+    name: str = "optax"
+    """Stored with the slots, since another optimizer's may have the same shapes."""
 
 
 def adapt(optimizer: Any) -> Optimizing:
@@ -58,7 +60,7 @@ def _from_trax(optimizer: optimizers.Optimizer) -> Optimizing:
     def init(weights: Any) -> Any:
         return tuple(optimizer.init(array) for array in jax.tree.leaves(weights))
 
-    return Optimizing(init, update, defaults)
+    return Optimizing(init, update, defaults, type(optimizer).__name__)
 
 
 def _from_optax(build: Callable[..., Any], defaults: Mapping[str, Any]) -> Optimizing:

@@ -63,6 +63,7 @@ class Task:
     loss_name: str | None = None
     """If set, the mean training loss is also recorded as `metrics/<loss_name>`."""
     sample_batch: Any = None
+    """Tells the shapes; by default the first batch does."""
 
 
 @dataclasses.dataclass
@@ -98,6 +99,8 @@ class Plan:
     """None: the terminal, and with `writes_summaries` and a folder, the default files."""
     which_task: Callable[[int], int] = lambda step: 0
     around_step: Callable[[int], AbstractContextManager[Any]] = contextlib.nullcontext
+    save_through: Callable[[str], None] | None = None
+    """Called for each checkpoint instead of writing it, so that a Loop's subclass sees it."""
     first_step_number: int = 0
     """What schedule and optimizer are told in the first step: Trax's two trainers differ."""
     records_speed: bool = False

@@ -1,5 +1,6 @@
 """The one training loop. `Trainer` and `Loop` are fronts to it."""
 
+import contextlib
 import random
 import secrets
 import signal
@@ -52,14 +53,17 @@ class Run:
         self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
         self.folder = _folder.Folder(self.output_dir if self.is_chief else None)
         self.stop_reason: str | None = None
+        self.failed = False
         self._signal: signal.Signals | None = None
         self._in_flight: tuple[int, int, Scalars] | None = None
         self._loggers: list[Logger] = []
-        # A Loop is never closed by its user, so its files close when it is collected.
-        self._close_loggers = weakref.finalize(self, _close_all, self._loggers)
-        with self.folder.locked(), self.plan.types():
-            resumed_from = self._start(seed, weights_file)
-            self._announce(resumed_from)
+        with contextlib.ExitStack() as resources:
+            resources.enter_context(self.folder.claimed())
+            resources.callback(_close_all, self._loggers)
+            with self.folder.locked(), self.plan.types():
+                self._announce(self._start(seed, weights_file))
+            # Trax's users never close a Loop, so this also happens when it is collected.
+            self.release = weakref.finalize(self, resources.pop_all().close)
 
     @property
     def model_weights(self) -> Any:
@@ -83,7 +87,7 @@ class Run:
 
     def advance(self, n_steps: int, calendar: Calendar) -> None:
         """Takes `n_steps` steps, or fewer if asked to stop, in which case it saves."""
-        self.stop_reason = self._signal = None
+        self.stop_reason, self._signal, self.failed = None, None, False
         last = self.step + n_steps
         bar = tqdm(
             initial=self.step, total=last, unit="step", delay=1, leave=False,
@@ -102,7 +106,7 @@ class Run:
                 stopping = self._agree_to_stop()
                 if stopping or names or calendar.save_at(self.step):
                     self.save(*names, _folder.LAST)
-                if stopping:
+                if stopping or self.failed:
                     self.message(f"Stopped after step {self.step}: {self.stop_reason}.")
                     break
 
@@ -158,14 +162,26 @@ class Run:
                 self.record(evaluation.mode, self._mean_metrics(index, evaluation))
 
     def save(self, *names: str) -> None:
+        """Saves under each name, through the front's own method if it has one."""
+        if self.plan.save_through is None:
+            self.write(*names)
+        else:
+            for name in names:
+                self.plan.save_through(name)
+
+    def write(self, *names: str) -> None:
         """Writes the whole run as `<name>.pkl.gz` for each name. Every process must take part."""
         if self.output_dir is None or not self.plan.saves_checkpoints:
             return
         self._settle()
         self._progress.data_positions = {name: feed.position for name, feed in self._feeds.items()}
-        self._progress.numpy_state = np.random.get_state()
         contents = _snapshots.pack(self._progress, self.learner, self.optimizer_parameters())
-        self.folder.write_checkpoint(contents, names)
+        # A step's metrics come before its update, so they can miss an update that overflows.
+        if all(array is None or np.isfinite(array).all() for array in contents["flat_weights"]):
+            self.folder.write_checkpoint(contents, names)
+        else:
+            self.message("The weights are not finite, so the last checkpoint stays as it is.")
+            self.request_stop("the weights are not finite", failed=True)
 
     def load(self, path: Path) -> None:
         """Takes weights, step and history from a checkpoint; the data goes on where it is."""
@@ -175,8 +191,9 @@ class Run:
         _snapshots.restore(self.learner, contents, path)
         self._progress = progress
 
-    def request_stop(self, reason: str) -> None:
+    def request_stop(self, reason: str, failed: bool = False) -> None:
         """Ends the loop after the present step, with a checkpoint."""
+        self.failed |= failed
         self.stop_reason = self.stop_reason or reason
 
     def raise_deferred_signal(self) -> None:
@@ -205,12 +222,12 @@ class Run:
         return sum(leaf.size for leaf in jax.tree.leaves(self.learner.templates[0].weights[0]))
 
     def close(self) -> None:
-        """Ends the callbacks and loggers."""
-        if self._close_loggers.alive:
+        """Ends the callbacks and loggers, and frees the folder."""
+        if self.release.alive:
             self._settle()
             for callback in self._callbacks:
                 callback.on_end(self)
-            self._close_loggers()
+            self.release()
 
     def _start(self, seed: int | None, weights_file: PathLike | None) -> Path | None:
         """Sets up progress, keys, data and variables. Returns the checkpoint it resumed from."""
@@ -227,7 +244,7 @@ class Run:
                 "Put it on a file system that all of them share."
             )
         random.seed(seed)
-        np.random.seed([seed, jax.process_index() * self.plan.data_per_process])
+        np.random.seed(seed)
         keys = fastmath.random.split(fastmath.random.get_prng(seed), 3)
         init_key, self._key, self._eval_key = np.asarray(keys)
         self._feeds.open(seed)
@@ -253,8 +270,6 @@ class Run:
         if self.plan.restores_data_position:
             for name, feed in self._feeds.items():
                 feed.seek(self._progress.data_positions.get(name, 0))
-            if self._progress.numpy_state and not self.plan.data_per_process:
-                np.random.set_state(self._progress.numpy_state)
 
     def _announce(self, resumed_from: Path | None) -> None:
         loggers = self.plan.loggers

@@ -26,7 +26,6 @@ class Progress:
     unreported: dict[str, tuple[float, int]] = dataclasses.field(default_factory=dict)
     """The sum and count of each training metric since the last report."""
     data_positions: dict[str, int] = dataclasses.field(default_factory=dict)
-    numpy_state: Any = None
 
 
 def pack(progress: Progress, learner: Learner, opt_params: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,6 +46,7 @@ def pack(progress: Progress, learner: Learner, opt_params: Mapping[str, Any]) ->
             "state": len(_weight_files.flatten(first.state[0])),
         },
         "slots": _plain(first.rule_state),
+        "optimizers": learner.optimizer_names,
         "other_tasks": [_plain((v.weights[1], v.state[1], v.rule_state)) for v in variables[1:]],
         "opt_params": {name: np.asarray(value) for name, value in opt_params.items()},
         **_weight_files.signature_fields(learner.signature),
@@ -54,7 +54,6 @@ def pack(progress: Progress, learner: Learner, opt_params: Mapping[str, Any]) ->
         "seed": progress.seed,
         "unreported": progress.unreported,
         "data_positions": progress.data_positions,
-        "numpy_state": progress.numpy_state,
         "gin_config": gin.config_str(),
     }
 
@@ -72,7 +71,6 @@ def progress_in(contents: Mapping[str, Any], path: Path, default_seed: int) -> P
         History.from_dict(history),
         contents.get("unreported", {}),
         contents.get("data_positions", {}),
-        contents.get("numpy_state"),
     )
 
 
@@ -91,6 +89,11 @@ def restore(learner: Learner, contents: Mapping[str, Any], path: Path) -> None:
     if len(other_tasks) != len(others):
         raise ValueError(
             f"{path} has {1 + len(other_tasks)} tasks, and this run {1 + len(others)}."
+        )
+    if contents.get("optimizers", learner.optimizer_names) != learner.optimizer_names:
+        raise ValueError(
+            f"{path} holds the optimizer state of {', '.join(contents['optimizers'])}, "
+            f"and this run uses {', '.join(learner.optimizer_names)}."
         )
     restored = [Variables(weights, state, _poured(slots, first.rule_state, path))]
     for stored, like in zip(other_tasks, others, strict=True):

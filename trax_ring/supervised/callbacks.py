@@ -49,8 +49,11 @@ class RunView(Protocol):
     def record(self, mode: str, values: Mapping[str, float]) -> None:
         """Puts metrics of your own into the history and the logs, under 'train' or 'eval'."""
 
-    def request_stop(self, reason: str) -> None:
-        """Ends the run after the present step, on every process, with a checkpoint."""
+    def request_stop(self, reason: str, failed: bool = False) -> None:
+        """Ends the run after the present step, on every process, with a checkpoint.
+
+        `failed` marks a run that went wrong, which every process must then say alike.
+        """
 
     def save(self, *names: str) -> None:
         """Writes the checkpoint `<name>.pkl.gz`. Call it on every process."""
@@ -97,7 +100,8 @@ class StopOnNaN(Callback):
         broken = [name for name, value in metrics.items() if not math.isfinite(value)]
         self._n_in_a_row = self._n_in_a_row + 1 if broken else 0
         if self._n_in_a_row >= self.patience:
-            run.request_stop(f"{broken[0]} was not finite ({metrics[broken[0]]}) in step {step}")
+            reason = f"{broken[0]} was not finite ({metrics[broken[0]]}) in step {step}"
+            run.request_stop(reason, failed=True)
 
 
 @configurable
@@ -116,7 +120,8 @@ class StopOnLargeGradients(Callback):
         self._n_in_a_row = 0 if is_small else self._n_in_a_row + 1
         if self._n_in_a_row >= self.patience:
             run.request_stop(
-                f"the gradient norm was above {self.max_norm} for {self.patience} steps in a row"
+                f"the gradient norm was above {self.max_norm} for {self.patience} steps in a row",
+                failed=True,
             )
 
 

@@ -1,5 +1,6 @@
 """Opening the checkpoints that the trainer writes."""
 
+import copy
 import re
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,9 @@ def load_model(directory_or_file: PathLike, mode: str = "eval") -> tuple[tl.Laye
         try:
             config = _FOREIGN_STATEMENT.sub("", contents.get("gin_config", ""))
             gin.parse_config(config, skip_unknown=True)
-            bound = gin.get_bindings(trainer_lib.train) | gin.get_bindings(trainer_lib.Trainer)
-            model = _arguments.model_in_mode(bound["model"], mode)
+            bound = gin.get_bindings(trainer_lib.train, resolve_references=False)
+            # Copying resolves gin's references; the other bindings may name what is not here.
+            model = _arguments.model_in_mode(copy.deepcopy(bound["model"]), mode)
         except (KeyError, ValueError) as error:
             raise ValueError(
                 f"{path} does not say how to build its model: train.model was not set through gin, "

@@ -1,6 +1,7 @@
 """`train` and `Trainer`: training set up from gin, or in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from trax_ring.supervised.callbacks import Callback, LearningCurve
 from trax_ring.supervised.history import History
 from trax_ring.supervised.loggers import Logger
 
-__all__ = ["OptState", "Trainer", "TrainerState", "train"]
+__all__ = ["OptState", "Trainer", "TrainerState", "epochs", "train"]
 
 
 class OptState(NamedTuple):
@@ -41,10 +42,11 @@ class TrainerState(_TrainerFields):
     """`(step, opt_state, history, model_state)`, with a leading device axis if there are several.
 
     `opt_state.weights[0]` and `model_state[0]` are the model's. `stop_reason` says why the run
-    ended, and is not part of the tuple.
+    ended, and `failed` whether it went wrong, as with a NaN; they are not part of the tuple.
     """
 
     stop_reason: str | None = None
+    failed: bool = False
 
 
 @configurable
@@ -52,7 +54,8 @@ class Trainer:
     """Trains `Serial(model, loss_fn)` on `inputs`, resuming from `output_dir` if it has a run.
 
     Args:
-        model: a function of `mode` that builds the model. Parts that come with weights keep them.
+        model: a function of `mode` that builds the model, or a layer, which gets the trained
+            weights after each `train` or `train_epoch`. Parts that come with weights keep them.
         loss_fn: a layer from the model's outputs and the rest of the batch to a scalar; None if
             the model's own output is the loss.
         optimizer: one of `trax_ring.optimizers` or an optax transformation, or a function that
@@ -151,6 +154,7 @@ class Trainer:
         )
         self._run = Run(plan, cluster)
         self._seed = random_seed
+        self._trains_in_place = isinstance(model, tl.Layer)
         self._open(output_dir, init_checkpoint)
 
     def reset(
@@ -274,7 +278,7 @@ class Trainer:
         opt_params = jax.tree.map(jax.numpy.asarray, self._run.optimizer_parameters())
         opt_state = OptState(weights, slots, tl.for_n_devices(opt_params, self.n_devices))
         result = TrainerState(self.step, opt_state, self.history, state)
-        result.stop_reason = self.stop_reason
+        result.stop_reason, result.failed = self.stop_reason, self._run.failed
         return result
 
     def _open(self, output_dir: PathLike | None, init_checkpoint: PathLike | None) -> None:
@@ -288,6 +292,8 @@ class Trainer:
         self._set_eval_steps(eval_steps)
         keep_at = _plan.every(None, *self._kept_steps)
         self._run.advance(n_steps, _plan.Calendar(report_at, save_at, keep_at))
+        if self._trains_in_place:
+            self._run.learner.update_layers()
 
     def _set_eval_steps(self, n_batches: int) -> None:
         for evaluation in self._run.plan.evaluations:
@@ -316,7 +322,7 @@ def train(
     update_rule: Any = None,
     lr_schedule: Any = None,
     checkpoint_frequency: int | None = None,
-    permanent_checkpoints_at: Sequence[int] = (),
+    permanent_checkpoints_at: Sequence[int] | None = None,
     permanent_checkpoint_frequency: int | None = None,
     init_checkpoint: PathLike | None = None,
     n_devices: int | None = None,
@@ -357,7 +363,7 @@ def train(
         "random_seed": random_seed,
         "checkpoints_at": [
             *(checkpoints_at or ()),
-            *permanent_checkpoints_at,
+            *(permanent_checkpoints_at or ()),
             *range(period, steps + 1, period),
         ]
         or None,
@@ -385,6 +391,20 @@ def train(
     trainer = trainer_class(model, loss_fn, optimizer, lr_schedule, inputs, output_dir, **given)
     if save_graphs:
         trainer._run.folder.write_text("layers.txt", f"{trainer._run.plan.model}\n")
-    state = trainer.train(steps, eval_steps, eval_frequency, checkpoint_frequency)
-    trainer.close()
+    try:
+        state = trainer.train(steps, eval_steps, eval_frequency, checkpoint_frequency)
+        trainer.close()
+    finally:
+        trainer._run.release()
     return state
+
+
+def epochs(total_steps: int, steps_to_skip: int, epoch_steps: Iterable[int]) -> Iterator[int]:
+    """The steps for each `train_epoch` of a run with these epochs, after `steps_to_skip`."""
+    done = steps_to_skip
+    for end in itertools.accumulate(epoch_steps):
+        if done >= total_steps:
+            return
+        if end > done:
+            yield min(end, total_steps) - done
+            done = end

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -28,29 +29,38 @@ class _Batches:
     def __init__(self, labeled_data: Any, sample_batch: Any, export_prefix: str | None) -> None:
         self.labeled_data = labeled_data
         self.export_prefix = export_prefix
-        self._unread: Iterator[Any] | None = None
-        if sample_batch is None:
-            # As in Trax, the sample is not trained or evaluated on.
-            self._unread = self._new_pass()
-            sample_batch = next(self._unread, None)
-        if sample_batch is None:
-            raise ValueError("labeled_data has no batches. If it is an iterator, make a new one.")
-        self.sample_batch = sample_batch
+        self._given_sample = sample_batch
+
+    @functools.cached_property
+    def sample_batch(self) -> Any:
+        """A batch that shows the shapes."""
+        return self.next_batch() if self._given_sample is None else self._given_sample
 
     def next_batch(self) -> Any:
         """Takes one batch from the data."""
-        self._unread = self._unread or self._new_pass()
-        return next(self._unread)
+        return next(self._own_pass)
 
-    def _open(self) -> Iterator[Any]:
-        """What is left of the pass that gave the sample, then a whole pass."""
-        unread, self._unread = self._unread, None
-        for batches in (unread or (), self._new_pass()):
-            for batch in batches:  # noqa: UP028  (`yield from` would close the user's generator)
-                yield batch
+    @functools.cached_property
+    def _own_pass(self) -> Iterator[Any]:
+        return self._new_pass()
 
     def _new_pass(self) -> Iterator[Any]:
         return iter(self.labeled_data() if callable(self.labeled_data) else self.labeled_data)
+
+    def _source(self) -> _plan.Source:
+        """Opens the data only once the run has its seed, which a shuffle draws from."""
+        passes = itertools.count()
+
+        def open_pass() -> Iterator[Any]:
+            batches = self._new_pass()
+            if next(passes) or self._given_sample is not None:
+                return batches
+            # As in Trax, the first batch is the sample, and is not trained or evaluated on.
+            vars(self).setdefault("sample_batch", next(batches, None))
+            second = next(batches, None)
+            return self._new_pass() if second is None else itertools.chain([second], batches)
+
+        return open_pass
 
 
 @configurable
@@ -101,13 +111,13 @@ class TrainTask(_Batches):
         optimizing = _optimizing.adapt(self.optimizer)
         schedule = _arguments.schedule_of(self._lr_schedule, self.optimizer, optimizing, history)
         return _plan.Task(
-            self._open,
+            self._source(),
             self.loss_layer,
             optimizing,
             schedule,
             self._rule,
             self.loss_name,
-            self.sample_batch,
+            self._given_sample,
         )
 
 
@@ -151,6 +161,7 @@ class Loop:
         adasum: refused; gradients are averaged.
         callbacks: classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
         loggers: by default the terminal, TensorBoard and JSON Lines.
+        mixed_precision, restore_data_position: as for `trainer_lib.Trainer`.
     """
 
     def __init__(
@@ -175,6 +186,7 @@ class Loop:
         *,
         loggers: Sequence[Any] | None = None,
         mixed_precision: bool = False,
+        restore_data_position: bool = True,
     ) -> None:
         if adasum:
             raise ValueError("adasum is not supported: gradients are averaged over the devices.")
@@ -213,6 +225,8 @@ class Loop:
             loggers=loggers and [built(logger, Logger, "A logger") for logger in loggers],
             which_task=which_task or (lambda step: step % n_tasks),
             around_step=self._calling_callbacks,
+            save_through=self.save_checkpoint,
+            restores_data_position=restore_data_position,
             first_step_number=1,
             records_speed=True,
             mixed_precision=mixed_precision,
@@ -220,7 +234,7 @@ class Loop:
         self._run = Run(plan, Cluster(n_devices))
         self._run.open(output_dir, random_seed)
         self._n_keys_drawn = 0
-        self._update_layers()
+        self._run.learner.update_layers()
         self._step_callbacks = [given(self) for given in callbacks or () if not _is_ours(given)]
 
     def run(self, n_steps: int = 1) -> None:
@@ -228,7 +242,7 @@ class Loop:
         try:
             self._run.advance(n_steps, self._calendar)
         finally:
-            self._update_layers()
+            self._run.learner.update_layers()
         self._run.raise_deferred_signal()
 
     def run_evals(self, summary_writers: Any = None) -> None:
@@ -237,7 +251,7 @@ class Loop:
 
     def save_checkpoint(self, basename: str = _folder.LAST) -> None:
         """Writes `<basename>.pkl.gz` into `output_dir`."""
-        self._run.save(basename)
+        self._run.write(basename)
 
     def load_checkpoint(
         self, directory: PathLike | None = None, filename: str | None = None
@@ -247,12 +261,12 @@ class Loop:
         if folder is None:
             raise ValueError("This Loop has no output_dir: name the directory to load from.")
         self._run.load(folder / (filename or f"{_folder.LAST}{_folder.SUFFIX}"))
-        self._update_layers()
+        self._run.learner.update_layers()
 
     def update_weights_and_state(self, weights: Any = None, state: Any = None) -> None:
         """Replaces the weights, the state or both of the model in training."""
         self._run.learner.put_model(weights, state)
-        self._update_layers()
+        self._run.learner.update_layers()
 
     def new_rng(self) -> Any:
         """Returns a new random key, from a sequence that the run's seed decides."""
@@ -294,20 +308,15 @@ class Loop:
         """Whether this is the one process that writes files."""
         return self._run.is_chief
 
-    def _update_layers(self) -> None:
-        weights, state = self._run.learner.fetch_model()
-        for layer in (self.eval_model, self.model):
-            layer.weights, layer.state = weights, state
-
     @contextlib.contextmanager
     def _calling_callbacks(self, step: int) -> Iterator[None]:
         due = [callback for callback in self._step_callbacks if callback.call_at(step)]
         for callback in due:
-            self._update_layers()
+            self._run.learner.update_layers()
             callback.on_step_begin(step)
         yield
         for callback in due:
-            self._update_layers()
+            self._run.learner.update_layers()
             callback.on_step_end(step)
 
 
@@ -325,5 +334,5 @@ def _evaluations(tasks: Sequence[EvalTask]) -> list[_plan.Evaluation]:
             unique = next(candidate for candidate in candidates if candidate not in taken)
             taken.add(unique)
             metrics[unique] = metric
-        evaluations.append(_plan.Evaluation("eval", task._open, metrics, task.n_eval_batches))
+        evaluations.append(_plan.Evaluation("eval", task._source(), metrics, task.n_eval_batches))
     return evaluations
