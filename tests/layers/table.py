@@ -156,7 +156,7 @@ INITIALIZERS = on(
     "Dense(3, GlorotUniformInitializer(), GlorotUniformInitializer())",
     "Dense(3, LeCunNormalInitializer(), LeCunUniformInitializer())",
     "Dense(3, KaimingNormalInitializer(param=0.5), KaimingUniformInitializer())",
-    "Dense(3, ScaledInitializer(1, 0, 2.0, 'fan_out', 'truncated_normal'))",
+    "Dense(3, ScaledInitializer(1, 0, 2.0, 'fan_out', 'normal'))",
     "Dense(3, OrthogonalInitializer(2.0))",
     "Dense(8, OrthogonalInitializer())",
 )

@@ -22,6 +22,7 @@ def test_no_public_layer_is_missing_from_the_table():
     assert public - in_table == TESTED_ELSEWHERE
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype.*int64")  # Trax's BatchNorm
 @pytest.mark.parametrize("case", COMPARABLE, ids=lambda case: case.code)
 def test_same_as_trax(case, trax):
     ours, theirs = case.build(), case.build(trax.layers, trax.models)

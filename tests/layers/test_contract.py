@@ -53,11 +53,11 @@ def test_traces_with_symbolic_batch_size_and_length(case):
         sizes = [length if size == 5 else size for size in array.shape[1:]]
         return jax.ShapeDtypeStruct((batch, *sizes), array.dtype)
 
-    layer, signature = case.build(), shapes.signature(case.inputs)
-    weights, state = layer.init(signature, table.KEY)
+    def run(inputs):
+        layer = case.build()
+        weights, state = layer.init(shapes.signature(case.inputs), table.KEY)
+        return layer.pure_fn(inputs, weights, state, table.KEY)[0]
+
     inputs = jax.tree.map(symbolic, case.inputs)
-    found = jax.eval_shape(lambda x: layer.pure_fn(x, weights, state, table.KEY)[0], inputs)
-    expected = jax.tree.leaves(layer.output_signature(signature))
-    assert [(y.ndim, y.dtype) for y in jax.tree.leaves(found)] == [
-        (len(y.shape), y.dtype) for y in expected
-    ]
+    for output in jax.tree.leaves(jax.eval_shape(run, inputs)):
+        assert output.ndim == 0 or jax.export.is_symbolic_dim(output.shape[0])

@@ -89,6 +89,14 @@ def test_one_hot_and_log_softmax():
     np.testing.assert_allclose(tl.log_softmax(ROWS, 0), special.log_softmax(ROWS, 0), atol=1e-6)
 
 
+def test_truncated_normal_has_the_variance_asked_for():
+    weights = tl.ScaledInitializer(1, 0, 2.0, "fan_in", "truncated_normal")((200, 100), KEY)
+    assert float(weights.std()) == pytest.approx(0.1, rel=0.02)
+    assert float(np.abs(weights).max()) == pytest.approx(
+        0.2 / stats.truncnorm(-2, 2).std(), rel=0.01
+    )
+
+
 def test_initializer_from_file(tmp_path):
     np.save(tmp_path / "kernel.npy", ROWS.T)
     from_file = tl.InitializerFromFile(tmp_path / "kernel.npy")

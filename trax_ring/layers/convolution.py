@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from trax_ring import fastmath
 from trax_ring._config import configurable, factory
 from trax_ring.layers._kernels import Affine, stored_as
 from trax_ring.layers.base import Layer
@@ -43,7 +44,7 @@ class Conv(Affine):
         bias_initializer: Initializer = NEARLY_ZERO,
         use_bias: bool = True,
     ) -> None:
-        kernel_layout = dimension_numbers[1]
+        input_layout, kernel_layout, output_layout = dimension_numbers
         n_spatial = len(kernel_layout) - 2
         if isinstance(kernel_size, int) or len(kernel_size) != n_spatial:
             raise ValueError(
@@ -57,7 +58,7 @@ class Conv(Affine):
         self._kernel_size = tuple(kernel_size)
         self._strides = tuple(strides or (1,) * n_spatial)
         self._padding = padding
-        self._layouts = dimension_numbers
+        self._layouts = input_layout, kernel_layout, output_layout
 
     def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
         input_layout, kernel_layout, output_layout = self._layouts
@@ -76,7 +77,7 @@ class Conv(Affine):
             jnp.asarray(kernel, dtype),
             self._strides,
             self._padding,
-            dimension_numbers=tuple(self._layouts),
+            dimension_numbers=self._layouts,
         )
         return (
             outputs.reshape(*x.shape[:n_leading], *outputs.shape[1:]) if n_leading > 1 else outputs
@@ -172,6 +173,7 @@ class CausalDepthwiseConv(Layer):
         )
 
     def init_weights_and_state(self, input_signature: Any) -> None:
-        kernel = self._kernel_initializer((self._kernel_size, input_signature.shape[-1]), self.rng)
+        key, _ = fastmath.random.split(self.rng, 2)  # as if there were a bias too, like Trax
+        kernel = self._kernel_initializer((self._kernel_size, input_signature.shape[-1]), key)
         self.weights = stored_as(kernel, self._use_bfloat16)
         self.state = ()

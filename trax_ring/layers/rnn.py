@@ -223,7 +223,7 @@ def GeneralGRUCell(
         candidate_nonlinearity(),
         Dropout(dropout_rate_c, mode=mode),
     ]
-    memory = memory_transform_fn() if memory_transform_fn else []
+    memory: Layer | list[Layer] = memory_transform_fn() if memory_transform_fn else []
     return Serial(Branch(memory, gate(), candidate), Gate())
 
 
@@ -246,10 +246,11 @@ def SRU(n_units: int, activation: Layer | None = None, mode: str = "train") -> L
     One dense layer gives the gates `r`, `f` and the value `y` for all steps at once. Then
     `c = f * c + (1 - f) * y`, and the output is `activation(c) * r + x * (1 - r) * sqrt(3)`.
     """
+    sigmoid = Sigmoid()
     return Serial(
         Branch(Dense(3 * n_units), []),
         Split(3),
-        Parallel(Sigmoid(), Sigmoid()),
+        Parallel(sigmoid, sigmoid),
         Fn("Fn", lambda r, f, y: (y * (1 - f), f, r), n_out=3),
         Parallel([], [], Branch(MakeZeroState(), [])),
         Scan(InnerSRUCell(), axis=1, mode=mode),

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +51,8 @@ class Decoder:
             model = model.sublayer
         _check_mode(model, is_cached)
         if accelerate and model not in _compiled_steps:
-            _compiled_steps[model] = _Steps(*map(jax.jit, _steps(weakref.proxy(model))))
+            unowned = cast(tl.Layer, weakref.proxy(model))
+            _compiled_steps[model] = _Steps(*map(jax.jit, _steps(unowned)))
         self._model = model
         self._steps = _compiled_steps[model] if accelerate else _steps(model)
         self._fixed = jax.device_put((source, model.weights, model.rng))
