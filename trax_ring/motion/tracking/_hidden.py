@@ -49,7 +49,8 @@ def distribute(
     prior = _ALONG**2 * axes[:, :, None] * axes[:, None] + _ACROSS**2 * np.eye(3)
     steps, change = rot.exp(angles * axes), np.zeros((*angles.shape[:-1], 3))
     for _ in range(_N_ROUNDS):
-        running = np.stack(list(accumulate(steps.swapaxes(0, 1), rot.multiply)), 1)
+        joints: list[np.ndarray] = list(steps.swapaxes(0, 1))
+        running = np.stack([*accumulate(joints, rot.multiply)], 1)
         frames = rot.matrix(running)
         missing = rot.log(rot.multiply(ends, rot.inverse(running[:, -1])))
         missing += rot.apply(frames, change).sum(1)

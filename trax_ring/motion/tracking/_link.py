@@ -49,13 +49,22 @@ class SensorPoses(NamedTuple):
     orientation: np.ndarray  # [T, 2, 4], each on its own clock
     gyr: np.ndarray  # [T, 2, 3]
     delay: np.ndarray  # [T, 1], the second's in s
-    angle_variances: np.ndarray  # [T, 2], as in `_state.angle_variances`
-    rattle: np.ndarray  # [T, 2], the mean of `Block.rattle` over some seconds
+    variances: np.ndarray  # [T, 2], from `steady_variances`
 
     def relative(self) -> np.ndarray:
         """The second sensor seen from the first [T, 4], on the first's clock."""
         second = rot.multiply(self.orientation[:, 1], rot.exp(self.gyr[:, 1] * self.delay))
         return rot.between(self.orientation[:, 0], second)
+
+
+def steady_variances(modelled: np.ndarray, rattle: np.ndarray) -> np.ndarray:
+    """`_state.angle_variances` [..., 2] with the slow errors that no reading shows.
+
+    `rattle` [..., 2] is the mean of `Block.rattle` over some seconds.
+    """
+    # The tilt depends on the first sensor alone, and the joint on both.
+    looseness = (rattle[..., :1] + rattle) / _LOOSE_RATTLE
+    return _MODEL_SHARE * modelled + _MOUNTING**2 + (_LOOSE - _LOOSE / (1 + looseness**4)) ** 2
 
 
 def joint_poses(link: Link, sensors: SensorPoses, realignment: Realignment) -> LinkPoses:
@@ -79,16 +88,10 @@ def chain_poses(sensors: SensorPoses, network: np.ndarray, axes: np.ndarray) -> 
 
 def _variance(sensors: SensorPoses, relative: np.ndarray) -> np.ndarray:
     bending = rot.rotate(relative, sensors.gyr[:, 1]) - sensors.gyr[:, 0]
-    return _total(sensors.angle_variances[..., 1], bending, sensors.rattle.sum(-1))
+    return sensors.variances[..., 1] + _TIMING**2 * np.vecdot(bending, bending)
 
 
 def _poses(sensors: SensorPoses, steps: np.ndarray, variance: np.ndarray) -> LinkPoses:
-    tilt = _total(sensors.angle_variances[..., 0], sensors.gyr[:, 0], 2 * sensors.rattle[..., 0])
+    turning = sensors.gyr[:, 0]
+    tilt = sensors.variances[..., 0] + _TIMING**2 * np.vecdot(turning, turning)
     return LinkPoses(sensors.orientation[:, 0], steps, np.sqrt(tilt), np.sqrt(variance))
-
-
-def _total(modelled: np.ndarray, angular_velocity: np.ndarray, rattle: np.ndarray) -> np.ndarray:
-    """The variance of an angle with the errors that no reading shows."""
-    late = _TIMING**2 * np.vecdot(angular_velocity, angular_velocity)
-    sag = _LOOSE - _LOOSE / (1 + (rattle / _LOOSE_RATTLE) ** 4)
-    return _MODEL_SHARE * modelled + _MOUNTING**2 + sag**2 + late

@@ -52,7 +52,7 @@ class Network:
         batch_size: int = 1,
         enough: float = np.inf,
     ) -> None:
-        load = _compiled_published if weights in published.WEIGHT_SETS else _Compiled
+        load: Callable = _compiled_published if weights in published.WEIGHT_SETS else _Compiled
         compiled = load(tuple(parents), weights)
         layer = compiled.layer
         signature = shapes.ShapeDtype((batch_size, 1, len(parents), layer.n_features))

@@ -6,7 +6,13 @@ from trax_ring.motion.tracking import _blocks, _hidden, _samples
 from trax_ring.motion.tracking import _constraints as cs
 from trax_ring.motion.tracking import _rotations as rot
 from trax_ring.motion.tracking import _state as st
-from trax_ring.motion.tracking._link import Realignment, SensorPoses, chain_poses, joint_poses
+from trax_ring.motion.tracking._link import (
+    Realignment,
+    SensorPoses,
+    chain_poses,
+    joint_poses,
+    steady_variances,
+)
 from trax_ring.motion.tracking._network import LinkNetwork, Report
 from trax_ring.motion.tracking._samples import Samples
 from trax_ring.motion.tracking._setup import Setup
@@ -22,7 +28,7 @@ def estimate(
 ) -> tuple[Poses, np.ndarray, list[str]]:
     """The poses, lever arms and warnings for `_samples.checked` readings."""
     samples = _samples.interpolated(readings, setup.rate)
-    skeleton = Skeleton(setup.parents, setup.axes, _samples.is_present(readings).any(0))
+    skeleton = Skeleton(setup.parents, setup.axes, np.asarray(_samples.is_present(readings).any(0)))
     network = LinkNetwork(skeleton.links, setup.rate, setup.weights, batch_size=2)
     advice = _both_ways(network, samples, setup.rate, lambda share: report(share / 2))
 
@@ -81,7 +87,7 @@ def _sensor_poses(
     block, offset = np.divmod(np.arange(n_samples), length)
     variances = smoothed.angle_variances
     variances = np.maximum(variances, np.concatenate([variances[1:], variances[-1:]]))  # Both ends.
-    by_block = starts.values[:, 1, st.DELAY], variances, smoothed.rattle
+    by_block = starts.values[:, 1, st.DELAY], steady_variances(variances, smoothed.rattle)
     by_sample = orientation[offset, block], gyr[offset, block], *(x[block] for x in by_block)
     return smoothed, SensorPoses(*by_sample)
 

@@ -13,7 +13,13 @@ from trax_ring.motion.tracking import _rotations as rot
 from trax_ring.motion.tracking import _state as st
 from trax_ring.motion.tracking._bare import Bare
 from trax_ring.motion.tracking._filter import Filter
-from trax_ring.motion.tracking._link import Realignment, SensorPoses, chain_poses, joint_poses
+from trax_ring.motion.tracking._link import (
+    Realignment,
+    SensorPoses,
+    chain_poses,
+    joint_poses,
+    steady_variances,
+)
 from trax_ring.motion.tracking._network import LinkNetwork, Report, silent
 from trax_ring.motion.tracking._samples import Samples
 from trax_ring.motion.tracking._skeleton import UNKNOWN, Link, LinkPoses, Poses, Skeleton
@@ -147,6 +153,10 @@ class Causal:
 class _Follower:
     """One link between the updates of its filter."""
 
+    # Set by `_restart`, from the first sample on.
+    _orientation: np.ndarray
+    _hidden_axes: np.ndarray
+
     def __init__(self, link: Link, rate: float) -> None:
         self._link, self._rate = link, rate
         self._sensors = np.s_[:, np.array(link.sensors)]
@@ -180,7 +190,7 @@ class _Follower:
             self._block.append(samples)
 
         delay = self._state.values[1, st.DELAY]
-        sensors = SensorPoses(orientation, gyr, delay, self._variances, self._filter.rattle)
+        sensors = SensorPoses(orientation, gyr, delay, self._variances)
         if self._link.has_hidden:
             n_so_far = sum(len(piece.acc) for piece in self._block)
             network = self._network[n_so_far - len(gyr) : n_so_far]
@@ -202,7 +212,8 @@ class _Follower:
     def _restart(self, first: Samples) -> None:
         """Takes over the filter's estimate for the block that starts with a sample."""
         self._block = [first]
-        self._state, self._variances = self._filter.state, self._filter.angle_variances
+        self._state = self._filter.state
+        self._variances = steady_variances(self._filter.angle_variances, self._filter.rattle)
         self._orientation = self._state.orientation
         kept = 1 - _blocks.BLOCK_SECONDS / _POSE_SECONDS
         if self._link.has_hidden:

@@ -19,18 +19,18 @@ _PRODUCT[0] = _PRODUCT[:, 0] = np.eye(4)
 _PRODUCT[1:, 1:, 0] = -np.eye(3)
 _PRODUCT[1:, 1:, 1:] = _SKEW.transpose(0, 2, 1)
 _SANDWICH = np.einsum("ajm,mbi,b->abij", _PRODUCT, _PRODUCT, _CONJUGATE)[..., 1:, 1:]
+_MULTIPLY, _MATRIX = _PRODUCT.reshape(16, 4), _SANDWICH.reshape(16, 9)
+_BETWEEN = (_CONJUGATE[:, None, None] * _PRODUCT).reshape(16, 4)
 
 
-def _bilinear(p: np.ndarray, q: np.ndarray, table: np.ndarray) -> np.ndarray:
-    pairs = p[..., :, None] * q[..., None, :]
-    return (pairs.reshape(-1, 16) @ table.reshape(16, -1)).reshape(
-        pairs.shape[:-2] + table.shape[2:]
-    )
+def _bilinear(p: np.ndarray, q: np.ndarray, table: np.ndarray, *shape: int) -> np.ndarray:
+    pairs = p[..., None] * q[..., None, :]
+    return pairs.reshape(-1, 16).dot(table).reshape(pairs.shape[:-2] + shape)
 
 
 def multiply(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     """The rotation q followed by p."""
-    return _bilinear(p, q, _PRODUCT)
+    return _bilinear(p, q, _MULTIPLY, 4)
 
 
 def inverse(q: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def inverse(q: np.ndarray) -> np.ndarray:
 
 def between(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     """The orientation q as seen from p: child to parent, if both are body to world."""
-    return multiply(inverse(p), q)
+    return _bilinear(p, q, _BETWEEN, 4)
 
 
 def joint_rotations(q: np.ndarray, parents: Sequence[int]) -> np.ndarray:
@@ -50,7 +50,7 @@ def joint_rotations(q: np.ndarray, parents: Sequence[int]) -> np.ndarray:
 
 def matrix(q: np.ndarray) -> np.ndarray:
     """Rotation matrices [..., 3, 3]."""
-    return _bilinear(q, q, _SANDWICH)
+    return _bilinear(q, q, _MATRIX, 3, 3)
 
 
 def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
