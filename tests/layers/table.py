@@ -35,9 +35,9 @@ class Case(NamedTuple):
     """Why Trax cannot be the reference for this row."""
 
     def build(self, layers=layers, models=models):
-        return eval(
-            compile(self.code, __file__, "eval"), {**vars(layers), **vars(models), "jnp": jax.numpy}
-        )
+        # At the top of Trax's layers, a research function hides attention's DotProductAttention.
+        names = {**vars(layers), **vars(layers.attention), **vars(models), "jnp": jax.numpy}
+        return eval(compile(self.code, __file__, "eval"), names)
 
     def names(self):
         return {node.id for node in ast.walk(ast.parse(self.code)) if isinstance(node, ast.Name)}
@@ -214,6 +214,9 @@ METRICS = [
         (GUESSES, TOKENS),
         "CategoryCrossEntropy(0.1)",
         "CategoryAccuracy()",
+    ),
+    *on(
+        (GUESSES.reshape(10, 4), TOKENS.ravel()),
         "MacroAveragedFScore(2.0)",
         "WeightedFScore(0.5, 1)",
     ),

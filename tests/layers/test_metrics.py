@@ -39,6 +39,11 @@ def test_id_to_mask_is_a_weight_of_zero(metric):
     assert both((GUESSES, TOKENS, np.ones_like(mask))) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("metric", [tl.MacroAveragedFScore, tl.WeightedFScore])
+def test_f_scores_count_over_all_positions_of_a_sequence(metric):
+    assert metric()((GUESSES, TOKENS)) == metric()((GUESSES.reshape(10, 4), TOKENS.ravel()))
+
+
 def test_early_names():
     batch = GUESSES, TOKENS, WEIGHTS
     assert tl.AccuracyScalar()(batch) == tl.Accuracy()(batch)

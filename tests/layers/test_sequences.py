@@ -60,7 +60,9 @@ def test_models_predict_what_they_evaluate(build):
 
     expected = jax.tree.leaves(initialized(whole, feed(TOKENS))(feed(TOKENS), n_accelerators=1))[0]
     shifted = tl.ShiftRight()(TOKENS)
-    found = in_pieces(initialized(stepped, feed(TOKENS)), shifted, feed)
+    structure = jax.tree.structure(initialized(stepped, feed(TOKENS)).weights)
+    stepped.weights = structure.unflatten(jax.tree.leaves(whole.weights))
+    found = in_pieces(stepped, shifted, feed)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
