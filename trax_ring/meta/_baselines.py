@@ -276,7 +276,8 @@ class FWMemory(OnlineLearner):
         fast += jax.nn.sigmoid(written[-1]) * jnp.outer(value - fast @ key, key)
         fast *= jax.lax.rsqrt(jnp.maximum(1, jnp.sum(fast**2)))
 
-        query = jnp.outer(*jnp.split(jnp.tanh(_parts.linear(weights["query"], h)), 2)).ravel()
+        first, second = jnp.split(jnp.tanh(_parts.linear(weights["query"], h)), 2)
+        query = jnp.outer(first, second).ravel()
         recalled = _parts.linear(weights["read"], _parts.layer_norm(fast @ query))
         return _parts.linear(weights["output"], h + recalled)[None], (state, fast, previous)
 

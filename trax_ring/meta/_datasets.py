@@ -83,7 +83,7 @@ class Dataset:
         starts, counts = jnp.asarray(self._starts)[classes], jnp.asarray(self.counts)[classes]
         x = (jnp.asarray(self._inputs)[starts + positions % counts] - self._mean) / self._unit
         if self._per_image:
-            x = jax.nn.standardize(x, tuple(range(-len(self.input_shape), 0)), algorithm="stable")
+            x = _parts.layer_norm(x.reshape(-1, math.prod(self.input_shape))).reshape(x.shape)
         return x.astype(jnp.float32)
 
 
@@ -248,7 +248,7 @@ def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.nda
         image = image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB")
         if size is not None:
             image = image.resize(_height_and_width(size)[::-1], Image.Resampling.BILINEAR)
-        images.append(np.atleast_3d(image))
+        images.append(np.atleast_3d(np.asarray(image)))
         if images[-1].shape[:2] != images[0].shape[:2]:
             raise ValueError(
                 f"{file} has {images[-1].shape[:2]} pixels and {files[0]} has "

@@ -79,8 +79,8 @@ class OnlineLearner(tl.Layer):
 
     def forward(self, inputs: Any) -> Any:
         xs, ys = inputs
-        structure = jax.tree.structure(xs)
-        keys = structure.unflatten(jax.random.split(self.rng, structure.num_leaves))
+        kinds, structure = jax.tree.flatten(xs)
+        keys = jax.tree.unflatten(structure, jax.random.split(self.rng, len(kinds)))
         return jax.tree.map(self._run_episodes, keys, xs, ys), ys
 
     def _run_episodes(self, key: jax.Array, xs: jax.Array, ys: jax.Array) -> jax.Array:

@@ -54,7 +54,8 @@ def stem(
 
 def layer_norm(x: jax.Array) -> jax.Array:
     """Zero mean and unit variance along the last axis."""
-    return jax.nn.standardize(x, algorithm="stable", epsilon=1e-5)
+    centered = x - x.mean(axis=-1, keepdims=True)
+    return centered * jax.lax.rsqrt(jnp.mean(centered**2, axis=-1, keepdims=True) + 1e-5)
 
 
 def lstm_update(
