@@ -120,6 +120,16 @@ def test_a_tvae_learns_alike_on_one_and_four_devices(tmp_path):
         assert (log[f"theta/{name}"][-1] != log[f"theta/{name}"][0]).all()
 
 
+def test_a_float32_tvae_fills_in_missing_binary_values(tmp_path):
+    complete = np.tile([[1.0, 1, 0, 0], [0, 0, 1, 1]], (10, 1))
+    points = np.where(np.eye(20, 4), np.nan, complete)
+    model = v.BernoulliTVAE((4, 3), "float32", min_lr=0.1, max_lr=0.1)
+    options = {"epochs": 20, "batch_size": 5, "reco_epochs": [19]}
+    log = logged(tmp_path / "log.h5", model, v.PursuitConfig(3), points, **options)
+    np.testing.assert_allclose(log["train_reconstruction"], complete, atol=0.2)
+    assert log["theta/W_0"].dtype == log["train_lpj"].dtype == np.float32
+
+
 def test_with_all_states_the_free_energy_is_the_likelihood(tmp_path):
     points = np.where(np.random.default_rng(0).random(POINTS.shape) < 0.2, np.nan, POINTS)
     options = {"eval_F_at_epoch_end": True, "log_only_latest_theta": True}

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an image of the same size, white where pixels are to be filled in, black elsewhere",
     )  # fmt: skip
     parser.add_argument("--patch-size", type=int, metavar="PIXELS", help="default: 8")
-    parser.add_argument("--atoms", type=int, dest="n_atoms", metavar="N", help="default: 256")
+    parser.add_argument("--atoms", type=int, dest="n_atoms", metavar="N", help="default: up to 256")
     parser.add_argument("--epochs", type=int, metavar="N", help="default: 30")
     parser.add_argument("--seed", type=int, help="default: 0")
 

@@ -17,6 +17,7 @@ from trax_ring.variational._searches import PursuitConfig
 from trax_ring.variational._sssc import SSSC, SSSCJoint
 
 MOST_PIXELS = 2**24
+_PIXELS_PER_ATOM = 128
 _PLENTY_OF_PATCHES = 2**19
 _PATCHES_PER_CALL = 512
 _SPREAD = 50.0
@@ -44,7 +45,7 @@ def denoise(
     missing: Any = None,
     *,
     patch_size: int = 8,
-    n_atoms: int = 256,
+    n_atoms: int | None = None,
     epochs: int = 30,
     n_patches: int = 30_000,
     seed: int = 0,
@@ -58,14 +59,16 @@ def denoise(
         image: `[height, width]` or `[height, width, channels]`, in any units. NaN is missing.
         missing: `[height, width]`, true where a pixel is to be filled in.
         patch_size: the side of a patch, in pixels.
-        n_atoms: the size of the dictionary.
+        n_atoms: the size of the dictionary. By default 256, or fewer for an image so small that
+            they would learn its noise.
         epochs: EM iterations.
         n_patches: the most patches to learn from.
         seed: fixes the result.
     """
     sizes = {"patch_size": patch_size, "n_atoms": n_atoms, "epochs": epochs, "n_patches": n_patches}
     for name, size in sizes.items():
-        if size < (least := 4 if name in ("patch_size", "n_atoms") else 1):
+        least = 4 if name in ("patch_size", "n_atoms") else 1
+        if size is not None and size < least:
             raise ValueError(f"{name} must be at least {least}; got {size}.")
     pixels = _checked(image, missing, patch_size)
     filled = _roughly_filled(pixels)
@@ -76,6 +79,7 @@ def denoise(
         )
 
     patches = _Patches(pixels / scale, filled / scale, patch_size)
+    n_atoms = n_atoms or min(max(pixels[..., 0].size // _PIXELS_PER_ATOM, 16), 256)
     generator = np.random.default_rng(seed)
     chosen = generator.choice(len(patches), min(n_patches, len(patches)), replace=False)
     model = _learnt(patches, chosen, n_atoms, epochs, generator)
@@ -207,7 +211,7 @@ def _checked(image: Any, missing: Any, patch_size: int) -> np.ndarray:
         raise ValueError(
             f"An image is [height, width] or [height, width, up to 4 channels]; got {shape}."
         )
-    check_size(*shape[:2], patch_size)
+    check_size(shape[0], shape[1], patch_size)
     pixels = np.array(image, np.float64).reshape(*shape[:2], -1)
     if missing is not None:
         if np.shape(missing) != shape[:2]:

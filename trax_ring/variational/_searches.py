@@ -211,7 +211,7 @@ class PursuitConfig(TruncatedSearch):
         def generation(kept: Any, draws: jax.Array) -> tuple[Any, None]:
             best = jnp.take_along_axis(kept[0], kept[1].argmax(axis=1)[:, None, None], axis=1)
             candidates = self._neighbours(joint, best, draws)
-            return keep_best(*kept, candidates, joint.lpj(candidates))[:2], None
+            return keep_best(kept[0], kept[1], candidates, joint.lpj(candidates))[:2], None
 
         draws = uniforms(keys, self.n_generations, self.n_parents - 1).swapaxes(0, 1)
         (found, lpj), _ = jax.lax.scan(generation, (states, lpj), draws)

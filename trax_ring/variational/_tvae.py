@@ -320,5 +320,5 @@ def _net_shape(shape: Sequence[int] | None, network: _Network) -> tuple[int, ...
     return widths[::-1]
 
 
-def _zeros(shape: tuple[int, ...], rng: Any) -> np.ndarray:
+def _zeros(shape: Sequence[int], rng: Any) -> np.ndarray:
     return np.zeros(shape, np.float32)
