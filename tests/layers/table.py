@@ -85,7 +85,7 @@ COMBINATORS = [
         "Cond(Fn('No', lambda x: x.max() < 0), Dense(4))",
     ),
     *on(QKV, "Gate()"),
-    *on((SEQUENCE, [SECOND, (THIRD,)]), "FlattenList()"),
+    *on(([SEQUENCE, (SECOND, THIRD)],), "FlattenList()"),
     *on((SEQUENCE, ROWS), "Scan(Serial(GRUCell(4), Dropout(0.5)), axis=1, remat=True)"),
     *on(SEQUENCE, "Remat(Dense(4))", unlike_trax="Trax has no such layer"),
     *on(SEQUENCE, "Accelerate(Dense(4), 1)", unlike_trax="its trees are those of its sublayer"),
