@@ -122,13 +122,18 @@ def squares(errors: np.ndarray) -> np.ndarray:
     return result
 
 
+def activity(block: Block) -> np.ndarray:
+    """[...], from almost 0 at rest to 1 in brisk motion."""
+    speed = (block.mean_gyr**2).sum((-2, -1)) + 1e-4
+    return speed / (speed + _FULL_SPEED**2)
+
+
 def evidence(block: Block) -> np.ndarray:
     """How much of an independent observation of each constraint [..., COUNT] a block is."""
     shares = np.minimum(1, block.seconds[..., 0] / (2 * _LASTS))
     shares[..., STILL] *= (1 - block.blind[..., 0]) ** 8 + 1e-9
     # A joint at rest repeats the same error, and says nothing new about axes or the network.
-    speed = (block.mean_gyr**2).sum((-2, -1))[..., None] + 1e-4
-    shares[..., HINGE:] *= speed / (speed + _FULL_SPEED**2)
+    shares[..., HINGE:] *= activity(block)[..., None]
     return shares
 
 

@@ -18,6 +18,7 @@ _SCATTER_SECONDS = 3.0
 _MISFIT_SECONDS = 30.0
 # Log-likelihood by which another start must lead the present one, and that of parallel sensors.
 _LEAD = 3.0
+_SETTLING_SECONDS = 2.0  # Of motion, before which the network's answers are wild.
 
 
 class Filter:
@@ -36,6 +37,7 @@ class Filter:
     def __init__(self, link: Link, acc: np.ndarray) -> None:
         self._link = link
         self._n_blocks = 0
+        self._unsettled = _SETTLING_SECONDS if link.has_hidden else 0.0
         self.best = 0
         self.states = _starts(link, acc)
         n_starts = len(self.states.values)
@@ -61,6 +63,8 @@ class Filter:
 
     def update(self, block: Block) -> None:
         """Takes in the next block."""
+        if self._unsettled > 0:
+            block = self._follow_network(block)
         errors, jacobian = cs.residuals(self.states, block, self._link)
         squares = cs.squares(errors)
         noise = cs.variances(squares, self._scatter, block)
@@ -89,6 +93,23 @@ class Filter:
         self.states, transition = st.advance(states, block)
         added = st.process_variance(block, self._scatter[:, cs.CENTRE], self._scatter[:, cs.HINGE])
         self._covariance = propagate(covariance, transition, added)
+
+    def _follow_network(self, block: Block) -> Block:
+        """Takes over the network's heading, and gives a block in which the two agree.
+
+        Across hidden bodies nothing else tells the heading. Averaging in the network's first
+        answers would spoil it, and the gyroscopes' biases, for long.
+        """
+        activity = cs.activity(block).item()
+        self._unsettled -= activity * block.seconds.item()
+        first, second = self.states.orientation[0]
+        offset = rot.multiply(rot.multiply(first, block.network), rot.inverse(second))
+        heading = np.angle(np.exp(1j * rot.twist(offset, rot.UP)))
+        error = np.zeros((2, st.WIDTH))
+        error[1, st.TURN] = activity * heading * rot.UP
+        self.states = self.states.moved(error)
+        self._covariance[:, st.WIDTH + 2, st.WIDTH + 2] += activity * heading**2 / 10
+        return block._replace(network=rot.between(*self.states.orientation[0]))
 
 
 def condition(
@@ -120,7 +141,7 @@ def _starts(link: Link, acc: np.ndarray) -> st.State:
     # A given axis that is not vertical tells the heading better than the sensors' other axes.
     first, second = rot.rotate(level, axis)[:, :2] @ np.array([1, 1j])
     heading = np.angle(parallel + 10 * first * np.conj(second))
-    headings = heading + (_HEADINGS if len(link.path) > 1 else _HEADINGS[:1])
+    headings = heading + (_HEADINGS if link.is_joint else _HEADINGS[:1])
 
     orientation = np.tile(level, (len(headings), 1, 1))
     orientation[:, 1] = rot.multiply(rot.exp(headings[:, None] * rot.UP), level[1])
