@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from trax_ring import cli, variational
+from trax_ring.variational import _denoising
 
 STRIPES = np.tile(np.where(np.arange(32) % 8 < 4, 60.0, 190.0), (30, 1))
 
@@ -44,6 +45,14 @@ def test_a_flat_image_keeps_its_values_and_type(tmp_path, mode, written, value):
     assert command(tmp_path / "in.png", "-o", tmp_path / "out.png") == 0
     with Image.open(tmp_path / "out.png") as image:
         assert (image.mode, image.size, image.getpixel((3, 3))) == (written, (9, 8), value)
+
+
+@pytest.mark.parametrize("deviation", [0, 3, 30])
+def test_the_noise_level_is_found_without_the_model(deviation):
+    image = np.random.default_rng(0).normal(np.tile(STRIPES, (3, 3)), deviation)[..., None]
+    patches = _denoising._Patches(image, image, 8)
+    variance = _denoising._noise_variance(patches, np.arange(len(patches)))
+    assert np.sqrt(variance) == pytest.approx(deviation, rel=0.07, abs=1e-3)
 
 
 def test_a_hole_of_any_size_is_filled():

@@ -17,6 +17,7 @@ from trax_ring.variational._searches import PursuitConfig
 from trax_ring.variational._sssc import SSSC, SSSCJoint
 
 MOST_PIXELS = 2**24
+_NOISE_MARGIN = 1.1
 _PIXELS_PER_ATOM = 128
 _PLENTY_OF_PATCHES = 2**19
 _PATCHES_PER_CALL = 512
@@ -84,8 +85,9 @@ def denoise(
     chosen = generator.choice(len(patches), min(n_patches, len(patches)), replace=False)
     model = _learnt(patches, chosen, n_atoms, epochs, generator)
     restored = _restored(patches, model, seed) * scale
-    noise_std = float(np.sqrt(model.theta["sigma2"][0]) * scale)
-    return Denoised(restored.reshape(np.shape(image)), noise_std, model.theta["W"] * scale)
+    noise = min(_noise_variance(patches, chosen), float(model.theta["sigma2"][0])) * scale**2
+    restored = _with_unexplained_detail(restored, pixels, noise)
+    return Denoised(restored.reshape(np.shape(image)), math.sqrt(noise), model.theta["W"] * scale)
 
 
 class _Patches:
@@ -96,7 +98,7 @@ class _Patches:
 
     def __init__(self, pixels: np.ndarray, filled: np.ndarray, size: int) -> None:
         self.image_shape, self.size = pixels.shape, size
-        self.has_missing = bool(np.isnan(pixels).any())
+        self.observed_share = float(np.isfinite(pixels).mean())
         self._windows, self._filled = (
             sliding_window_view(image, (size, size), axis=(0, 1)) for image in (pixels, filled)
         )
@@ -145,7 +147,7 @@ def _learnt(
 ) -> SSSC:
     data = patches.centred(chosen)
     starts = _starts(patches.centred(chosen, filled=True), n_atoms, generator)
-    model = _PatchModel(max(float(np.isfinite(data).mean()), 1e-3), **starts)
+    model = _PatchModel(patches.observed_share, **starts)
     trainer = em_trainer(
         model,
         VariationalEM(_LEARNING),
@@ -176,14 +178,14 @@ def _starts(data: np.ndarray, n_atoms: int, generator: Any) -> dict[str, Any]:
 def _restored(patches: _Patches, model: SSSC, seed: int) -> np.ndarray:
     """The average, at each pixel, of the posterior means of the patches that cover it."""
     total, count = np.zeros(patches.image_shape), np.zeros((*patches.image_shape[:2], 1))
-    key = jax.random.key(seed)
+    key, has_missing = jax.random.key(seed), patches.observed_share < 1
     states = _CODING.initial_states(model, _PATCHES_PER_CALL, key)
     with tqdm(total=len(patches), desc="Restoring", unit="patch", disable=None) as bar:
         for start in range(0, len(patches), _PATCHES_PER_CALL):
             numbers = np.arange(start, min(start + _PATCHES_PER_CALL, len(patches)))
             data = patches.centred(np.resize(numbers, _PATCHES_PER_CALL))
             with jax.enable_x64():
-                coded = _coded(model, patches.has_missing, model.weights, data, states, key, start)
+                coded = _coded(model, has_missing, model.weights, data, states, key, start)
             shape = len(numbers), -1, patches.size, patches.size
             estimates = np.asarray(coded)[: len(numbers)].reshape(shape) + patches.means(numbers)
             rows, columns = patches.corners(numbers)
@@ -202,6 +204,30 @@ def _coded(
     keys = jax.random.split(jax.random.fold_in(key, start), len(data))
     states, lpj, _ = _CODING.improve(joint, states, joint.lpj(states), keys)
     return joint.mean(states, jax.nn.softmax(lpj))
+
+
+def _noise_variance(patches: _Patches, chosen: np.ndarray) -> float:
+    """The mean of the patches' smallest principal variances, as many as look like noise alone.
+
+    Those spread evenly about their mean, whereas structure makes the mean exceed the median.
+    """
+    data = patches.centred(chosen, filled=True)
+    if len(data) < 4 * data.shape[1]:
+        return math.inf  # too few patches to tell
+    # Centring leaves one direction per channel without variance.
+    variances = np.linalg.eigvalsh(data.T @ data / len(data))[patches.image_shape[2] :]
+    while len(variances) > 1 and variances.mean() > np.median(variances):
+        variances = variances[:-1]
+    return max(float(variances.mean()), 0.0) / patches.observed_share
+
+
+def _with_unexplained_detail(restored: np.ndarray, pixels: np.ndarray, noise: float) -> np.ndarray:
+    """Puts back the share of the residual that is clearly more than noise, as in a clean image."""
+    residual = pixels - restored
+    power = np.nanmean(np.square(residual))
+    if power <= _NOISE_MARGIN * noise:
+        return restored
+    return restored + (1 - _NOISE_MARGIN * noise / power) * np.nan_to_num(residual)
 
 
 def _checked(image: Any, missing: Any, patch_size: int) -> np.ndarray:
