@@ -8,7 +8,9 @@ from trax_ring.shapes import ShapeDtype
 def test_a_shape_dtype_is_a_value():
     assert ShapeDtype([2, 3]) == ShapeDtype((2, 3), np.dtype("float32")) != ShapeDtype((2, 3), int)
     assert len({ShapeDtype([2, 3]), ShapeDtype((2, 3))}) == 1
-    assert repr(ShapeDtype((2, 3))) == "ShapeDtype{shape:(2, 3), dtype:float32}"
+    assert (
+        repr(shapes.signature(np.zeros((2, 3), "f"))) == "ShapeDtype{shape:(2, 3), dtype:float32}"
+    )
     assert ShapeDtype((2,)).replace(dtype=np.int32).as_tuple() == ((2,), np.int32)
     with pytest.raises(TypeError, match="tuple or a list"):
         ShapeDtype(3)

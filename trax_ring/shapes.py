@@ -38,7 +38,7 @@ class ShapeDtype:
         return 1
 
     def __repr__(self) -> str:
-        return f"ShapeDtype{{shape:{self.shape}, dtype:{np.dtype(self.dtype)}}}"
+        return f"ShapeDtype{{shape:{self.shape}, dtype:{self.dtype}}}"
 
     def as_tuple(self) -> tuple[tuple[int, ...], Any]:
         """Returns `(shape, dtype)`."""

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -64,9 +65,14 @@ def import_trax(*submodules: str) -> ModuleType:
     Args:
       *submodules: Parts that `import trax` leaves out and that you need too, such as `"rl"`.
     """
-    with mock.patch.multiple(
-        gin, configurable=_unregistered, external_configurable=_unregistered, register=_unregistered
-    ):
+    decorators = dict.fromkeys(("configurable", "external_configurable", "register"), _unregistered)
+    find_module = inspect.getmodule
+
+    # Trax inspects the stack as it loads, which scans every module for each frame without a file.
+    def find_quickly(obj: Any, file: str | None = None) -> ModuleType | None:
+        return None if file and file.startswith("<") else find_module(obj, file)
+
+    with mock.patch.multiple(gin, **decorators), mock.patch("inspect.getmodule", find_quickly):
         trax = import_extra("trax", "trax")
         for name in submodules:
             importlib.import_module(f"trax.{name}")

@@ -132,7 +132,8 @@ def forward_any_batch(forward: Forward, n_devices: int) -> Forward:
         size = len(jax.tree.leaves(x)[0])
         n_padding = -size % n_devices
         padded = jax.tree.map(lambda a: jnp.pad(a, [(0, n_padding)] + [(0, 0)] * (a.ndim - 1)), x)
-        outputs, new_state = compiled(padded, *for_n_devices((weights, state), n_devices), rng)
+        weights, state = for_n_devices((weights, state), n_devices)
+        outputs, new_state = compiled(padded, weights, state, rng)
         outputs = jax.tree.map(lambda y: y[:size] if len(y) == size + n_padding else y, outputs)
         return outputs, unreplicate(new_state)
 

@@ -142,7 +142,9 @@ class Layer:
         `weights` hold for this call only, unless the layer has none yet. With `n_accelerators`
         the call is compiled, and the batch is split over that many devices.
         """
-        adopts_weights = weights is not None and not self._has_weights()
+        adopts_weights = weights is not None and not (
+            self._has_weights() or isinstance(self, PureLayer)
+        )
         with Reporting(self, "pure_fn", x), _scope.opened() as scope:
             if weights is not None:
                 self.weights = weights
