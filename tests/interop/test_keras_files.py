@@ -31,7 +31,7 @@ for file in pathlib.Path({folder!r}).glob("*.keras"):
 
 def run(backend, *arguments):
     # The models are so small that optimizing them would take most of the time.
-    processes.run(*arguments, KERAS_BACKEND=backend, XLA_FLAGS="--xla_backend_optimization_level=0")
+    processes.run(*arguments, KERAS_BACKEND=backend)
 
 
 def test_models_learn_under_each_back_end_and_reload_under_the_other(tmp_path):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from tests.layers import table
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import models, shapes
 

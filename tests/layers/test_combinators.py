@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.layers.table import KEY, ROWS, SEQUENCE
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import shapes
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from tests.layers import table
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import shapes
 
 

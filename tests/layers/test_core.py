@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from tests.layers.table import IMAGE, KEY, ROWS, SEQUENCE, TOKENS
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import models, shapes
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from tests.layers.table import BITS, GUESSES, SHARES, TOKENS, WEIGHTS
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 
 OF_CATEGORIES = [

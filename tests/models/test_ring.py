@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import models, shapes
 from trax_ring.models.ring import _matrix_scan, check_parents

@@ -2,7 +2,6 @@ import re
 
 import numpy as np
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import cli
 from trax_ring.motion.networks import load_ring
 

@@ -2,7 +2,6 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring.motion import features, quaternions
 
 PARENTS = [3, -1, 0, 1, 2, -1]

@@ -4,7 +4,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring.motion import metrics
 

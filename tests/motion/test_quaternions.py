@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation, Slerp
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring.motion import quaternions as quat
 
 P, Q = Rotation.random(50, 0), Rotation.random(50, 1)

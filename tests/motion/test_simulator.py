@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring.motion import simulator
 from trax_ring.motion.simulator import JOINTS, Mechanism, MotionConfig, Sensors, Simulator, preset
 

@@ -5,7 +5,6 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring.optimizers.guarded import skip_large_update
 
 

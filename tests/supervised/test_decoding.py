@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from tests.quick_compile import _unoptimized  # noqa: F401
 from trax_ring import layers as tl
 from trax_ring import models
 from trax_ring.shapes import ShapeDtype
