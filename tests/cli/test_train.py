@@ -3,7 +3,7 @@ import pytest
 
 from tests import processes
 from trax_ring import cli
-from trax_ring.supervised import checkpoints
+from trax_ring.supervised import checkpoints, configuration
 
 SHORT = ["--config", "train.steps=60", "--config", "train.n_devices=1"]
 
@@ -55,3 +55,11 @@ def test_a_run_that_blows_up_fails_and_keeps_finite_weights(tmp_path, capsys):
     assert cli.main(["train", *arguments, "--config", "train.lr_schedule=1e999"]) == 1
     assert "Training failed: the weights are not finite" in capsys.readouterr().err
     assert all(np.isfinite(array).all() for array in checkpoints.read(tmp_path)["flat_weights"])
+
+
+def test_train_steps_sets_the_length_of_any_job_and_nothing_is_ignored():
+    configuration.parse([], ["length = 3", "train.steps = %length"])
+    assert configuration.run("out", job=lambda folder, epochs=40: (folder, epochs)) == ("out", 3)
+    configuration.parse([], ["train.eval_steps = 1"])
+    with pytest.raises(ValueError, match=r"train\.eval_steps would be ignored"):
+        configuration.run("out", job=lambda folder, epochs=40: None)

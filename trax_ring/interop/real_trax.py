@@ -65,7 +65,8 @@ def import_trax(*submodules: str) -> ModuleType:
     Args:
       *submodules: Parts that `import trax` leaves out and that you need too, such as `"rl"`.
     """
-    decorators = dict.fromkeys(("configurable", "external_configurable", "register"), _unregistered)
+    names = ("configurable", "external_configurable", "register")
+    decorators: dict[str, Any] = dict.fromkeys(names, _unregistered)
     find_module = inspect.getmodule
 
     # Trax inspects the stack as it loads, which scans every module for each frame without a file.

@@ -181,10 +181,10 @@ class Experiment:
 
 
 @configurable
-def train_experiment(output_dir: PathLike) -> None:
+def train_experiment(output_dir: PathLike, steps: int | None = None) -> trainer_lib.TrainerState:
     """A job for `trax-ring train`: trains the `Experiment` that gin describes."""
     with Experiment(gin.REQUIRED, output_dir=output_dir) as experiment:
-        experiment.train()
+        return experiment.train(steps)
 
 
 @configurable

@@ -36,8 +36,8 @@ class SM3(Optimizer):
     Args:
       learning_rate: The step size.
       momentum: The decay `β` of the momentum.
-      second_moment_averaging: 1 sums `g²` over all steps. Less is the decay of a running mean, which
-        then gives each array's step its direction, while the sums give its length (grafting).
+      second_moment_averaging: 1 sums `g²` over all steps. Less is the decay of a running mean,
+        which then gives each array's step its direction; the sums give its length (grafting).
       weight_decay: This multiple of the weights is added to the scaled gradient.
       momentum_type: A `MomentumType`.
       clip_grad_norm: The largest joint L2 norm of the gradients, if any.

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.random import mtrand
 from tqdm.auto import tqdm
 
 from trax_ring import fastmath
@@ -104,15 +105,15 @@ class _StreamFeed:
     def _read(self) -> Any:
         # Streams draw from NumPy's global generator. Each gets its own in that place, so that
         # a replay does not depend on what anything else drew in between.
-        outer_generator = np.random.get_bit_generator()
-        np.random.set_bit_generator(self._generator)
+        outer_generator = mtrand.get_bit_generator()
+        mtrand.set_bit_generator(self._generator)
         try:
             batch = next(self._stream, None)
             if batch is None:
                 self._stream = iter(self._open())
                 batch = next(self._stream, None)
         finally:
-            np.random.set_bit_generator(outer_generator)
+            mtrand.set_bit_generator(outer_generator)
         if batch is None:
             raise ValueError(
                 f"The {self._name} data ended after {self.position} batches and cannot start "

@@ -26,6 +26,8 @@ class Learner:
         templates: the shapes of each task's variables, without a device axis.
     """
 
+    _model: tuple[Any, Any]
+
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self._plan, self._cluster = plan, cluster
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]

@@ -38,6 +38,9 @@ class Run:
     One object serves run after run, so that restarts compile nothing again.
     """
 
+    _progress: _snapshots.Progress
+    _last_report: tuple[int, float]
+
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self.plan, self.cluster, self.is_chief = plan, cluster, cluster.is_chief
         self.learner = Learner(plan, cluster)

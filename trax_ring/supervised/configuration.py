@@ -1,6 +1,9 @@
 """Reading gin files, and running the job that they describe."""
 
+import copy
 import importlib.resources
+import inspect
+import os
 import tokenize
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,7 +29,7 @@ def parse(files: Sequence[PathLike] | PathLike, bindings: Sequence[str] = ()) ->
 
     Any mistake, such as a misspelt name, raises a ValueError of one line.
     """
-    for file in [files] if isinstance(files, str | Path) else files:
+    for file in [files] if isinstance(files, str | os.PathLike) else files:
         path = _find(file)
         _parse_text(path.read_text(encoding="utf-8-sig"), str(path), path.parent)
     for binding in bindings:
@@ -39,10 +42,22 @@ def parse(files: Sequence[PathLike] | PathLike, bindings: Sequence[str] = ()) ->
 
 @configurable
 def run(output_dir: PathLike, job: Callable[[Any], Any] | None = None) -> Any:
-    """Calls `job(output_dir)`: `trainer_lib.train`, unless the configuration binds `run.job`."""
+    """Calls `job(output_dir)`: `trainer_lib.train`, unless the configuration binds `run.job`.
+
+    `train.steps` sets the length of any job that takes `steps`, `epochs` or `n_epochs`.
+    """
+    for_train = gin.get_bindings(trainer_lib.train, resolve_references=False)
     if job is not None:
-        return job(output_dir)
-    if "model" not in gin.get_bindings(trainer_lib.train, resolve_references=False):
+        lengths = {"steps", "epochs", "n_epochs"} & inspect.signature(job).parameters.keys()
+        if unread := sorted(for_train.keys() - ({"steps"} if lengths else set())):
+            raise ValueError(
+                f"train.{unread[0]} would be ignored, since this configuration's job is "
+                f"{job.__name__}. Bind the setting of that job, or of Trainer, instead."
+            )
+        return job(
+            output_dir, **{name: copy.deepcopy(for_train["steps"]) for name in lengths if for_train}
+        )
+    if "model" not in for_train:
         raise ValueError(
             "The configuration sets no train.model. Give --config_file a file of your own or "
             f"one of: {', '.join(shipped_configs())}."

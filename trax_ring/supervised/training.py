@@ -326,7 +326,8 @@ def _is_ours(callback: Any) -> bool:
 
 def _evaluations(tasks: Sequence[EvalTask]) -> list[_plan.Evaluation]:
     """A name that is taken gets a number, as in `metrics/Accuracy_2`, so that no value is lost."""
-    evaluations, taken = [], set()
+    evaluations = []
+    taken: set[str] = set()
     for task in tasks:
         metrics = {}
         for name, metric in zip(task.metric_names, task.metrics, strict=True):
