@@ -117,6 +117,24 @@ def test_a_configs_parts_fit_together(name):
     bound["optimizer"]()
 
 
+@pytest.mark.parametrize("name", ["ring_cpu", "ring_paper", "ring_finetune"])
+def test_a_shortened_config_takes_a_step(name):
+    shortened = [
+        "steps = 1",
+        "RING.hidden_state_dim = 4",
+        "RING.message_dim = 2",
+        "simulated_inputs.batch_size = 1",
+        "Simulator.n_samples = 40",
+        "TruncatedBackprop.length = 5",
+        "train.eval_steps = 0",
+        "train.n_devices = 1",
+    ]
+    configuration.parse(name, shortened)
+    result = configuration.run(None)
+    assert (result.step, result.failed) == (1, False)
+    assert result.history.get("train", "training/gradients_l2")[0][1] > 0
+
+
 def test_fine_tuning_on_recordings_starts_from_the_given_weights(tmp_path):
     start = models.RING([-1], hidden_state_dim=4, message_dim=0, stack_rnn_cells=1)
     start.init(shapes.ShapeDtype((1, 1, 1, 10)), jax.random.PRNGKey(0))
