@@ -76,7 +76,8 @@ def loop_of(package: str) -> Callable[[], Any]:
         optimizers.Adam(),
         n_steps_per_checkpoint=10**9,
     )
-    loop = training.Loop(models.MLP(WIDTHS[1:], flatten=False), task, n_devices=1)
+    model = models.MLP(WIDTHS[1:], flatten=False)
+    loop = training.Loop(model, task, eval_at=lambda step: False, n_devices=1)
     return lambda: (loop.run(N_STEPS), loop.model.weights)
 
 

@@ -122,7 +122,9 @@ class SGD(Optimizer):
 
 def l2_norm(tree: Any) -> jax.Array:
     """The L2 norm of all arrays in `tree` taken together."""
-    return jnp.asarray(optax.tree.norm(tree))
+    # As dot products, since XLA's CPU back end would write all the squares out before adding them.
+    leaves = map(_widened, jax.tree.leaves(tree))
+    return jnp.sqrt(sum((jnp.vdot(x, x, precision="highest").real for x in leaves), jnp.float32(0)))
 
 
 def clip_grads(grad_tree: Any, max_norm: float) -> Any:

@@ -7,7 +7,6 @@ of steps; and only the products are stored. The step's layers see an object that
 """
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -21,6 +20,8 @@ from trax_ring import layers as tl
 _MIN_STEPS = 8  # Fewer do not repay the laying out.
 _BLOCK_ROWS = 512  # Enough for a fast product, few enough to stay in the cache.
 _PRODUCT = "ring_product"
+
+Layout = Array | list[Array]
 
 
 class MatrixScan(tl.Scan):
@@ -52,8 +53,7 @@ class MatrixScan(tl.Scan):
         def step(carry: Any, slices: Any) -> Any:
             x, is_real, lines = slices
             bound = [
-                _Matrix(w.shape[1], *layouts[i], lines[i]) if i in lines else w
-                for i, w in enumerate(weights)
+                _Matrix(*layouts[i], lines[i]) if i in lines else w for i, w in enumerate(weights)
             ]
             tree = jax.tree.unflatten(structure, bound)
             (y, *new), _ = layer.pure_fn((x, *carry), tree, state, rng)
@@ -84,28 +84,27 @@ def _block_length(n_steps: int, n_rows: int) -> int:
     return min(range(longest, longest // 2, -1), key=lambda length: -n_steps % length)
 
 
-def _lay_out(w: Array, n_rows: int) -> Array:
-    """`w [K, N]` as `_multiply` reads it fastest: in panels `[N / width, K, width]`, or transposed.
+def _lay_out(w: Array, n_rows: int) -> Layout:
+    """`w [K, N]` as `_multiply` reads it fastest: transposed, or cut into panels `[K, width]`.
 
-    For few rows a panel is as wide as the tile in which XLA's kernel takes them.
+    For few rows a panel is as wide as the tile in which XLA's kernel takes them, and so small that
+    XLA does not hand it to a second thread, which would cost more than it saves.
     """
+    w = jax.lax.stop_gradient(w)  # Its gradient comes from the tape.
     if n_rows == 1 or 6 <= n_rows <= 64:
         return w.T
     width = 32 if n_rows == 2 else 16 if n_rows < 6 else w.shape[1]
-    padded = jnp.pad(w, [(0, 0), (0, -w.shape[1] % width)])
-    return padded.reshape(len(w), -1, width).swapaxes(0, 1)
+    # The barrier keeps the cutting out of the loop.
+    return jax.lax.optimization_barrier([w[:, i : i + width] for i in range(0, w.shape[1], width)])
 
 
-def _multiply(x: Array, layout: Array, n_columns: int) -> Array:
+def _multiply(x: Array, layout: Layout) -> Array:
     """`x [R, K] @ w`, given `_lay_out(w, R)`."""
-    if layout.ndim == 2:
-        # As the left operand the matrix is not packed; the barrier stops XLA from swapping them.
-        product = jax.lax.dot_general(layout, x, (((1,), (1,)), ((), ())))
-        return jax.lax.optimization_barrier(product).T
-    if len(layout) == 1:
-        return (x @ layout[0])[:, :n_columns]
-    panels = jnp.broadcast_to(x, (len(layout), *x.shape)) @ layout
-    return panels.swapaxes(0, 1).reshape(len(x), -1)[:, :n_columns]
+    if isinstance(layout, list):
+        return jnp.concatenate([x @ panel for panel in layout], axis=1)
+    # As the left operand the matrix is not packed; the barrier stops XLA from swapping them.
+    product = jax.lax.dot_general(layout, x, (((1,), (1,)), ((), ())))
+    return jax.lax.optimization_barrier(product).T
 
 
 class _Tape(NamedTuple):
@@ -131,29 +130,28 @@ def _blank_tape(w: Array, n_steps: int, n_rows: int) -> _Tape:
 class _Matrix:
     """A weight matrix for one step: its layout, that of its transpose, and a line of its tape."""
 
-    n_columns: int
-    forward: Array
-    backward: Array
+    forward: Layout
+    backward: Layout
     line: _Tape
 
     def __rmatmul__(self, x: Array) -> Array:
         rows = x.reshape(-1, x.shape[-1])
-        product = _product(self.n_columns, rows, self.forward, self.backward, self.line)
+        product = _product(rows, self.forward, self.backward, self.line)
         return checkpoint_name(product, _PRODUCT).reshape(*x.shape[:-1], -1)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _product(n_columns: int, x: Array, forward: Array, backward: Array, line: _Tape) -> Array:
-    return _multiply(x, forward, n_columns)
+@jax.custom_vjp
+def _product(x: Array, forward: Layout, backward: Layout, line: _Tape) -> Array:
+    return _multiply(x, forward)
 
 
-def _product_forward(n_columns: int, x: Array, forward: Array, backward: Array, line: _Tape) -> Any:
-    return _multiply(x, forward, n_columns), (x, backward)
+def _product_forward(x: Array, forward: Layout, backward: Layout, line: _Tape) -> Any:
+    return _multiply(x, forward), (x, backward)
 
 
-def _product_backward(n_columns: int, remembered: Any, grad: Array) -> Any:
+def _product_backward(remembered: Any, grad: Array) -> Any:
     x, backward = remembered
-    return _multiply(grad, backward, x.shape[1]), None, None, _Tape(x, grad)
+    return _multiply(grad, backward), None, None, _Tape(x, grad)
 
 
 _product.defvjp(_product_forward, _product_backward)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring import layers as tl
+from trax_ring.optimizers.base import l2_norm
 from trax_ring.supervised._optimizing import Optimizing
 
 Batch = tuple[Any, ...]
@@ -74,7 +75,7 @@ class Objective:
     ) -> tuple[Any, Any, Metrics]:
         """One optimizer step that spares frozen layers. Returns weights, slots and both norms."""
         gradients = self._unless_frozen(gradients, jax.tree.map(jnp.zeros_like, gradients))
-        norms = {"gradients_l2": _norm(gradients), "weights_l2": _norm(weights)}
+        norms = {"gradients_l2": l2_norm(gradients), "weights_l2": l2_norm(weights)}
         updated, slots = self._optimizing.update(
             gradients, weights, slots, step.number, step.schedule
         )
@@ -112,8 +113,3 @@ class UpdateRule:
         The scalars are averaged over devices. One of them should be `loss`.
         """
         raise NotImplementedError(f"{type(self).__name__} must define update.")
-
-
-def _norm(tree: Any) -> jax.Array:
-    squares = [jnp.sum(jnp.square(leaf.astype(jnp.float32))) for leaf in jax.tree.leaves(tree)]
-    return jnp.sqrt(sum(squares, jnp.float32(0)))
