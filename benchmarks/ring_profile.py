@@ -1,6 +1,6 @@
 """Where RING's time goes: the share of XLA's operations that are matrix products.
 
-    python benchmarks/ring_profile.py
+python benchmarks/ring_profile.py
 """
 
 import re

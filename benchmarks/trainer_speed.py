@@ -91,9 +91,9 @@ def milliseconds_per_step(*turns: Callable[[], Any]) -> list[float]:
     return [1e3 * statistics.median(own[1:]) / N_STEPS for own in times]
 
 
-def import_seconds(python: str, module: str, repeats: int) -> float:
+def import_seconds(python: str, module: str) -> float:
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return min(last_number(python, "-c", code) for _ in range(repeats))
+    return last_number(python, "-c", code)
 
 
 def last_number(*command: str) -> float:
@@ -116,10 +116,13 @@ def main() -> None:
         print(f"MLP step: Trax {theirs:.3f} ms; speed-up {theirs / ours:.2f}")
 
     compileall.compile_dir(Path(importlib.util.find_spec("trax_ring").origin).parent, quiet=1)
-    ours, bare = (import_seconds(sys.executable, name, 7) for name in ("trax_ring.layers", "jax"))
+    turns = [
+        [import_seconds(sys.executable, m) for m in ("trax_ring.layers", "jax")] for _ in range(7)
+    ]
+    ours, bare = np.median(turns, axis=0)
     print(f"Import: trax_ring.layers {ours:.2f} s; jax {bare:.2f} s; ratio {ours / bare:.2f}")
     if args.trax_python:
-        theirs = import_seconds(args.trax_python, "trax", 1)
+        theirs = import_seconds(args.trax_python, "trax")
         print(f"Import: Trax {theirs:.1f} s; speed-up {theirs / ours:.0f}")
 
 

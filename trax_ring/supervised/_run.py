@@ -21,6 +21,7 @@ from trax_ring.layers import _weight_files
 from trax_ring.supervised import _folder, _signals, _snapshots
 from trax_ring.supervised._cluster import Cluster
 from trax_ring.supervised._feeds import Feeds
+from trax_ring.supervised._in_flight import InFlight
 from trax_ring.supervised._learner import Learner
 from trax_ring.supervised._optimizing import scheduled
 from trax_ring.supervised._plan import Calendar, Evaluation, Plan
@@ -58,7 +59,7 @@ class Run:
         self.stop_reason: str | None = None
         self.failed = False
         self._signal: signal.Signals | None = None
-        self._in_flight: tuple[int, int, Scalars] | None = None
+        self._in_flight = InFlight()
         self._loggers: list[Logger] = []
         with contextlib.ExitStack() as resources:
             resources.enter_context(self.folder.claimed())
@@ -125,9 +126,8 @@ class Run:
                 task, placed, self._key, number, self.schedule(task, number)
             )
         self._progress.step += 1
-        # Only now wait for the step before, so that the devices always have work queued.
-        self._settle()
-        self._in_flight = task, self.step, scalars
+        # Only now wait for earlier steps, so that the devices always have work queued.
+        self._count(self._in_flight.add((task, self.step, scalars)))
         return scalars
 
     def schedule(self, task: int, number: int) -> dict[str, float]:
@@ -295,18 +295,21 @@ class Run:
         self._last_report = self.step, time.perf_counter()
 
     def _settle(self) -> None:
-        """Waits for the step in flight, counts its metrics and shows them to the callbacks."""
-        if self._in_flight is None:
-            return
-        (task, step, scalars), self._in_flight = self._in_flight, None
-        named = {_training_prefix(task) + name: value for name, value in scalars.fetched.items()}
-        if loss_name := self.plan.tasks[task].loss_name:
-            named[f"metrics/{loss_name}"] = scalars["loss"]
-        for name, value in named.items():
-            total, count = self._progress.unreported.get(name, (0.0, 0))
-            self._progress.unreported[name] = total + value, count + 1
-        for callback in self._callbacks:
-            callback.on_step(self, step, scalars.fetched)
+        self._count(self._in_flight.take_all())
+
+    def _count(self, steps: Sequence[tuple[int, int, Scalars]]) -> None:
+        """Waits for these steps, adds up their metrics and shows them to the callbacks."""
+        if steps:
+            _ = steps[-1][2].fetched  # one wait for all of them
+        for task, step, scalars in steps:
+            named = {_training_prefix(task) + name: x for name, x in scalars.fetched.items()}
+            if loss_name := self.plan.tasks[task].loss_name:
+                named[f"metrics/{loss_name}"] = scalars["loss"]
+            for name, value in named.items():
+                total, count = self._progress.unreported.get(name, (0.0, 0))
+                self._progress.unreported[name] = total + value, count + 1
+            for callback in self._callbacks:
+                callback.on_step(self, step, scalars.fetched)
 
     def _mean_metrics(self, index: int, evaluation: Evaluation) -> dict[str, float]:
         feed = self._feeds[f"evaluation {index}"]

@@ -69,7 +69,7 @@ class Callback:
         """Called once the run is initialised or resumed."""
 
     def on_step(self, run: RunView, step: int, metrics: Mapping[str, float]) -> None:
-        """Called with each step's metrics, usually while the next step is already computing."""
+        """Called with each step's metrics, usually while later steps are already computing."""
 
     def should_stop(self, run: RunView) -> str | None:
         """Called after each step. Return a reason to stop there."""
