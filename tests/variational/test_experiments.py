@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 from scipy import stats
 
 from tests import processes
@@ -295,3 +296,15 @@ def test_the_log_never_replaces_the_data(tmp_path):
         file["data"] = POINTS
     with pytest.raises(ValueError, match="overwrite the data"):
         experiment(tmp_path / "points.h5", v.BSC(5, 4), SEARCH, tmp_path / "points.h5")
+
+
+def test_sssc_keeps_psi_positive_definite_on_few_image_patches(shared, tmp_path):
+    """TVO's update goes indefinite on these from the third epoch on."""
+    house = np.asarray(Image.open(shared / "data/images/house.png").convert("L"), float)
+    noisy = np.random.default_rng(0).normal(house[117:139, 117:139], 25)
+    patches = np.lib.stride_tricks.sliding_window_view(noisy, (8, 8)).reshape(-1, 64)
+    model = v.SSSC(32, 64, pies_init=2 / 32, precision="float64")
+    conf = v.ExpConfig(output=tmp_path / "log.h5", init_from_data=True, seed=0)
+    search = v.EVOConfig(15, 5, 1, crossover=False, n_children=2)
+    for _ in v.Training(conf, search, model, patches).run(15):
+        assert np.linalg.eigvalsh(model.theta["Psi"])[0] > 0

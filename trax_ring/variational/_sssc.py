@@ -129,6 +129,16 @@ def _some_activity(key: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     return jax.random.uniform(key, shape, dtype, 0.1, 0.6)
 
 
+def _positive_definite(Psi: jax.Array) -> jax.Array:
+    """Lifts the negative eigenvalues that TVO's update can give: they leave states no density."""
+
+    def lifted() -> jax.Array:
+        values, vectors = jnp.linalg.eigh(Psi)
+        return (vectors * jnp.maximum(values, 1e-6 * jnp.maximum(values[-1], 1))) @ vectors.T
+
+    return jax.lax.cond(jnp.isfinite(jnp.linalg.cholesky(Psi)).all(), lambda: Psi, lifted)
+
+
 def _weighted(weight: jax.Array, values: jax.Array) -> jax.Array:
     """The product, with zero for a state without weight even if its values are NaN."""
     return jnp.where(weight > 0, weight * values, 0)
@@ -229,7 +239,7 @@ class SSSC(BuiltIn):
             "W": W,
             "sigma2": _built_in.variance(sigma2, theta["sigma2"]),
             "mus": jnp.where(is_used, mus, theta["mus"]),
-            "Psi": jnp.where(jnp.diag(~is_used), theta["Psi"], Psi),
+            "Psi": _positive_definite(jnp.where(jnp.diag(~is_used), theta["Psi"], Psi)),
             "pies": counts / n_points,
         }
 
