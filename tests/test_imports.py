@@ -28,6 +28,8 @@ def test_the_core_loads_no_heavy_library():
 
 @pytest.mark.parametrize("name", PUBLIC_MODULES)
 def test_each_public_function_and_class_exists_and_has_a_docstring(name):
+    if name == "trax_ring.interop":
+        pytest.importorskip("keras")
     module = importlib.import_module(name)
     public = {item: getattr(module, item) for item in getattr(module, "__all__", ())}
     ours = {k: v for k, v in public.items() if "trax_ring" in str(getattr(v, "__module__", ""))}
