@@ -50,7 +50,7 @@ def test_traces_with_symbolic_batch_size_and_length(case):
 
     def symbolic(array):
         sizes = [length if size == 5 else size for size in array.shape[1:]]
-        return jax.ShapeDtypeStruct((batch, *sizes), array.dtype)
+        return jax.ShapeDtypeStruct((batch, *sizes), jax.dtypes.canonicalize_dtype(array.dtype))
 
     def run(inputs):
         layer = case.build()

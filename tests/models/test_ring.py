@@ -131,7 +131,7 @@ def test_chunks_with_carried_state_match_one_call(monkeypatch):
 @pytest.mark.parametrize("n_rows", [1, 2, 5, 8, 65])
 def test_every_layout_of_a_matrix_gives_the_same_product(n_rows):
     x, w = inputs(n_rows, 7), inputs(7, 37)
-    product = jax.jit(lambda x, w: _matrix_scan._multiply(x, _matrix_scan._lay_out(w, n_rows), 37))
+    product = jax.jit(lambda x, w: _matrix_scan._multiply(x, _matrix_scan._lay_out(w, n_rows)))
     assert_allclose(product(x, w), x @ w, atol=1e-5)
 
 
