@@ -85,6 +85,7 @@ def test_two_processes_match_one_survive_a_kill_and_stop_together(tmp_path):
 
 def test_count_and_id_come_from_the_launcher(monkeypatch):
     calls = []
+    monkeypatch.setattr(jax.config, "update", lambda name, value: None)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **kw: calls.append((args, kw)))
     with pytest.raises(ValueError, match="srun or mpirun"):
         distributed.initialize("127.0.0.1:1234")

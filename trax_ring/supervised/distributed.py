@@ -41,6 +41,8 @@ def initialize(
         )
     # The trainer handles SIGTERM itself, to stop all processes at one step.
     jax.config.update("jax_enable_preemption_service", False)
+    # On JAX 0.12, processes hang in a collective if some of them load its program from the cache.
+    jax.config.update("jax_enable_compilation_cache", False)
     jax.distributed.initialize(
         coordinator,
         n_processes,
