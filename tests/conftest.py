@@ -11,18 +11,17 @@ import hypothesis
 import jax
 import pytest
 
+from tests import processes
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MPLBACKEND="Agg")
 
 # Compiling takes most of the time, so compile plainly and only once. Workers and child processes
-# inherit both settings. The benchmarks run with XLA's defaults.
-_flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-if jax.__version_info__ < (0, 11):
-    # Later XLAs, TensorFlow's among them, abort on this flag, so JAX alone gets to read it.
-    os.environ["XLA_FLAGS"] = f"{_flags} --xla_cpu_use_fusion_emitters=false"
-    jax.jit(lambda: 0)()
-os.environ["XLA_FLAGS"] = _flags
+# do the same. The benchmarks run with XLA's defaults.
+os.environ["XLA_FLAGS"] = processes.JAX_XLA_FLAGS
+jax.jit(lambda: 0)()  # JAX reads its flags now, TensorFlow later
+os.environ["XLA_FLAGS"] = processes.PORTABLE_XLA_FLAGS
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="trax_ring_tests")
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)

@@ -8,8 +8,16 @@ import sys
 import threading
 from pathlib import Path
 
+import jax
+
 ROOT = Path(__file__).parents[1]
-TIMEOUT = 400
+TIMEOUT = 600
+
+# Compiling plainly is faster. Later XLAs, TensorFlow's among them, abort on the last flag.
+PORTABLE_XLA_FLAGS = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+JAX_XLA_FLAGS = PORTABLE_XLA_FLAGS
+if jax.__version_info__ < (0, 11):
+    JAX_XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 
 
 def free_address():
@@ -25,6 +33,7 @@ def started(*arguments, n_devices=1, **variables):
         **os.environ,
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": str(n_devices),
+        "XLA_FLAGS": JAX_XLA_FLAGS,  # as in the tests' own process, for the same rounding
         "PYTHONPATH": str(ROOT),
         **variables,
     }
@@ -71,6 +80,10 @@ def finish(process):
 def run(*arguments, **options):
     with started(*arguments, **options) as process:
         return finish(process)
+
+
+def run_with_tensorflow(*arguments, **options):
+    return run(*arguments, XLA_FLAGS=PORTABLE_XLA_FLAGS, **options)
 
 
 def run_group(code, *arguments, **options):

@@ -72,7 +72,9 @@ def test_the_published_ring_runs_without_jax_whole_and_step_by_step(shared, tmp_
         for name, flags in (("whole", []), ("step", ["--step"])):
             path = tmp_path / f"{case}_{name}{suffix}"
             assert export(*source, *flags, "--format", form, "-o", path) == 0
-    output = processes.run("-c", RUN_WITHOUT_US, tmp_path, golden, json.dumps(cases))
+    output = processes.run_with_tensorflow(
+        "-c", RUN_WITHOUT_US, tmp_path, golden, json.dumps(cases)
+    )
     errors = json.loads(output.splitlines()[-1])
     print(errors)
     assert len(errors) == len(cases)

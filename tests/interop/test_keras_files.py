@@ -31,7 +31,7 @@ for file in pathlib.Path({folder!r}).glob("*.keras"):
 
 def run(backend, *arguments):
     # The models are so small that optimizing them would take most of the time.
-    processes.run(*arguments, KERAS_BACKEND=backend)
+    processes.run_with_tensorflow(*arguments, KERAS_BACKEND=backend)
 
 
 def test_models_learn_under_each_back_end_and_reload_under_the_other(tmp_path):
@@ -72,7 +72,9 @@ for form in ("keras", "savedmodel", "onnx"):
         messages.append(str(error))
 print(json.dumps(messages))
 """
-    loaded, *messages = json.loads(processes.run("-c", code, tmp_path).splitlines()[-1])
+    loaded, *messages = json.loads(
+        processes.run_with_tensorflow("-c", code, tmp_path).splitlines()[-1]
+    )
     assert loaded == []
     for message, extra in zip(messages, ("keras", "keras", "onnx"), strict=True):
         assert f"pip install '.[{extra}]'" in message
