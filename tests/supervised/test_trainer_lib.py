@@ -9,7 +9,7 @@ import optax
 import pytest
 
 from tests.supervised import toys
-from trax_ring import data, fastmath, optimizers, shapes
+from trax_ring import data, fastmath, models, optimizers, shapes
 from trax_ring import layers as tl
 from trax_ring.supervised import lr_schedules, rules, trainer_lib
 
@@ -208,19 +208,31 @@ def test_keyed_batches_can_cycle_and_evaluation_is_held_back():
     assert first == second and first[1] not in losses
 
 
-def test_mixed_precision_asks_for_bfloat16_products_and_keeps_float32_weights():
-    programs = []
-
-    class Spy(rules.Backprop):
-        def update(self, objective, variables, batch, step):
-            gradient = jax.grad(lambda w: objective.loss(w, variables.state, batch, step.rng)[0])
-            programs.append(str(jax.make_jaxpr(gradient)(variables.weights)))
-            return super().update(objective, variables, batch, step)
-
-    mixed = toys.trainer(mixed_precision=True, update_rule=Spy)
-    assert np.isfinite(mixed.train_step()["loss"])
-    assert programs[0].count("BF16_BF16_F32") == programs[0].count("dot_general") == 2
-    assert mixed.model_weights[0].dtype == np.float32
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: tl.Dense(3),
+        lambda: tl.Conv1d(3, 2),
+        lambda: tl.LocallyConnected1d(3, 3),
+        lambda: tl.GRU(4),
+        lambda: tl.LSTM(4),
+        lambda: tl.Serial(tl.Select([0, 0, 0]), tl.DotProductCausalAttention(), tl.LayerNorm()),
+        lambda: tl.Serial(tl.Fn("Body", lambda x: x[:, :, None]), models.RING([-1], 4, 2)),
+    ],
+)
+def test_mixed_precision_rounds_the_products_and_keeps_float32_weights(build):
+    x = np.random.default_rng(0).normal(size=(2, 8, 4)).astype(np.float32)
+    inputs = data.Inputs(lambda _: [(x, x)])
+    loss = tl.Fn("Loss", lambda y, _: ((y[..., 0] - 0.3) ** 2).mean())
+    norms = []
+    for mixed in (False, True):
+        trainer = trainer_lib.Trainer(
+            build(), loss, optimizers.SGD(), None, inputs, None,
+            random_seed=0, n_devices=1, loggers=[], mixed_precision=mixed,
+        )  # fmt: skip
+        norms.append(trainer.train_step()["gradients_l2"])
+        assert {w.dtype.name for w in jax.tree.leaves(trainer.model_weights)} == {"float32"}
+    assert 1e-6 < abs(norms[1] / norms[0] - 1) < 0.05
 
 
 def test_sharded_rule_state_survives_an_uneven_split_and_another_device_count(tmp_path):

@@ -1,5 +1,6 @@
 """Scaled dot-product attention: the layers without weights at the heart of all attention."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from trax_ring._config import configurable
 from trax_ring.layers import _scope
 from trax_ring.layers._positions import check_room
+from trax_ring.layers._products import product
 from trax_ring.layers.base import Layer
 from trax_ring.layers.core import checked_rate, dropped
 
@@ -24,7 +26,8 @@ class _Attending(Layer):
         self._mode = mode
 
     def _attend(self, queries: Any, keys: Any, values: Any, mask: Any) -> jax.Array:
-        scores = jnp.einsum("...qd,...kd->...qk", queries, keys) / math.sqrt(queries.shape[-1])
+        scores = product(queries, keys, functools.partial(jnp.einsum, "...qd,...kd->...qk"))
+        scores /= math.sqrt(queries.shape[-1])
         if mask is not None:
             scores = jnp.where(mask, scores, _MASKED_SCORE)
         # Not jax.nn.softmax, which gives other numbers than Trax's where a whole row is masked.
@@ -33,7 +36,7 @@ class _Attending(Layer):
             strengths = dropped(strengths, self._dropout, self.rng)
         if self._mode == "viz":
             self.state = strengths
-        return strengths @ values
+        return product(strengths, values)
 
 
 @configurable

@@ -1,5 +1,6 @@
 """Convolutions."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from trax_ring import fastmath
 from trax_ring._config import configurable, factory
 from trax_ring.layers._kernels import Affine, stored_as
+from trax_ring.layers._products import product
 from trax_ring.layers.base import Layer
 from trax_ring.layers.initializers import (
     GLOROT_UNIFORM,
@@ -72,13 +74,14 @@ class Conv(Affine):
     def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
         n_leading = self._n_extra_axes(x.shape) + 1
         dtype = jnp.result_type(x, kernel)
-        outputs = jax.lax.conv_general_dilated(
-            jax.lax.collapse(jnp.asarray(x, dtype), 0, n_leading),
-            jnp.asarray(kernel, dtype),
-            self._strides,
-            self._padding,
+        convolve = functools.partial(
+            jax.lax.conv_general_dilated,
+            window_strides=self._strides,
+            padding=self._padding,
             dimension_numbers=self._layouts,
         )
+        batch = jax.lax.collapse(jnp.asarray(x, dtype), 0, n_leading)
+        outputs = product(batch, jnp.asarray(kernel, dtype), convolve)
         return (
             outputs.reshape(*x.shape[:n_leading], *outputs.shape[1:]) if n_leading > 1 else outputs
         )

@@ -1,5 +1,6 @@
 """The everyday layers: dense, embedding, dropout, and simple functions of one array."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ from trax_ring.layers._probability import (
     logsoftmax_sample,
     one_hot,
 )
+from trax_ring.layers._products import product
 from trax_ring.layers.base import Layer
 from trax_ring.layers.initializers import (
     GLOROT_UNIFORM,
@@ -96,7 +98,7 @@ class Dense(Affine):
         return (input_shape[-1], self._n_units), (self._n_units,)
 
     def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
-        return jnp.asarray(x) @ kernel
+        return product(jnp.asarray(x), kernel)
 
 
 @configurable
@@ -137,7 +139,7 @@ class LocallyConnected1d(Affine):
         return (length, self._kernel_size, depth, self._filters), (n_outputs, self._filters)
 
     def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
-        taps = jnp.einsum("...ld,lkdf->k...lf", x, kernel)
+        taps = product(x, kernel, functools.partial(jnp.einsum, "...ld,lkdf->k...lf"))
         if self._padding == "VALID":
             taps = taps[::-1]  # Trax's weights run the other way with this padding
         else:

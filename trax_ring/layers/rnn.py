@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring._config import configurable, factory
+from trax_ring.layers._products import product
 from trax_ring.layers.activation_fns import Sigmoid, Tanh
 from trax_ring.layers.base import Fn, Layer
 from trax_ring.layers.combinators import (
@@ -101,7 +102,7 @@ class LSTMCell(_Cell):
         self._check_state(state, 2)
         memory, hidden = jnp.split(state, 2, axis=-1)
         kernel, bias = self.weights
-        gates = jnp.concatenate([x, hidden], axis=-1) @ kernel + bias
+        gates = product(jnp.concatenate([x, hidden], axis=-1), kernel) + bias
         write, candidate, keep, read = jnp.split(gates, 4, axis=-1)
         memory = memory * jax.nn.sigmoid(keep) + jax.nn.sigmoid(write) * jnp.tanh(candidate)
         hidden = jnp.tanh(memory) * jax.nn.sigmoid(read)
@@ -133,9 +134,9 @@ class GRUCell(_Cell):
         x, hidden = inputs
         self._check_state(hidden, 1)
         gate_kernel, gate_bias, kernel, bias = self.weights
-        gates = jax.nn.sigmoid(jnp.concatenate([x, hidden], axis=-1) @ gate_kernel + gate_bias)
-        keep, reset = jnp.split(gates, 2, axis=-1)
-        candidate = jnp.tanh(jnp.concatenate([x, reset * hidden], axis=-1) @ kernel + bias)
+        gates = product(jnp.concatenate([x, hidden], axis=-1), gate_kernel) + gate_bias
+        keep, reset = jnp.split(jax.nn.sigmoid(gates), 2, axis=-1)
+        candidate = jnp.tanh(product(jnp.concatenate([x, reset * hidden], axis=-1), kernel) + bias)
         hidden = keep * hidden + (1 - keep) * candidate
         return hidden, hidden
 

@@ -1,16 +1,16 @@
 """The two functions that a run compiles: a training step and an evaluation step."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
-from trax_ring.layers import _scope
+from trax_ring.layers import _products, _scope
 from trax_ring.layers._stack import as_items, as_values
 from trax_ring.supervised._cluster import Cluster
 from trax_ring.supervised._plan import Plan
@@ -71,19 +71,26 @@ def training_step(
         step = Step(number, rng, _own_key(rng), schedule)
         batch = with_loss_weights(batch, objective.layer.n_in, plan)
         state = _with_scheduled_state(old.state, schedule, plan.nontrainable_param_map)
-        with _precision(plan):
-            new, metrics = rule.update(objective, old._replace(state=state), batch, step)
-        new = new._replace(state=jax.tree.map(_agree_across_devices, new.state))
-        if _layout(new) != _layout(old):
-            raise ValueError(
-                f"A step of {type(rule).__name__} changed the structure or shapes of the weights "
-                "or state. They must stay as init made them; a model in 'predict' mode does not."
-            )
+        with _products.mixed_precision(plan.mixed_precision):
+            finish, metrics = rule._begin_update(objective, old._replace(state=state), batch, step)
         packed = _pack(metrics)
         is_sound = jnp.isfinite(*packed.values()).all()
-        return jax.tree.map(
-            lambda a, b: jnp.where(is_sound, a, b).astype(b.dtype), new, old
-        ), packed
+
+        def updated() -> Variables:
+            new = finish()
+            if _layout(new) != _layout(old):
+                raise ValueError(
+                    f"A step of {type(rule).__name__} changed the structure or shapes of the "
+                    "weights or state. They must stay as init made them; a model in 'predict' "
+                    "mode does not."
+                )
+            new = new._replace(state=jax.tree.map(_agree_across_devices, new.state))
+            return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), new, old)
+
+        # On a CPU only a branch updates in place; on a GPU a branch would make the host wait.
+        if cluster.devices[0].platform == "cpu":
+            return jax.lax.cond(is_sound, updated, lambda: old), packed
+        return optax.tree.where(is_sound, updated(), old), packed
 
     return cluster.compile(train, n_shared=3, donate_argnums=0)
 
@@ -102,7 +109,7 @@ def evaluation_step(
     def evaluate(weights: Any, state: Any, batch: Batch, key: Any) -> Packed:
         batch = with_loss_weights(batch, n_needed, plan)
         model_key, heads_key = fastmath.random.split(_own_key(key))
-        with _scope.opened(), _precision(plan):
+        with _scope.opened(), _products.mixed_precision(plan.mixed_precision):
             outputs, _ = model.pure_fn(
                 as_values(batch[: model.n_in]), weights[0], state[0], model_key
             )
@@ -148,12 +155,6 @@ def _with_scheduled_state(state: Any, schedule: Mapping[str, Any], names: Mappin
         return schedule.get(names.get(name, name), value)
 
     return jax.tree.map_with_path(replace, state)
-
-
-def _precision(plan: Plan) -> contextlib.AbstractContextManager[Any]:
-    if plan.mixed_precision:
-        return jax.default_matmul_precision("BF16_BF16_F32")
-    return contextlib.nullcontext()
 
 
 def _layout(tree: Any) -> tuple[Any, list[tuple[int, ...]]]:

@@ -16,6 +16,7 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 from trax_ring import layers as tl
+from trax_ring.layers import _products
 
 _MIN_STEPS = 8  # Fewer do not repay the laying out.
 _BLOCK_ROWS = 512  # Enough for a fast product, few enough to stay in the cache.
@@ -40,7 +41,8 @@ class MatrixScan(tl.Scan):
         batch_size, n_steps, *others, _ = sequence.shape
         n_rows = batch_size * math.prod(others)
         is_known = isinstance(n_steps, int) and isinstance(n_rows, int)  # Exports leave them open.
-        if not (is_known and n_rows and n_steps >= _MIN_STEPS and jax.default_backend() == "cpu"):
+        is_tuned = jax.default_backend() == "cpu" and not _products.is_mixed()
+        if not (is_known and is_tuned and n_rows and n_steps >= _MIN_STEPS):
             return super().forward(inputs)
 
         layer, state, rng = self.sublayer, self.sublayer.state, self.rng
@@ -87,8 +89,8 @@ def _block_length(n_steps: int, n_rows: int) -> int:
 def _lay_out(w: Array, n_rows: int) -> Layout:
     """`w [K, N]` as `_multiply` reads it fastest: transposed, or cut into panels `[K, width]`.
 
-    For few rows a panel is as wide as the tile in which XLA's kernel takes them, and so small that
-    XLA does not hand it to a second thread, which would cost more than it saves.
+    For few rows a panel is as wide as the tile in which XLA's kernel takes them. So it is read
+    straight through, without packing, and the threads share out whole panels.
     """
     w = jax.lax.stop_gradient(w)  # Its gradient comes from the tape.
     if n_rows == 1 or 6 <= n_rows <= 64:

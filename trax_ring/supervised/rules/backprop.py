@@ -1,6 +1,7 @@
 """Gradient descent, on whole batches or on chunks of long sequences."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,13 +21,28 @@ class Backprop(UpdateRule):
     def update(
         self, objective: Objective, variables: Variables, batch: Batch, step: Step
     ) -> tuple[Variables, Metrics]:
-        weights, state, slots = variables
-        (loss, state), gradients = jax.value_and_grad(objective.loss, has_aux=True)(
-            weights, state, batch, step.device_rng
-        )
-        gradients = fastmath.mean_over_devices(gradients)
-        weights, slots, norms = objective.apply_gradients(gradients, weights, slots, step)
-        return Variables(weights, state, slots), {"loss": loss, **norms}
+        finish, metrics = _begin_descent(objective, variables, batch, step)
+        return finish(), metrics
+
+    def _begin_update(self, *arguments: Any) -> tuple[Callable[[], Variables], Metrics]:
+        is_overridden = type(self).update is not Backprop.update
+        return super()._begin_update(*arguments) if is_overridden else _begin_descent(*arguments)
+
+
+def _begin_descent(
+    objective: Objective, variables: Variables, batch: Batch, step: Step
+) -> tuple[Callable[[], Variables], Metrics]:
+    weights, state, slots = variables
+    (loss, state), gradients = jax.value_and_grad(objective.loss, has_aux=True)(
+        weights, state, batch, step.device_rng
+    )
+    gradients = fastmath.mean_over_devices(gradients)
+
+    def finish() -> Variables:
+        new_weights, new_slots, _ = objective.apply_gradients(gradients, weights, slots, step)
+        return Variables(new_weights, state, new_slots)
+
+    return finish, {"loss": loss, **objective._norms(gradients, weights)}
 
 
 @configurable

@@ -1,6 +1,6 @@
 """What an update rule is, and what the trainer hands to one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -74,12 +74,17 @@ class Objective:
         self, gradients: Any, weights: Any, slots: Any, step: Step
     ) -> tuple[Any, Any, Metrics]:
         """One optimizer step that spares frozen layers. Returns weights, slots and both norms."""
-        gradients = self._unless_frozen(gradients, jax.tree.map(jnp.zeros_like, gradients))
-        norms = {"gradients_l2": l2_norm(gradients), "weights_l2": l2_norm(weights)}
         updated, slots = self._optimizing.update(
-            gradients, weights, slots, step.number, step.schedule
+            self._without_frozen(gradients), weights, slots, step.number, step.schedule
         )
-        return self._unless_frozen(updated, weights), slots, norms
+        return self._unless_frozen(updated, weights), slots, self._norms(gradients, weights)
+
+    def _norms(self, gradients: Any, weights: Any) -> Metrics:
+        gradients = self._without_frozen(gradients)
+        return {"gradients_l2": l2_norm(gradients), "weights_l2": l2_norm(weights)}
+
+    def _without_frozen(self, gradients: Any) -> Any:
+        return self._unless_frozen(gradients, jax.tree.map(jnp.zeros_like, gradients))
 
     def _unless_frozen(self, tree: Any, if_frozen: Any) -> Any:
         return jax.tree.map(lambda free, a, b: a if free else b, self._trainable, tree, if_frozen)
@@ -113,3 +118,13 @@ class UpdateRule:
         The scalars are averaged over devices. One of them should be `loss`.
         """
         raise NotImplementedError(f"{type(self).__name__} must define update.")
+
+    def _begin_update(
+        self, objective: Objective, variables: Variables, batch: Batch, step: Step
+    ) -> tuple[Callable[[], Variables], Metrics]:
+        """`update` as far as its metrics, with a function that does the rest if they are finite.
+
+        What is put off until then can overwrite the old variables, with no copy kept of them.
+        """
+        updated, metrics = self.update(objective, variables, batch, step)
+        return lambda: updated, metrics
