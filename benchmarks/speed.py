@@ -1,10 +1,10 @@
 """Every speed figure, as a ratio to its peer in the same run and to the matrix-product rate.
 
-    python benchmarks/speed.py IMAGE.png
+    python benchmarks/speed.py
 
-IMAGE is a grey photograph for the variational rows, such as House. Trax and imt-ring are installed
-from your package index into environments of their own, once, unless you name Pythons that have
-them. imt-ring needs Python 3.11 or 3.12. Run this on an otherwise idle machine.
+Trax and imt-ring are installed from your package index into environments of their own, once,
+unless you name Pythons that have them. imt-ring needs Python 3.11 or 3.12. Run this on an
+otherwise idle machine.
 """
 
 import argparse
@@ -36,14 +36,14 @@ def python_with(peer: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image")
+    parser.add_argument("--image", help="a grey photograph for the variational rows")
     parser.add_argument("--trax-python")
     parser.add_argument("--imt-python")
     args = parser.parse_args()
     parts = {
         "ring_speed.py": ["--imt-python", args.imt_python or python_with("imt")],
         "trainer_speed.py": ["--trax-python", args.trax_python or python_with("trax")],
-        "variational_speed.py": [args.image],
+        "variational_speed.py": [args.image] if args.image else [],
     }
     for script, arguments in parts.items():
         print(f"\n{script}", flush=True)

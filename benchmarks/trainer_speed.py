@@ -3,8 +3,7 @@
     python benchmarks/trainer_speed.py [--trax-python /path/to/env/bin/python]
 
 The model is an MLP 784-256-256-10, with batches of 64 from the host and Adam. The bare loop is
-plain JAX and optax, with donated buffers, and keeps no metrics. Ours and the bare loop take turns,
-and each figure is the median of the turns.
+plain JAX and optax, with donated buffers, and keeps no metrics.
 """
 
 import argparse
@@ -12,10 +11,8 @@ import compileall
 import importlib
 import importlib.util
 import itertools
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,9 +20,12 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+import turns
 
 WIDTHS = (784, 256, 256, 10)
-N_STEPS, N_TURNS = 300, 9
+N_STEPS, N_TURNS = 300, 31
+# Three products a layer, but none for the gradient of the input.
+FLOP_PER_STEP = 2 * 64 * (3 * np.dot(WIDTHS[1:], WIDTHS[:-1]) - WIDTHS[0] * WIDTHS[1])
 
 
 def batches(n_devices: int = 1) -> Iterator[tuple[np.ndarray, ...]]:
@@ -81,49 +81,42 @@ def loop_of(package: str) -> Callable[[], Any]:
     return lambda: (loop.run(N_STEPS), loop.model.weights)
 
 
-def milliseconds_per_step(*turns: Callable[[], Any]) -> list[float]:
-    times: list[list[float]] = [[] for _ in turns]
-    for _ in range(1 + N_TURNS):
-        for turn, own in zip(turns, times, strict=True):
-            start = time.perf_counter()
-            jax.block_until_ready(turn())
-            own.append(time.perf_counter() - start)
-    return [1e3 * statistics.median(own[1:]) / N_STEPS for own in times]
+def import_seconds(python: str, modules: str) -> float:
+    code = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+    output = subprocess.run([python, "-c", code], capture_output=True, check=True).stdout
+    return float(output.split()[-1])
 
 
-def import_seconds(python: str, module: str) -> float:
-    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return last_number(python, "-c", code)
-
-
-def last_number(*command: str) -> float:
-    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+def time_imports(trax_python: str | None) -> None:
+    compileall.compile_dir(Path(importlib.util.find_spec("trax_ring").origin).parent, quiet=1)
+    modules = ("trax_ring.layers", "jax", "jax, optax, gin")
+    times = np.array([[import_seconds(sys.executable, m) for m in modules] for _ in range(12)]).T
+    print(f"importing trax_ring.layers: {turns.typical(times[0]):.2f} s")
+    for module, theirs in zip(modules[1:], times[1:], strict=True):
+        ratio = turns.typical(times[0] / theirs)
+        print(f"    {ratio:.2f} times as long as {module} ({turns.typical(theirs):.2f} s)")
+    if trax_python:
+        trax = min(import_seconds(trax_python, "trax") for _ in range(2))
+        print(f"    {turns.typical(times[0]) / trax:.2f} times as long as trax ({trax:.1f} s)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trax-python", help="the Python that has Trax 1.4.1; default: only ours")
-    parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--trax-python", help="the Python that has Trax; default: leave it out")
+    parser.add_argument("--compete", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.as_peer:
-        print(*milliseconds_per_step(loop_of("trax")))
+    if args.compete:
+        turns.compete(bare_loop() if args.compete == "bare" else loop_of(args.compete))
         return
 
-    ours, bare = milliseconds_per_step(loop_of("trax_ring"), bare_loop())
-    print(f"MLP step: ours {ours:.3f} ms; bare jit loop {bare:.3f} ms; ratio {ours / bare:.2f}")
+    commands = {
+        "ours": [sys.executable, __file__, "--compete", "trax_ring"],
+        "a bare jit loop": [sys.executable, __file__, "--compete", "bare"],
+    }
     if args.trax_python:
-        theirs = last_number(args.trax_python, __file__, "--as-peer")
-        print(f"MLP step: Trax {theirs:.3f} ms; speed-up {theirs / ours:.2f}")
-
-    compileall.compile_dir(Path(importlib.util.find_spec("trax_ring").origin).parent, quiet=1)
-    turns = [
-        [import_seconds(sys.executable, m) for m in ("trax_ring.layers", "jax")] for _ in range(7)
-    ]
-    ours, bare = np.median(turns, axis=0)
-    print(f"Import: trax_ring.layers {ours:.2f} s; jax {bare:.2f} s; ratio {ours / bare:.2f}")
-    if args.trax_python:
-        theirs = import_seconds(args.trax_python, "trax")
-        print(f"Import: Trax {theirs:.1f} s; speed-up {theirs / ours:.0f}")
+        commands["Trax"] = [args.trax_python, __file__, "--compete", "trax"]
+    turns.print_row("a step of the MLP", turns.race(commands, N_TURNS), N_STEPS, FLOP_PER_STEP)
+    time_imports(args.trax_python)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,27 @@
 """Seconds per epoch of BSC and SSSC against TVO's, and how they grow with the number of points.
 
-    python benchmarks/variational_speed.py house.png
+    python benchmarks/variational_speed.py [IMAGE]
 
+The patches come from IMAGE, or else from a photograph that scikit-learn ships.
 TVO's times were taken with two threads on a machine whose 2048³ float32 matrix product ran at
 142 GFLOP/s, and are scaled by this machine's rate. Neither side's time includes logging.
 """
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
+import turns
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 from trax_ring import variational
 
 TVO_SECONDS = {"BSC": 1.11, "SSSC": 1.25}
 TVO_GFLOPS = 142
 EPOCHS = 20
-
-
-def matrix_product_rate() -> float:
-    matrix = jax.numpy.ones((2048, 2048))
-    durations = []
-    for _ in range(5):
-        started = time.perf_counter()
-        (matrix @ matrix).block_until_ready()
-        durations.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(durations) / 1e9
 
 
 def noisy_patches(image: np.ndarray, per_side: int) -> np.ndarray:
@@ -67,17 +58,20 @@ def sssc(data: np.ndarray) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", help="a grey image, at least 91 pixels square")
-    image = np.asarray(Image.open(parser.parse_args().image).convert("L"), float)
-    rate = matrix_product_rate()
-    print(f"matrix product: {rate:.0f} GFLOP/s; devices: {jax.device_count()}")
+    parser.add_argument("image", nargs="?", help="a grey image, at least 91 pixels square")
+    path = parser.parse_args().image
+    picture = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))
+    image = np.asarray(picture.convert("L"), float)
+    rate = turns.typical(turns.product_rate(turns.race({}, 9))) / 1e9
 
+    print(f"The matrix product runs at {rate:.0f} GFLOP/s.")
     data = noisy_patches(image, 84)
     ours = {"BSC": bsc(data), "SSSC": sssc(noisy_patches(image, 15))}
     for name, seconds in ours.items():
         theirs = TVO_SECONDS[name] * TVO_GFLOPS / rate
+        print(f"an epoch of {name}: {1e3 * seconds:.1f} ms")
         print(
-            f"{name}: {1e3 * seconds:.1f} ms per epoch; TVO {theirs:.2f} s; {theirs / seconds:.0f}x"
+            f"    {theirs / seconds:.0f} times as fast as TVO ({theirs:.2f} s here)"
         )
 
     print(f"BSC, {len(data)} points: {1e6 * ours['BSC'] / len(data):.1f} µs per point")
