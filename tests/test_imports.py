@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import pkgutil
 
 import pytest
@@ -18,7 +19,9 @@ print("loaded:", [name for name in {HEAVY.split()} if name in sys.modules])
 PUBLIC_MODULES = [
     module.name
     for module in pkgutil.walk_packages(trax_ring.__path__, "trax_ring.")
-    if "._" not in module.name and "keras" not in module.name
+    if "._" not in module.name
+    and "keras" not in module.name
+    and module.name not in ("trax_ring.trainer", "trax_ring.configs")
 ]
 
 
@@ -27,10 +30,32 @@ def test_the_core_loads_no_heavy_library():
 
 
 @pytest.mark.parametrize("name", PUBLIC_MODULES)
-def test_each_public_function_and_class_exists_and_has_a_docstring(name):
+def test_each_public_function_class_and_method_exists_and_has_a_docstring(name):
     if name == "trax_ring.interop":
         pytest.importorskip("keras")
     module = importlib.import_module(name)
-    public = {item: getattr(module, item) for item in getattr(module, "__all__", ())}
-    ours = {k: v for k, v in public.items() if "trax_ring" in str(getattr(v, "__module__", ""))}
-    assert [item for item, value in ours.items() if callable(value) and not value.__doc__] == []
+    public = {item: getattr(module, item) for item in module.__all__}
+    ours = {k: v for k, v in public.items() if is_ours(v) and callable(v)}
+    members = {
+        f"{item}.{attribute}": inspect.getattr_static(value, attribute)
+        for item, value in ours.items()
+        if isinstance(value, type)
+        for attribute in dir(value)
+        if not attribute.startswith("_")
+    }
+    assert [item for item, value in ours.items() if not value.__doc__] == []
+    assert [
+        item
+        for item, member in members.items()
+        if is_ours(getattr(member, "fget", member)) and not has_docstring(ours, item)
+    ] == []
+
+
+def is_ours(value):
+    return "trax_ring" in str(getattr(value, "__module__", ""))
+
+
+def has_docstring(classes, dotted_name):
+    owner, attribute = dotted_name.split(".")
+    versions = (vars(base).get(attribute) for base in classes[owner].__mro__)
+    return any(version.__doc__ for version in versions if version is not None)

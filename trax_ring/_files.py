@@ -1,11 +1,20 @@
-"""Writing files so that a reader never finds half of one."""
+"""Where files go, and writing them so that a reader never finds half of one."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import platformdirs
+
 PathLike = str | os.PathLike[str]
+CACHE_VARIABLE = "TRAX_RING_CACHE"
+"""The environment variable that names another folder for downloads and compiled programs."""
+
+
+def cache_folder() -> Path:
+    """The folder for what can be fetched or computed again."""
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("trax_ring"))
 
 
 @contextlib.contextmanager

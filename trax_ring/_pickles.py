@@ -102,9 +102,14 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[f"{module}.{name}"]
 
 
+def unpacked_limit() -> int:
+    """The most bytes that a checkpoint or a data set may unpack to."""
+    return int(os.environ.get(LIMIT_VARIABLE, DEFAULT_LIMIT))
+
+
 def unpacked(file: IO[bytes], name: str) -> IO[bytes]:
     """The contents of `file`, unzipped if need be, once known to be whole and in bounds."""
-    limit = int(os.environ.get(LIMIT_VARIABLE, DEFAULT_LIMIT))
+    limit = unpacked_limit()
     is_zipped = file.read(2) == _GZIP_MAGIC
     file.seek(0)
     contents = cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_zipped else file

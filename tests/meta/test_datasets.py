@@ -115,7 +115,7 @@ def test_real_files(shared, tmp_path):
         ("images", idx(IMAGES)[:-1], "not a whole IDX file"),
         ("images.gz", gzip.compress(idx(IMAGES))[:-12], "cut off or damaged"),
         ("table.csv", b"1,2,3\n", "not a whole IDX file"),
-        ("set.npz", b"", "not an .npz file"),
+        ("set.npz", b"", "not a whole .npz file"),
     ],
     ids=["cut", "cut_gzip", "csv", "empty"],
 )

@@ -92,7 +92,7 @@ def compiled(name):
 
     class Pinned(case.learner):
         def start(self, *_):
-            return memory
+            return jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, memory)
 
     run = jax.jit(lambda batch: Pinned(**case.options).pure_fn(batch, weights, (), KEY)[0][0])
     return weights, jax.tree.map(np.asarray, memory), lambda *batch: np.asarray(run(batch))
@@ -103,7 +103,8 @@ def test_logits_follow_the_formulas(name):
     case, (weights, memory, run) = CASES[name], compiled(name)
     x, y = episodes(case.batch_size, case.input_shape)
     expected = list(case.reference(weights, memory, x[1], y[1], **case.options))
-    np.testing.assert_allclose(run(x, y)[1], expected, rtol=1e-4, atol=2e-5)
+    with jax.enable_x64(name == "fwp_original"):  # it diverges, which magnifies rounding
+        np.testing.assert_allclose(run(x, y)[1], expected, rtol=1e-4, atol=2e-5)
 
 
 @every_learner

@@ -88,7 +88,7 @@ def test_windows_stay_inside_one_file_and_out_of_the_held_back_part(tmp_path):
         ({}, {"bodies": [0, 1]}, "3 entries, but there are 2 bodies"),
         ({}, {"bodies": [1, 2, 3]}, "counted from 0"),
         ({}, {"files": []}, "no recordings"),
-        ({}, {"files": __file__}, "not an .npz file"),
+        ({}, {"files": __file__}, "not a whole .npz file"),
     ],
 )
 def test_unusable_recordings_are_refused(changes, options, reason, tmp_path):

@@ -157,3 +157,12 @@ def test_the_cartpole_config_trains_and_resumes(tmp_path, capsys):
     assert returns[-1] > 1.5 * returns[0]
     assert cli.main([*command, "--config", "train_rl.target_return = 1"]) == 0
     assert capsys.readouterr().out.count("mean return") == 8
+
+
+def test_rewards_that_are_not_numbers_end_the_run_with_the_reason(tmp_path):
+    agent = policy_gradient(output_dir=tmp_path)
+    agent.task.env.reward = lambda action: np.nan
+    with pytest.raises(ValueError, match=r"Training failed: .* not finite"):
+        agent.run(3)
+    agent.close()
+    assert agent.current_epoch == 1

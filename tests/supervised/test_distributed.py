@@ -59,7 +59,7 @@ def assert_matches_one_process(folder, **options):
 
 def test_two_processes_match_one_survive_a_kill_and_stop_together(tmp_path):
     code = PRELUDE + THREE_SOURCES + ENDLESS
-    with processes.started_group(code, tmp_path, n_devices=2, timeout=60) as (chief, other):
+    with processes.started_group(code, tmp_path, n_devices=2, timeout=30) as (chief, other):
         assert "4 cpu devices in 2 processes" in processes.read_until(chief, "under way")
         assert "Step" not in processes.read_until(other, "under way")
         other.kill()

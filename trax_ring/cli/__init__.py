@@ -7,9 +7,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-import platformdirs
-
 import trax_ring
+from trax_ring._files import cache_folder
 
 __all__ = ["main"]
 
@@ -25,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}._{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -57,7 +56,7 @@ def _keep_compilations() -> None:
 
     if _CACHE_VARIABLE in os.environ:
         return
-    folder = platformdirs.user_cache_path("trax_ring") / "compiled"
+    folder = cache_folder() / "compiled"
     try:
         # Private, since whoever can write to the cache can run code as its owner.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring.data._examples import length
 from trax_ring.data._streams import Stage, Stream
@@ -23,8 +24,7 @@ def batch(generator: Iterable[Any], batch_size: int) -> Stream:
 
     As in Trax, a last batch that is short is dropped.
     """
-    if batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+    check_counts(batch_size=batch_size)
     return map(_stack, zip(*[iter(generator)] * batch_size, strict=False))
 
 

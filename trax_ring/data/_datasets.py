@@ -7,6 +7,7 @@ from typing import Any
 import gin
 import numpy as np
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring.data._batching import pad_to_max_dims
 from trax_ring.data._inputs import Inputs, StreamFn
@@ -25,8 +26,7 @@ def digits_inputs(batch_size: int = 120, seed: int = 0) -> Inputs:
     """
     from sklearn.datasets import load_digits
 
-    if batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+    check_counts(batch_size=batch_size)
     digits = load_digits()
     images = (digits.images[..., None] / 16).astype(np.float32)
     labels = digits.target.astype(np.int32)
@@ -82,7 +82,7 @@ def sequence_copy_inputs(
       batch_size: The rows of a batch, all of one length.
       train_length: For training, `w` has 1 to `train_length - 1` tokens.
       eval_min_length: For evaluation it has at least this many,
-      eval_max_length: and fewer than this many.
+      eval_max_length: And fewer than this many.
       reverse: Whether the second `w`, the only part with weight 1, is written backwards.
       pad_to_multiple: Rows are zero-padded to a multiple of this length.
     """

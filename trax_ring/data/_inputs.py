@@ -48,12 +48,15 @@ class Inputs:
         self._example = example if isinstance(example, tuple | list) else (example,)
 
     def train_stream(self, n_devices: int) -> Stream:
+        """The batches to train on."""
         return iter(self._train_stream(n_devices))
 
     def eval_stream(self, n_devices: int) -> Stream:
+        """The held-back batches."""
         return iter(self._eval_stream(n_devices))
 
     def train_eval_stream(self, n_devices: int) -> Stream:
+        """The training batches to evaluate on."""
         return iter(self._train_eval_stream(n_devices))
 
     @property

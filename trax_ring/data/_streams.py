@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from trax_ring import shapes
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 
 Stream = Iterator[Any]
@@ -84,8 +85,7 @@ def shuffle(samples: Iterable[Any], queue_size: int) -> Stream:
     `np.random.seed` fixes the order. It is read once, at the first item, so the order does not
     depend on what else draws random numbers while the stream runs.
     """
-    if queue_size < 1:
-        raise ValueError(f"queue_size must be at least 1, not {queue_size}.")
+    check_counts(queue_size=queue_size)
 
     def shuffled(source: Stream) -> Stream:
         rng = private_generator()
@@ -103,8 +103,7 @@ def shuffle(samples: Iterable[Any], queue_size: int) -> Stream:
 @configurable
 def Prefetch(n_prefetch: int = 2) -> Stage:
     """Keeps up to `n_prefetch` items ready, made by a background thread. The order is kept."""
-    if n_prefetch < 1:
-        raise ValueError(f"n_prefetch must be at least 1, not {n_prefetch}.")
+    check_counts(n_prefetch=n_prefetch)
 
     def prefetched(generator: Iterable[Any]) -> Stream:
         source, end = iter(generator), object()

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring import fastmath
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 
 __all__ = ["KeyedInputs"]
@@ -22,11 +23,11 @@ class KeyedInputs:
     Evaluation always sees the same held-back batches, whatever the run's seed.
 
     Args:
-        example_fn: makes one example, without a batch axis.
-        batch_size: examples per batch, over all devices together.
-        n_keys: if given, training cycles through this many fixed batches.
-        eval_example_fn: makes the held-back examples; by default `example_fn`.
-        eval_batch_size: by default `batch_size`.
+      example_fn: Makes one example, without a batch axis.
+      batch_size: Examples per batch, over all devices together.
+      n_keys: If given, training cycles through this many fixed batches.
+      eval_example_fn: Makes the held-back examples; by default `example_fn`.
+      eval_batch_size: By default `batch_size`.
     """
 
     def __init__(
@@ -37,10 +38,7 @@ class KeyedInputs:
         eval_example_fn: Callable[[Any], Any] | None = None,
         eval_batch_size: int | None = None,
     ) -> None:
-        sizes = {"batch_size": batch_size, "n_keys": n_keys, "eval_batch_size": eval_batch_size}
-        for name, size in sizes.items():
-            if size is not None and size < 1:
-                raise ValueError(f"KeyedInputs.{name} must be at least 1; got {size}.")
+        check_counts(batch_size=batch_size, n_keys=n_keys, eval_batch_size=eval_batch_size)
         self.example_fn = example_fn
         self.batch_size = batch_size
         self.n_keys = n_keys

@@ -8,6 +8,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+__all__ = [
+    "DEVICE_AXIS",
+    "Backend",
+    "abstract_eval",
+    "backend_name",
+    "custom_vjp",
+    "index_add",
+    "index_update",
+    "is_backend",
+    "mean_over_devices",
+    "n_devices_in_step",
+    "scan",
+    "set_backend",
+    "sum_over_devices",
+    "use_backend",
+]
+
 DEVICE_AXIS = "batch"
 """The name of the axis over devices, for collectives inside a training step."""
 
@@ -83,6 +100,11 @@ def n_devices_in_step() -> int:
         return jax.lax.axis_size(DEVICE_AXIS)
     except NameError:
         return 1
+
+
+def _device_index() -> jax.Array | int:
+    """Which of the devices in the running step this is; 0 outside of one."""
+    return jax.lax.axis_index(DEVICE_AXIS) if n_devices_in_step() > 1 else 0
 
 
 def sum_over_devices(tree: Any) -> Any:

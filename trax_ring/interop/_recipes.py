@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from trax_ring import layers as tl
+from trax_ring._checks import check_format_version
 from trax_ring._config import Recipe, bindings_set_aside
 from trax_ring.interop import _names
 from trax_ring.layers._trees import walk
@@ -42,11 +43,7 @@ def describe(value: Any, registered: Mapping[str, Any]) -> dict[str, Json]:
 
 def rebuild(description: Mapping[str, Json], find_registered: Callable[[str], Any]) -> Any:
     """Undoes `describe`. A layer comes back without weights."""
-    if description["version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"This model has format version {description['version']}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade trax_ring to open it."
-        )
+    check_format_version("This model", description["version"], FORMAT_VERSION)
     built: list[Any] = []
 
     def decode(stored: Json) -> Any:

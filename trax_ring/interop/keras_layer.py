@@ -14,7 +14,7 @@ from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring._extras import import_extra
 from trax_ring.interop import _free_axes, _modes, _recipes
-from trax_ring.layers._trees import gather, walk
+from trax_ring.layers._trees import TrainedParts, gather, walk
 from trax_ring.shapes import ShapeDtype
 
 keras = import_extra("keras", "keras")
@@ -74,6 +74,7 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         return super().__call__(inputs, *args, **kwargs)
 
     def build(self, input_shape: Any) -> None:
+        """Makes a variable of each weight, of each array of state, and of the key."""
         wrapped = self._wrapped
         if wrapped.variables:
             return
@@ -96,6 +97,7 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         ]
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """Runs the layer, and advances its state and the key."""
         wrapped = self._wrapped
         run = wrapped.compiled("train" if training and self.trainable else "eval")
         values = [variable.value for variable in wrapped.variables]
@@ -105,6 +107,7 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         return outputs
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
+        """The outputs as symbolic tensors, with None for each size that follows an unknown one."""
         wrapped = self._wrapped
         run = wrapped.pure_function("eval")
 
@@ -121,6 +124,7 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         return jax.tree.map(lambda spec: keras.KerasTensor(spec.shape, spec.dtype.name), found)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shapes of `compute_output_spec`, for models that know only those."""
         if not self.built:
             self.build(input_shape)
         inputs = keras.tree.map_structure_up_to(
@@ -268,12 +272,9 @@ class _Wrapped:
         """Initialises what has no arrays yet, and returns a state that keeps its structure."""
         layer, signature = self.layer, self._packed(specs)
         if _lacks_arrays(layer, signature):
-            kept = [
-                (p, p.weights, p.state) for p in walk(layer) if not p.sublayers and _n_arrays(p)
-            ]
+            trained = TrainedParts(layer)
             layer.init(signature, self.initializer_rng)
-            for part, weights, state in kept:
-                part.weights, part.state = weights, state
+            trained.restore()
         if any(isinstance(part, tl.Scan) for part in _modes.parts_in_predict_mode(layer)):
             return tl.carry_state(layer, signature)
         return layer.state

@@ -18,7 +18,7 @@ def mixed_precision(enabled: bool) -> contextlib.AbstractContextManager[Any]:
 
 def is_mixed() -> bool:
     """Whether `mixed_precision` is on."""
-    return jax.config.jax_default_matmul_precision == _BFLOAT16
+    return jax.default_matmul_precision.value == _BFLOAT16
 
 
 def product(a: Any, b: Any, multiply: Callable[[Any, Any], Any] = operator.matmul) -> jax.Array:

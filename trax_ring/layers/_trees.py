@@ -84,6 +84,23 @@ def walk(layer: "Layer") -> Iterator["Layer"]:
         yield from walk(sublayer)
 
 
+class TrainedParts:
+    """The parts of some layers that have weights now, such as a trained encoder in a new model."""
+
+    def __init__(self, *layers: "Layer") -> None:
+        self._parts = [
+            (part, part.weights, part.state)
+            for layer in layers
+            for part in walk(layer)
+            if not part.sublayers and part._has_weights()
+        ]
+
+    def restore(self) -> None:
+        """Gives them those weights back, with their state, after an `init` of the whole."""
+        for part, weights, state in self._parts:
+            part.weights, part.state = weights, state
+
+
 def path_to(layer: "Layer", field: str, keys: Sequence[Any]) -> str:
     """Names the layer that owns the leaf at the JAX key path `keys`, as `Serial[2] > Dense_4`."""
     steps = []

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import _pickles, fastmath, shapes
+from trax_ring._checks import check_format_version
 from trax_ring._files import PathLike
 from trax_ring.layers import _scope, _trees
 
@@ -26,12 +27,7 @@ def read(file_name: PathLike) -> dict[str, Any]:
         contents = _from_oldest_tuple(contents)
     if not isinstance(contents, dict) or not {"flat_weights", "weights"} & contents.keys():
         raise ValueError(f"{path} is a pickle, but not a checkpoint: it holds no weights.")
-    version = contents.get("format_version", 0)
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade trax_ring to open it."
-        )
+    check_format_version(path, contents.get("format_version", 0), FORMAT_VERSION)
     if "flat_weights" not in contents:  # Trax 1.2 stored trees
         state = contents.get("state", contents.get("model_state", ()))
         contents["flat_weights"] = flatten(contents["weights"])

@@ -27,7 +27,8 @@ __all__ = [
 
 Initializer = Callable[[Sequence[int], Any], Any]
 
-_STD_OF_NORMAL_CUT_AT_TWO = 0.87962566103423978
+CUT_NORMAL_STD = 0.87962566103423978
+"""The standard deviation of `cut_normal`."""
 
 
 @factory
@@ -76,8 +77,7 @@ def ScaledInitializer(
         if distribution == "uniform":
             limit = math.sqrt(3) * std
             return _draw(jax.random.uniform, rng, shape, minval=-limit, maxval=limit)
-        draws = _draw(jax.random.truncated_normal, rng, shape, lower=-2, upper=2)
-        return std / _STD_OF_NORMAL_CUT_AT_TWO * draws
+        return std / CUT_NORMAL_STD * cut_normal(rng, shape)
 
     return initialize
 
@@ -147,6 +147,11 @@ def InitializerFromFile(path: PathLike) -> Initializer:
         return array
 
     return initialize
+
+
+def cut_normal(rng: Any, shape: Sequence[int]) -> jax.Array:
+    """Draws from a unit normal that is cut at ±2 and not rescaled."""
+    return _draw(jax.random.truncated_normal, rng, shape, lower=-2, upper=2)
 
 
 def _draw(sample: Callable[..., Any], rng: Any, shape: Sequence[int], **bounds: float) -> jax.Array:

@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
+from trax_ring.layers.initializers import CUT_NORMAL_STD, cut_normal
 from trax_ring.meta import _parts
 from trax_ring.meta._online import Feedback, OnlineLearner, Problem
 
@@ -23,9 +25,9 @@ class MetaRNN(OnlineLearner):
     """An LSTM that reads each input together with the previous error and label.
 
     Args:
-        slow_size: the size of its state. The examples of one step do not share it.
-        num_micro_ticks: how often it reads each input.
-        use_conv: begin with three convolutions of 64 channels.
+      slow_size: The size of its state. The examples of one step do not share it.
+      num_micro_ticks: How often it reads each input.
+      use_conv: Begin with three convolutions of 64 channels.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class MetaRNN(OnlineLearner):
         remat: bool = False,
     ) -> None:
         super().__init__(tanh_bound, remat)
-        _parts.require_positive(slow_size=slow_size, num_micro_ticks=num_micro_ticks)
+        check_counts(slow_size=slow_size, num_micro_ticks=num_micro_ticks)
         self._slow_size = slow_size
         self._num_micro_ticks = num_micro_ticks
         self._channels = 64 if use_conv else 0
@@ -65,8 +67,8 @@ class HebbianFW(OnlineLearner):
     It predicts from the input alone. A second pass, with the error and the label, updates F.
 
     Args:
-        use_oja: update F by Oja's rule instead of a decaying average of Hebbian products.
-        use_conv: begin with three convolutions of 8 channels.
+      use_oja: Update F by Oja's rule instead of a decaying average of Hebbian products.
+      use_conv: Begin with three convolutions of 8 channels.
     """
 
     def __init__(
@@ -118,12 +120,12 @@ class SGD(OnlineLearner):
     weights. Its name in gin is `OnlineSGD`.
 
     Args:
-        num_layers: 1 makes it linear.
-        hidden_size: the width of the hidden layers.
-        optimizer: 'sgd' or 'adam'.
-        learning_rate: the step size.
-        use_conv: begin with three convolutions of 8 channels, which learn online too.
-        zero_init: start the last layer at zero, which learns faster in short episodes.
+      num_layers: 1 makes it linear.
+      hidden_size: The width of the hidden layers.
+      optimizer: 'sgd' or 'adam'.
+      learning_rate: The step size.
+      use_conv: Begin with three convolutions of 8 channels, which learn online too.
+      zero_init: Start the last layer at zero, which learns faster in short episodes.
     """
 
     def __init__(
@@ -138,7 +140,7 @@ class SGD(OnlineLearner):
         tanh_bound: float = 100.0,
     ) -> None:
         super().__init__(tanh_bound)
-        _parts.require_positive(num_layers=num_layers, hidden_size=hidden_size)
+        check_counts(num_layers=num_layers, hidden_size=hidden_size)
         if optimizer not in ("sgd", "adam"):
             raise ValueError(f"optimizer must be 'sgd' or 'adam'; got {optimizer!r}.")
         self._hidden_sizes = [hidden_size] * (num_layers - 1)
@@ -180,9 +182,9 @@ class FWP(OnlineLearner):
     """A fast weight programmer: a linear layer writes to a matrix by the delta rule, then reads.
 
     Args:
-        fast_size: the size of keys and queries.
-        normalize: give keys and queries length one. The original does not, but the delta rule
-            diverges for long keys, and fresh weights can overflow within 40 steps.
+      fast_size: The size of keys and queries.
+      normalize: Give keys and queries length one. The original does not, but the delta rule
+        diverges for long keys, and fresh weights can overflow within 40 steps.
     """
 
     def __init__(
@@ -194,7 +196,7 @@ class FWP(OnlineLearner):
         remat: bool = False,
     ) -> None:
         super().__init__(tanh_bound, remat)
-        _parts.require_positive(fast_size=fast_size)
+        check_counts(fast_size=fast_size)
         self._fast_size = fast_size
         self._normalize = normalize
 
@@ -205,8 +207,8 @@ class FWP(OnlineLearner):
 
     def start(self, weights: Any, key: jax.Array, problem: Problem) -> Any:
         shape = self._fast_size, problem.n_classes
-        std = self._fast_size**-0.5 / _parts.TRUNCATED_STD
-        return _parts.truncated_normal(key, shape, std), _no_feedback(problem)
+        std = self._fast_size**-0.5 / CUT_NORMAL_STD
+        return std * cut_normal(key, shape), _no_feedback(problem)
 
     def predict(self, weights: Any, memory: Any, x: jax.Array) -> tuple[jax.Array, Any]:
         fast, previous = memory
@@ -227,9 +229,9 @@ class FWMemory(OnlineLearner):
     """An LSTM that writes to and reads from an associative memory. It takes one example a step.
 
     Args:
-        slow_size: the size of the LSTM's state.
-        memory_size: m. The memory maps outer products of two keys of size m to values of size m.
-        use_conv: begin with three convolutions of 8 channels.
+      slow_size: The size of the LSTM's state.
+      memory_size: m. The memory maps outer products of two keys of size m to values of size m.
+      use_conv: Begin with three convolutions of 8 channels.
     """
 
     def __init__(
@@ -242,7 +244,7 @@ class FWMemory(OnlineLearner):
         remat: bool = False,
     ) -> None:
         super().__init__(tanh_bound, remat)
-        _parts.require_positive(slow_size=slow_size, memory_size=memory_size)
+        check_counts(slow_size=slow_size, memory_size=memory_size)
         self._slow_size = slow_size
         self._memory_size = memory_size
         self._channels = 8 if use_conv else 0

@@ -1,8 +1,6 @@
 """Labelled examples from arrays or files, prepared for drawing episodes."""
 
 import math
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -10,11 +8,12 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
 from trax_ring import _pickles
+from trax_ring._archives import read_arrays
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
+from trax_ring._progress import progress_bar
 from trax_ring.meta import _parts
 
 Normalization = Literal["dataset", "pixel", "image"] | None
@@ -27,19 +26,19 @@ class Dataset:
     """Examples sorted by class, from which task streams draw.
 
     Args:
-        inputs: `[N, features]`, `[N, height, width]` or `[N, height, width, channels]`.
-            Bytes count as fractions of 255.
-        labels: `[N]` numbers or strings.
-        classes: keep only these labels, and number them in this order. By default all, sorted.
-        size: resize images bilinearly to this `(height, width)`, or to a square.
-        normalization: 'dataset' gives the whole set zero mean and unit variance; 'pixel' centres
-            each pixel on its own and gives the set unit variance; 'image' standardises each
-            example; None does nothing.
+      inputs: `[N, features]`, `[N, height, width]` or `[N, height, width, channels]`.
+        Bytes count as fractions of 255.
+      labels: `[N]` numbers or strings.
+      classes: Keep only these labels, and number them in this order. By default all, sorted.
+      size: Resize images bilinearly to this `(height, width)`, or to a square.
+      normalization: 'dataset' gives the whole set zero mean and unit variance; 'pixel' centres
+        each pixel on its own and gives the set unit variance; 'image' standardises each
+        example; None does nothing.
 
     Attributes:
-        classes: the label behind each class number.
-        counts: the examples in each class.
-        input_shape: the shape of one example; images have a channel axis.
+      classes: The label behind each class number.
+      counts: The examples in each class.
+      input_shape: The shape of one example; images have a channel axis.
     """
 
     def __init__(
@@ -120,11 +119,11 @@ def read_dataset(
     """Reads a data set from files. The last three arguments are those of `Dataset`.
 
     Args:
-        path: a folder in which each sub-folder with images is a class, named by its relative
-            path; or an .npz file with `images` and `labels` (or `inputs` and `labels`, or `x` and
-            `y`); or an IDX file of images, as MNIST comes, gzipped or not.
-        labels_path: the IDX file of labels. By default it has the name of `path` with 'labels'
-            for 'images' and 'idx1' for 'idx3'.
+      path: A folder in which each sub-folder with images is a class, named by its relative
+        path; or an .npz file with `images` and `labels` (or `inputs` and `labels`, or `x` and
+        `y`); or an IDX file of images, as MNIST comes, gzipped or not.
+      labels_path: The IDX file of labels. By default it has the name of `path` with 'labels'
+        for 'images' and 'idx1' for 'idx3'.
     """
     path = Path(path).expanduser()
     if path.is_dir():
@@ -193,15 +192,13 @@ def _resized(images: np.ndarray, size: int | Sequence[int]) -> np.ndarray:
 
 
 def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            names = {name.lower(): name for name in arrays.files}
-            for inputs, labels in _NPZ_NAMES:
-                if inputs in names and labels in names:
-                    return arrays[names[inputs]], arrays[names[labels]]
-    except (zipfile.BadZipFile, zlib.error, ValueError) as error:
-        raise ValueError(f"{path} is not an .npz file of plain arrays ({error}).") from error
-    raise ValueError(f"{path} holds {list(names.values())}. Name the arrays 'images' and 'labels'.")
+    known = {name for pair in _NPZ_NAMES for name in pair}
+    arrays = read_arrays(path, known, _pickles.unpacked_limit())
+    for inputs, labels in _NPZ_NAMES:
+        if inputs in arrays and labels in arrays:
+            return arrays[inputs], arrays[labels]
+    with np.load(path) as archive:
+        raise ValueError(f"{path} holds {archive.files}. Name the arrays 'images' and 'labels'.")
 
 
 def _read_idx(path: Path) -> np.ndarray:
@@ -237,7 +234,7 @@ def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.nda
     if not files:
         raise ValueError(f"{folder} has no images in sub-folders. Give each class a folder.")
     images: list[np.ndarray] = []
-    for file in tqdm(files, desc=f"Reading {folder.name}", unit="image", leave=False, disable=None):
+    for file in progress_bar(f"Reading {folder.name}", files, unit="image"):
         try:
             with Image.open(file) as stored:
                 image = ImageOps.exif_transpose(stored)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from tqdm.auto import tqdm
 
 from trax_ring import layers as tl
+from trax_ring._checks import check_counts
 from trax_ring._config import factory
 from trax_ring._files import PathLike, atomic_path
+from trax_ring._progress import progress_bar
 from trax_ring.data import keyed
-from trax_ring.meta import _parts
 from trax_ring.meta._online import OnlineLearner
 from trax_ring.meta._tasks import Tasks
 
@@ -45,7 +45,7 @@ class Evaluator:
     """Runs a learner on the same held-back episodes each time, compiled once for each stream."""
 
     def __init__(self, learner: OnlineLearner, tasks: Mapping[str, Tasks], n_episodes: int) -> None:
-        _parts.require_positive(eval_episodes=n_episodes)
+        check_counts(eval_episodes=n_episodes)
         self._n_episodes = n_episodes
         self._scorers = {
             name: jax.jit(functools.partial(_score, learner, stream))
@@ -65,7 +65,7 @@ class Evaluator:
         chunks = np.arange(n_chunks * -(-self._n_episodes // n_chunks)).reshape(n_chunks, -1)
         scores = [
             np.asarray(self._scorers[name](weights, episodes))
-            for episodes in tqdm(chunks, f"Evaluating {name}", delay=2, leave=False, disable=None)
+            for episodes in progress_bar(f"Evaluating {name}", chunks)
         ]
         loss, accuracy = np.concatenate(scores, axis=1)[:, : self._n_episodes]
         episode, step = np.indices(loss.shape[:2]).reshape(2, -1)

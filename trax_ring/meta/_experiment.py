@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from trax_ring import data, optimizers
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring._files import PathLike, atomic_path
-from trax_ring.meta import _evaluation, _parts
+from trax_ring.meta import _evaluation
 from trax_ring.meta._online import OnlineLearner
 from trax_ring.meta._tasks import Tasks
 from trax_ring.supervised import checkpoints, rules, trainer_lib
@@ -31,21 +32,21 @@ class Experiment:
     and rewrites `evaluation.ftr` and `evaluation.png`. As a context manager it closes itself.
 
     Args:
-        learner: it holds the present meta-parameters after `train` and `restore`.
-        tasks: a task stream, or a list of streams that may differ in every size. Each step then
-            draws `batch_size` episodes from each. Leave it out to evaluate only.
-        eval_tasks: task streams by name. Every evaluation sees the same episodes.
-        steps: the step up to which `train` goes.
-        batch_size: episodes per step, over all devices together.
-        update_rule: `rules.Backprop` or `rules.EvolutionStrategies`.
-        loss_type: see `MetaLoss`.
-        learning_rate: a number, or a function of the step.
-        clip_grad_norm: the largest norm of a gradient that Adam is given.
-        eval_frequency: steps between evaluations.
-        eval_episodes: episodes of each of `eval_tasks`.
-        checkpoint_frequency: steps between checkpoints; by default one at each evaluation.
-        warm_start: a checkpoint to `restore`, unless there is a run to resume.
-        **trainer_options: further arguments of `Trainer`, such as `n_devices` and `loggers`.
+      learner: It holds the present meta-parameters after `train` and `restore`.
+      tasks: A task stream, or a list of streams that may differ in every size. Each step then
+        draws `batch_size` episodes from each. Leave it out to evaluate only.
+      eval_tasks: Task streams by name. Every evaluation sees the same episodes.
+      steps: The step up to which `train` goes.
+      batch_size: Episodes per step, over all devices together.
+      update_rule: `rules.Backprop` or `rules.EvolutionStrategies`.
+      loss_type: See `MetaLoss`.
+      learning_rate: A number, or a function of the step.
+      clip_grad_norm: The largest norm of a gradient that Adam is given.
+      eval_frequency: Steps between evaluations.
+      eval_episodes: Episodes of each of `eval_tasks`.
+      checkpoint_frequency: Steps between checkpoints; by default one at each evaluation.
+      warm_start: A checkpoint to `restore`, unless there is a run to resume.
+      **trainer_options: Further arguments of `Trainer`, such as `n_devices` and `loggers`.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class Experiment:
         callbacks: Sequence[Any] = (),
         **trainer_options: Any,
     ) -> None:
-        _parts.require_positive(eval_frequency=eval_frequency)
+        check_counts(eval_frequency=eval_frequency)
         self.learner: OnlineLearner = built(learner, OnlineLearner, "learner")
         streams = [tasks] if callable(tasks) else list(tasks)
         if not streams and not eval_tasks:

@@ -47,8 +47,8 @@ class OnlineLearner(tl.Layer):
     label, no learner can see an answer before it has been scored.
 
     Args:
-        tanh_bound: logits are `bound * tanh(outputs / bound)`. 0 leaves the outputs as they are.
-        remat: compute each step again for the gradient, which saves memory in long episodes.
+      tanh_bound: Logits are `bound * tanh(outputs / bound)`. 0 leaves the outputs as they are.
+      remat: Compute each step again for the gradient, which saves memory in long episodes.
     """
 
     def __init__(self, tanh_bound: float = 100.0, remat: bool = False) -> None:

@@ -7,19 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-TRUNCATED_STD = 0.8796
-"""The standard deviation of `truncated_normal` at scale 1."""
-
-
-def truncated_normal(key: jax.Array, shape: Sequence[int], std: float) -> jax.Array:
-    """A normal of scale `std`, cut at two standard deviations and not rescaled."""
-    # Drawn flat, the same numbers compile several times faster.
-    return std * jax.random.truncated_normal(key, -2, 2, (math.prod(shape),)).reshape(shape)
+from trax_ring.layers.initializers import cut_normal
 
 
 def new_linear(key: jax.Array, n_inputs: int, n_outputs: int) -> dict[str, jax.Array]:
     """The weights for `linear`."""
-    kernel = truncated_normal(key, (n_inputs, n_outputs), n_inputs**-0.5)
+    kernel = n_inputs**-0.5 * cut_normal(key, (n_inputs, n_outputs))
     return {"kernel": kernel, "bias": jnp.zeros(n_outputs)}
 
 
@@ -71,13 +64,6 @@ def lstm_update(
 def pad_last(x: jax.Array, size: int) -> jax.Array:
     """Appends zeros until the last axis has this size."""
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])])
-
-
-def require_positive(**sizes: float | None) -> None:
-    """Raises ValueError for the first argument that is given and not positive."""
-    for name, size in sizes.items():
-        if size is not None and not size > 0:
-            raise ValueError(f"{name} must be positive; got {size}.")
 
 
 def require_images(shape: Sequence[int]) -> None:

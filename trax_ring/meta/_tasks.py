@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
+from trax_ring.layers.initializers import cut_normal
 from trax_ring.meta import _parts
 from trax_ring.meta._datasets import Dataset
 
@@ -29,7 +31,7 @@ def classification_tasks(
     Otherwise it has all classes, under their own numbers. Within an episode no example comes
     twice before its class has run out.
     """
-    _parts.require_positive(length=length, batch_size=batch_size)
+    check_counts(length=length, batch_size=batch_size)
     n_all = len(dataset.classes)
     n_drawn = n_all if n_classes is None else n_classes
     _check_class_count(dataset, n_drawn)
@@ -53,7 +55,7 @@ def few_shot_tasks(
     Classes are numbered by first appearance, so only the last step tells anything: train with
     `loss_type='last'`. With `rotate`, each class is given a random number of quarter turns.
     """
-    _parts.require_positive(n_shots=n_shots)
+    check_counts(n_shots=n_shots)
     _check_class_count(dataset, n_classes)
     if dataset.counts.min() <= n_shots:
         raise ValueError(
@@ -93,9 +95,7 @@ def random_tasks(
     batch_size: int = 1,
 ) -> Tasks:
     """Memorisation: `n_examples` of Gaussian noise with random labels, shown again and again."""
-    _parts.require_positive(
-        length=length, n_classes=n_classes, n_examples=n_examples, batch_size=batch_size
-    )
+    check_counts(length=length, n_classes=n_classes, n_examples=n_examples, batch_size=batch_size)
 
     def episode(key: jax.Array) -> Episode:
         input_key, label_key = jax.random.split(key)
@@ -111,13 +111,13 @@ def random_tasks(
 @configurable
 def sum_tasks(length: int, input_shape: Sequence[int] = (28, 28, 1), batch_size: int = 1) -> Tasks:
     """Noise around a level drawn from U(-1, 1); the label is 1 if the sum is not negative."""
-    _parts.require_positive(length=length, batch_size=batch_size)
+    check_counts(length=length, batch_size=batch_size)
 
     def episode(key: jax.Array) -> Episode:
         level_key, noise_key = jax.random.split(key)
         n = length * batch_size
         levels = jax.random.uniform(level_key, (n,), minval=-1, maxval=1)
-        x = levels[:, None] + _parts.truncated_normal(noise_key, (n, math.prod(input_shape)), 1.0)
+        x = levels[:, None] + cut_normal(noise_key, (n, math.prod(input_shape)))
         return _in_steps(x.reshape(n, *input_shape), x.sum(axis=1) >= 0, 2, batch_size)
 
     return episode
@@ -130,7 +130,7 @@ def with_projection(tasks: Tasks, n_inputs: int | None = None) -> Tasks:
     Its entries are uniform with variance 1/D, which keeps the scale. The result is a vector of
     `n_inputs` numbers, or by default has the shape that the examples had.
     """
-    _parts.require_positive(n_inputs=n_inputs)
+    check_counts(n_inputs=n_inputs)
 
     def project(key: jax.Array, x: jax.Array, y: jax.Array) -> Episode:
         size = math.prod(x.shape[2:])

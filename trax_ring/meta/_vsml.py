@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
+from trax_ring.layers.initializers import cut_normal
 from trax_ring.meta import _parts
 from trax_ring.meta._online import Feedback, OnlineLearner, Problem
 
@@ -105,20 +107,20 @@ class VSMLRNN(OnlineLearner):
     an output per class; `conv_layers` and `dense_layers` come before it, in that order.
 
     Args:
-        dense_layers: the widths of the hidden dense layers.
-        conv_layers: `(channels, kernel_size, stride)` of each convolutional layer.
-        slow_size: the size of a cell's state. The examples of one step share the first half.
-        msg_size: the size of a message.
-        num_micro_ticks: how often a layer runs on the same messages.
-        layer_norm: normalise each cell's outgoing messages.
-        feed_label: feed back the label as well as the error.
-        backward_pass: take in the feedback at once, in a sweep from the last layer to the first,
-            and not together with the next input.
-        separate_backward_rnn: give that sweep parameters of its own.
-        layerwise_rnns: give each layer parameters of its own.
-        init_rand_proportion: the share of each cell's state that starts at random.
-        output_idx: the slot of the last layer's messages that holds the output.
-        tanh_bound, remat: see `OnlineLearner`.
+      dense_layers: The widths of the hidden dense layers.
+      conv_layers: `(channels, kernel_size, stride)` of each convolutional layer.
+      slow_size: The size of a cell's state. The examples of one step share the first half.
+      msg_size: The size of a message.
+      num_micro_ticks: How often a layer runs on the same messages.
+      layer_norm: Normalise each cell's outgoing messages.
+      feed_label: Feed back the label as well as the error.
+      backward_pass: Take in the feedback at once, in a sweep from the last layer to the first,
+        and not together with the next input.
+      separate_backward_rnn: Give that sweep parameters of its own.
+      layerwise_rnns: Give each layer parameters of its own.
+      init_rand_proportion: The share of each cell's state that starts at random.
+      output_idx: The slot of the last layer's messages that holds the output.
+      tanh_bound, remat: See `OnlineLearner`.
     """
 
     def __init__(
@@ -140,7 +142,7 @@ class VSMLRNN(OnlineLearner):
         remat: bool = False,
     ) -> None:
         super().__init__(tanh_bound, remat)
-        _parts.require_positive(slow_size=slow_size, num_micro_ticks=num_micro_ticks)
+        check_counts(slow_size=slow_size, num_micro_ticks=num_micro_ticks)
         if any(np.shape(layer) != (3,) or min(layer) < 1 for layer in conv_layers):
             raise ValueError(
                 "conv_layers must list positive (channels, kernel_size, stride), such as "
@@ -180,8 +182,8 @@ class VSMLRNN(OnlineLearner):
         grids = []
         for i, wiring in enumerate(self._wirings(problem)):
             h = jnp.zeros((wiring.n_read, wiring.n_outputs, self._slow_size))
-            drawn = _parts.truncated_normal(
-                jax.random.fold_in(key, i), (*h.shape[:2], self._n_random), wiring.initial_std
+            drawn = wiring.initial_std * cut_normal(
+                jax.random.fold_in(key, i), (*h.shape[:2], self._n_random)
             )
             from_below = jnp.zeros((*wiring.input_shape, self._msg_size))
             from_above = jnp.zeros((*wiring.output_shape, self._msg_size))

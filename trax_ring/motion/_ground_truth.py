@@ -1,7 +1,6 @@
 """Recordings with ground truth, as `.npz` files, and random windows of them."""
 
 import os
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +12,11 @@ from jax import Array
 
 from trax_ring._files import PathLike
 from trax_ring.models.ring import check_parents
+from trax_ring.motion.recordings._archive import read_archive
+from trax_ring.motion.recordings._recording import Notes
 
 
-class Recording(NamedTuple):
+class Labelled(NamedTuple):
     """Sensors `[T, N, 3]`, true orientations `[T, N, 4]` and where those are `valid` `[T, N]`."""
 
     acc: Any
@@ -25,14 +26,14 @@ class Recording(NamedTuple):
     rate: Any
     joint_axes: Any
 
-    def cut(self, samples: Any) -> "Recording":
+    def cut(self, samples: Any) -> "Labelled":
         """Only these samples."""
         return self._replace(**{name: getattr(self, name)[samples] for name in self._fields[:4]})
 
 
 def read_all(
     files: PathLike | Sequence[PathLike], parents: Sequence[int], bodies: Sequence[int] | None
-) -> list[Recording]:
+) -> list[Labelled]:
     """The chosen `bodies` of one file or of several."""
     paths = [files] if isinstance(files, str | os.PathLike) else files
     if not paths:
@@ -40,9 +41,7 @@ def read_all(
     return [_read(Path(path).expanduser(), parents, bodies) for path in paths]
 
 
-def hold_back(
-    recordings: list[Recording], n_samples: int
-) -> tuple[list[Recording], list[Recording]]:
+def hold_back(recordings: list[Labelled], n_samples: int) -> tuple[list[Labelled], list[Labelled]]:
     """Each recording's start, and its last fifth or last `n_samples`, whichever is longer."""
     starts, ends = [], []
     for recording in recordings:
@@ -53,8 +52,8 @@ def hold_back(
 
 
 def windows(
-    recordings: list[Recording], n_samples: int, imu_dropout: Any, axis_dropout: Any
-) -> Callable[[Array], tuple[Recording, Array]]:
+    recordings: list[Labelled], n_samples: int, imu_dropout: Any, axis_dropout: Any
+) -> Callable[[Array], tuple[Labelled, Array]]:
     """A function from a key to a window and its `valid`. Every window is equally likely."""
     lengths = np.array([len(recording.acc) for recording in recordings])
     if not 1 <= n_samples <= lengths.min():
@@ -63,13 +62,13 @@ def windows(
             f"{lengths.min()} samples besides any that are held back. Lower n_samples."
         )
     fields = list(zip(*recordings, strict=True))
-    joined = Recording(*map(np.concatenate, fields[:4]), *map(np.stack, fields[4:]))
+    joined = Labelled(*map(np.concatenate, fields[:4]), *map(np.stack, fields[4:]))
     n_bodies = joined.acc.shape[1]
     if not {np.size(imu_dropout), np.size(axis_dropout)} <= {1, n_bodies}:
         raise ValueError(f"Give each dropout once, or for each of the {n_bodies} bodies.")
     n_windows = np.cumsum(lengths - n_samples + 1)
 
-    def draw(key: Array) -> tuple[Recording, Array]:
+    def draw(key: Array) -> tuple[Labelled, Array]:
         start_key, dropout_key = jax.random.split(key)
         number = jax.random.randint(start_key, (), 0, n_windows[-1])
         file = jnp.sum(number >= n_windows)
@@ -89,37 +88,24 @@ def windows(
     return draw
 
 
-def _read(path: Path, parents: Sequence[int], bodies: Sequence[int] | None) -> Recording:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            names = {"acc", "gyr", "quat", "rate", "valid", "joint_axes"} & set(stored)
-            arrays: dict[str, np.ndarray] = {
-                name: stored[name].astype(np.float32) for name in names
-            }
-    except (zipfile.BadZipFile, ValueError) as error:
-        raise ValueError(f"{path} is not an .npz file of numbers ({error}).") from error
-    if missing := {"acc", "gyr", "quat", "rate"} - names:
-        raise ValueError(f"{path} has no {' or '.join(sorted(missing))}, which training needs.")
-    if arrays["acc"].ndim != 3:
-        raise ValueError(f"{path}: acc has shape {arrays['acc'].shape}, not [samples, bodies, 3].")
-    size = arrays["acc"].shape[:2]
-    arrays = {"valid": np.ones(size), "joint_axes": np.zeros((size[1], 3))} | arrays
-    expected = {"acc": (*size, 3), "gyr": (*size, 3), "quat": (*size, 4), "valid": size}
-    for name, shape in (expected | {"rate": (), "joint_axes": (size[1], 3)}).items():
-        if arrays[name].shape != shape:
-            raise ValueError(f"{path}: {name} has shape {arrays[name].shape}, not {shape}.")
-    if not arrays["rate"] > 0:
-        raise ValueError(f"{path}: rate={arrays['rate']} must be positive, in Hz.")
-
-    chosen = list(range(size[1]) if bodies is None else bodies)
-    if not set(chosen) <= set(range(size[1])):
-        raise ValueError(f"bodies={chosen} must be among the {size[1]} of {path}, counted from 0.")
+def _read(path: Path, parents: Sequence[int], bodies: Sequence[int] | None) -> Labelled:
+    recording = read_archive(path, None, Notes())
+    if recording.truth is None:
+        raise ValueError(f"{path} has no quat, the true orientations that training needs.")
+    n_bodies = len(recording.names)
+    chosen = list(range(n_bodies) if bodies is None else bodies)
+    if not set(chosen) <= set(range(n_bodies)):
+        raise ValueError(f"bodies={chosen} must be among the {n_bodies} of {path}, counted from 0.")
     check_parents(parents, len(chosen))
-    acc, gyr, truth, valid = (arrays[name][:, chosen] for name in expected)
-    length = np.linalg.norm(truth, axis=-1, keepdims=True)
-    usable = (valid[..., None] != 0) & np.isfinite(length) & (length > 0)
-    truth = np.where(
-        usable, truth / np.where(usable, length, 1), np.array([1, 0, 0, 0], np.float32)
+
+    acc, gyr, truth = (
+        field[:, chosen].astype(np.float32)
+        for field in (recording.acc, recording.gyr, recording.truth)
     )
-    axes = np.nan_to_num(arrays["joint_axes"][chosen]) * np.greater_equal(parents, 0)[:, None]
-    return Recording(acc, gyr, truth, usable[..., 0], arrays["rate"], axes.astype(np.float32))
+    length = np.linalg.norm(truth, axis=-1, keepdims=True)
+    usable = np.isfinite(length) & (length > 0)
+    truth = np.where(usable, truth / np.where(usable, length, 1), np.eye(4, dtype=np.float32)[0])
+    axes = np.zeros((len(chosen), 3), np.float32)
+    if recording.joint_axes is not None:
+        axes[:] = np.nan_to_num(recording.joint_axes[chosen]) * (np.array(parents) >= 0)[:, None]
+    return Labelled(acc, gyr, truth, usable[..., 0], np.float32(recording.rate), axes)

@@ -9,6 +9,7 @@ from trax_ring._files import PathLike
 from trax_ring.layers import _weight_files
 from trax_ring.motion import published
 from trax_ring.motion._trained import TrainedRing
+from trax_ring.supervised._folder import checkpoint_in
 
 __all__ = ["TrainedRing", "load_ring"]
 
@@ -35,7 +36,7 @@ def load_ring(
         return published.published_ring(parents, str(weights), None, remat, mode)
     path = Path(weights).expanduser()
     if path.is_dir():
-        path /= "model.pkl.gz"
+        path = checkpoint_in(path) or path
     if not path.is_file():
         raise ValueError(
             f"There are no weights at {path}. Give '100hz', 'rate', a training directory, "

@@ -6,7 +6,6 @@ zip file: nothing in it is installed or run.
 
 import contextlib
 import hashlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,18 +16,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
-import platformdirs
-from absl import logging
 
 from trax_ring import _pickles
 from trax_ring._config import configurable
-from trax_ring._files import PathLike, atomic_path
+from trax_ring._files import CACHE_VARIABLE, PathLike, atomic_path, cache_folder
 from trax_ring.motion._trained import TrainedRing, from_haiku
 
 __all__ = ["CACHE_VARIABLE", "WEIGHT_SETS", "published_ring"]
-
-CACHE_VARIABLE = "TRAX_RING_CACHE"
-"""The environment variable that names another folder for the downloaded weights."""
 
 
 class _WeightSet(NamedTuple):
@@ -91,7 +85,7 @@ def weight_set_in(path: Path) -> str | None:
 
 def _cached(name: str) -> bytes:
     """The pickle of a weight set, downloaded first if it is missing or damaged."""
-    folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("trax_ring"))
+    folder = cache_folder()
     file = folder / f"{name}.pickle"
 
     def intact() -> bytes | None:
@@ -107,7 +101,7 @@ def _cached(name: str) -> bytes:
 
 
 def _download_to(folder: Path) -> None:
-    logging.warning("Downloading the published RING weights (17 MB) to %s, once.", folder)
+    print(f"Downloading the published RING weights (17 MB) to {folder}, once.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
         # -P, so that a pip.py in the user's folder is not what runs.
         command = [sys.executable, "-P", "-m", "pip", *_DOWNLOAD, "--dest", scratch]

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from trax_ring import data
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.motion import _ground_truth, features
@@ -82,7 +83,7 @@ def recorded_inputs(
         held_back = _ground_truth.read_all(eval_files, parents, bodies)
     _check_rates([recording.rate for recording in training + held_back], takes_rate)
 
-    def examples_from(recordings: list[_ground_truth.Recording]) -> Callable[[Array], Example]:
+    def examples_from(recordings: list[_ground_truth.Labelled]) -> Callable[[Array], Example]:
         draw = _ground_truth.windows(recordings, n_samples, imu_dropout, axis_dropout)
         return lambda key: _example(*draw(key), parents, takes_rate)
 
@@ -121,9 +122,8 @@ def make_optimizer(
       scale_grads: A factor for the gradient, applied before the clipping.
       **inner_opt_kwargs: Passed on to `inner_opt`.
     """
+    check_counts(n_episodes=n_episodes, n_steps_per_episode=n_steps_per_episode)
     n_updates = n_episodes * n_steps_per_episode
-    if min(n_episodes, n_steps_per_episode) < 1:
-        raise ValueError("make_optimizer: n_episodes and n_steps_per_episode must be at least 1.")
     schedule = optax.cosine_decay_schedule(lr, n_updates, 1e-7)
     if cos_decay_twice:
         half = max(1, n_updates // 2)
@@ -159,7 +159,7 @@ def _check_rates(rates: Any, takes_rate: bool) -> None:
 
 
 def _example(
-    motion: Simulation | _ground_truth.Recording,
+    motion: Simulation | _ground_truth.Labelled,
     valid: Any,
     parents: Sequence[int],
     takes_rate: bool,

@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from trax_ring._files import PathLike
 from trax_ring.rl import _files
@@ -17,13 +16,21 @@ from trax_ring.rl.task import RLTask
 from trax_ring.supervised import loggers
 
 
+class _EpochLines(loggers.Terminal):
+    """One line an epoch, apart from the network's lines for its steps."""
+
+    def log(self, step: int, mode: str, metrics: Mapping[str, float]) -> None:
+        figures = ", ".join(f"{name} {value:.1f}" for name, value in metrics.items())
+        self.message(f"Epoch {step:4d}: {figures}")
+
+
 class Agent:
     """Plays and learns in epochs. A subclass supplies `policy` and `train_epoch`.
 
     Args:
       task: The environment and its replay buffer.
       n_trajectories_per_epoch: How many trajectories to collect in each epoch,
-      n_interactions_per_epoch: or else how many steps.
+      n_interactions_per_epoch: Or else how many steps.
       n_eval_episodes: Further episodes in each epoch that are only scored.
       eval_steps: Their limits on length, each tried in turn; by default `task.max_steps`.
       eval_temperatures: Their temperatures, each tried in turn. Collecting always uses 1.
@@ -99,14 +106,12 @@ class Agent:
         if self._output_dir:
             self._output_dir.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as opened:
-            logs = [loggers.TensorBoard(), loggers.JsonLines()] if self._output_dir else []
+            logs = [_EpochLines(), *(loggers.file_loggers() if self._output_dir else ())]
             for log in logs:
                 log.open(self._output_dir, self.current_epoch)
                 opened.callback(log.close)
             while self.current_epoch < last and not self._has_reached(target_return):
                 returns = self._play_epoch()
-                figures = ", ".join(f"{name} {value:.1f}" for name, value in returns.items())
-                tqdm.write(f"Epoch {self.current_epoch:4d}: {figures}")
                 for log in logs:
                     log.log(self.current_epoch, "train", returns)
                 if not self._has_reached(target_return):

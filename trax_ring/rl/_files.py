@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trax_ring import _pickles
+from trax_ring._checks import check_format_version
 from trax_ring._files import PathLike
 
 FORMAT_VERSION = 1
@@ -17,12 +18,9 @@ def write(path: PathLike, **contents: Any) -> None:
 def read(path: PathLike) -> dict[str, Any]:
     """Reads what `write` wrote."""
     contents = _pickles.load(path)
-    version = contents.get("format_version") if isinstance(contents, dict) else None
-    if version != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
-            "Use the release that wrote it, or another output_dir to start afresh."
-        )
+    if not isinstance(contents, dict) or "format_version" not in contents:
+        raise ValueError(f"{path} is not from a run of trax_ring. Choose another output_dir.")
+    check_format_version(path, contents["format_version"], FORMAT_VERSION)
     return contents
 
 

@@ -34,22 +34,27 @@ class TimeStepBatch(NamedTuple):
 
     @property
     def observations(self) -> Any:
+        """Trax 1.3's name for `observation`."""
         return self.observation
 
     @property
     def actions(self) -> Any:
+        """Trax 1.3's name for `action`."""
         return self.action
 
     @property
     def rewards(self) -> Any:
+        """Trax 1.3's name for `reward`."""
         return self.reward
 
     @property
     def dones(self) -> Any:
+        """Trax 1.3's name for `done`."""
         return self.done
 
     @property
     def returns(self) -> Any:
+        """Trax 1.3's name for `return_`."""
         return self.return_
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import gin
 import numpy as np
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.rl import _environment, _files, _replay, _trajectory
@@ -59,8 +60,7 @@ class RLTask:
         random_seed: int | None = None,
     ) -> None:
         _environment.refuse_dm_suite(dm_suite)
-        if any(limit is not None and limit < 1 for limit in (max_steps, time_limit)):
-            raise ValueError(f"max_steps={max_steps} and time_limit={time_limit} must be positive.")
+        check_counts(max_steps=max_steps, time_limit=time_limit)
         is_named = isinstance(env, str)
         self.env = _environment.make(env) if is_named else env
         self.env_name = env if is_named else type(env).__name__
@@ -181,8 +181,7 @@ class RLTask:
           trajectory_stream_preprocessing_fn: Filters or changes the trajectories before slicing.
           include_final_state: Trax 1.3's way to add one to `margin`.
         """
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+        check_counts(batch_size=batch_size)
         slices = self._draw_slices(
             epochs,
             max_slice_length,
@@ -286,8 +285,8 @@ class RLTask:
         margin: int,
         preprocess: Preprocessor | None,
     ) -> Iterator[tuple[TimeStepBatch, slice]]:
-        if margin < 0 or (max_slice_length is not None and max_slice_length < 1):
-            raise ValueError("max_slice_length must be positive, and margin not negative.")
+        check_counts(max_slice_length=max_slice_length)
+        check_counts(0, margin=margin)
         count = functools.partial(
             _replay.n_slices, max_slice_length=max_slice_length, margin=margin
         )

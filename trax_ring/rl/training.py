@@ -141,6 +141,11 @@ class PolicyAgent(Agent):
             if trainer.step in reports:
                 trainer.evaluate(self._policy_eval_steps)
         trainer.save_state(keep=False)
+        if trainer.stop_reason:
+            raise ValueError(
+                f"Training failed: {trainer.stop_reason}. Check the rewards and observations, or "
+                "lower the learning rate."
+            )
 
     def close(self) -> None:
         self._policy_trainer.close()

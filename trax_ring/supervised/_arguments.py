@@ -1,7 +1,6 @@
 """The many forms that Trax's eras allow for the trainer's arguments, each brought to one."""
 
 import inspect
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,13 +29,6 @@ def built(given: Any, kind: Any, name: str) -> Any:
         expected = getattr(kind, "__name__", None) or " or ".join(k.__name__ for k in kind)
         raise ValueError(f"{name} must be, or return, an instance of {expected}; got {given!r}.")
     return instance
-
-
-def check_counts(**counts: Any) -> None:
-    """Refuses a number of steps that is neither None nor a whole number from 0 up."""
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 0):
-            raise ValueError(f"{name} must be a whole number, 0 or more; got {count!r}.")
 
 
 def model_in_mode(model: Any, mode: str) -> tl.Layer:

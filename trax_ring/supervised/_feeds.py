@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.random import mtrand
-from tqdm.auto import tqdm
 
-from trax_ring import fastmath
 from trax_ring import layers as tl
+from trax_ring._progress import progress_bar
 from trax_ring.data import keyed
+from trax_ring.fastmath.ops import _device_index
 from trax_ring.layers._stack import as_items
 from trax_ring.supervised._cluster import Cluster
 from trax_ring.supervised._plan import KeyedSource, Plan
@@ -93,8 +93,7 @@ class _StreamFeed:
         return self._place(self._take())
 
     def seek(self, position: int) -> None:
-        skipped = range(self.position, position)
-        for _ in tqdm(skipped, f"Replaying {self._name} data", delay=2, leave=False, disable=None):
+        for _ in progress_bar(f"Replaying {self._name} data", range(self.position, position)):
             self._take()
 
     def _take(self) -> Any:
@@ -152,7 +151,7 @@ def _compile_examples(cluster: Cluster, example_fn: Callable[[Any], Any], batch_
         )
 
     def own_rows(key: Any, position: Any) -> Batch:
-        first = jax.lax.axis_index(fastmath.DEVICE_AXIS) * n_own if cluster.n_devices > 1 else 0
+        first = _device_index() * n_own
         return as_items(keyed.examples(example_fn, key, position, first + jnp.arange(n_own)))
 
     return cluster.compile(own_rows, n_shared=2)

@@ -21,9 +21,9 @@ class Learner:
     """Initialises, updates and evaluates. The tasks share the model's weights and state.
 
     Attributes:
-        layers: `Serial(model, loss)` for each task.
-        signature: that of the first task's batches, loss weights included.
-        templates: the shapes of each task's variables, without a device axis.
+      layers: `Serial(model, loss)` for each task.
+      signature: That of the first task's batches, loss weights included.
+      templates: The shapes of each task's variables, without a device axis.
     """
 
     _model: tuple[Any, Any]
@@ -32,7 +32,7 @@ class Learner:
         self._plan, self._cluster = plan, cluster
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
         self.optimizer_names = [task.optimizing.name for task in plan.tasks]
-        self._given = _trained_parts(*self.layers)
+        self._given = _trees.TrainedParts(*self.layers)
         self._train_steps: dict[int, Any] = {}
         self._eval_steps: dict[int, Any] = {}
 
@@ -44,10 +44,10 @@ class Learner:
         for i, (task, layer) in enumerate(zip(plan.tasks, self.layers, strict=True)):
             batch = _steps.with_loss_weights(as_items(examples[i]), layer.n_in, plan)
             init_key, rule_key = fastmath.random.split(fastmath.random.fold_in(key, i))
-            kept = self._given + (_trained_parts(plan.model) if i else [])
+            shared = _trees.TrainedParts(*[plan.model] if i else [])
             layer.init(shapes.signature(batch), init_key)
-            for part, weights, state in kept:
-                part.weights, part.state = weights, state
+            self._given.restore()
+            shared.restore()
             if i == 0:
                 self.signature = shapes.signature(batch)
                 if weights_file:
@@ -127,16 +127,6 @@ class Learner:
     def _keep(self, task: int, variables: Variables) -> None:
         self._placed[task] = variables
         self._model = variables.weights[0], variables.state[0]
-
-
-def _trained_parts(*layers: tl.Layer) -> list[tuple[tl.Layer, Any, Any]]:
-    """The parts that have weights already, such as a trained encoder, with weights and state."""
-    return [
-        (part, part.weights, part.state)
-        for layer in layers
-        for part in _trees.walk(layer)
-        if not part.sublayers and part._has_weights()
-    ]
 
 
 def _conformed(tree: Any, template: Any) -> Any:

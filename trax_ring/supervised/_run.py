@@ -13,10 +13,10 @@ from typing import Any
 import gin
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
 from trax_ring import fastmath
 from trax_ring._files import PathLike
+from trax_ring._progress import progress_bar
 from trax_ring.layers import _weight_files
 from trax_ring.supervised import _folder, _signals, _snapshots
 from trax_ring.supervised._cluster import Cluster
@@ -28,7 +28,7 @@ from trax_ring.supervised._plan import Calendar, Evaluation, Plan
 from trax_ring.supervised._steps import Scalars
 from trax_ring.supervised.callbacks import StopOnNaN
 from trax_ring.supervised.history import History
-from trax_ring.supervised.loggers import Logger, default_loggers
+from trax_ring.supervised.loggers import Logger, Terminal, file_loggers
 
 _SPEED = "training/steps per second"
 
@@ -93,10 +93,9 @@ class Run:
         """Takes `n_steps` steps, or fewer if asked to stop, in which case it saves."""
         self.stop_reason, self._signal, self.failed = None, None, False
         last = self.step + n_steps
-        bar = tqdm(
-            initial=self.step, total=last, unit="step", delay=1, leave=False,
-            disable=None if self.is_chief else True,
-        )  # fmt: skip
+        bar = progress_bar(
+            "Training", initial=self.step, total=last, unit="step", shown=self.is_chief
+        )
         with self.folder.locked(), _signals.deferred(self._on_signal), bar:
             while self.step < last:
                 with self.plan.around_step(self.step + 1):
@@ -277,7 +276,8 @@ class Run:
     def _announce(self, resumed_from: Path | None) -> None:
         loggers = self.plan.loggers
         if loggers is None:
-            loggers = default_loggers(bool(self.output_dir) and self.plan.writes_summaries)
+            writes_files = self.output_dir and self.plan.writes_summaries
+            loggers = [Terminal(), *(file_loggers() if writes_files else ())]
         for logger in loggers if self.is_chief else ():
             logger.open(self.output_dir, self.step)
             self._loggers.append(logger)
@@ -317,9 +317,7 @@ class Run:
             feed.seek(0)
         results: list[Scalars] = []
         with self.plan.types():
-            for _ in tqdm(
-                range(evaluation.n_batches), "Evaluating", delay=2, leave=False, disable=None
-            ):
+            for _ in progress_bar("Evaluating", range(evaluation.n_batches), shown=self.is_chief):
                 key = np.asarray(fastmath.random.fold_in(self._eval_key, feed.position))
                 results.append(self.learner.evaluate(evaluation.metrics, feed.draw(), key))
                 if len(results) > 1:

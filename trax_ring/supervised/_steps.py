@@ -10,6 +10,7 @@ import optax
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
+from trax_ring.fastmath.ops import _device_index
 from trax_ring.layers import _products, _scope
 from trax_ring.layers._stack import as_items, as_values
 from trax_ring.supervised._cluster import Cluster
@@ -132,8 +133,7 @@ def _pack(metrics: Mapping[str, Any]) -> Packed:
 
 
 def _own_key(rng: Any) -> Any:
-    is_alone = fastmath.n_devices_in_step() == 1
-    return fastmath.random.fold_in(rng, 0 if is_alone else jax.lax.axis_index(fastmath.DEVICE_AXIS))
+    return fastmath.random.fold_in(rng, _device_index())
 
 
 def _agree_across_devices(array: Any) -> Any:

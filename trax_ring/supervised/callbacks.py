@@ -177,8 +177,8 @@ class KeepBest(Callback):
     of the best `k` is also there with its step at the end of the name.
 
     Attributes:
-        metric: a name in the history, such as 'training/loss'; 'metrics/' may be left out.
-        mode: 'eval' or 'train'.
+      metric: A name in the history, such as 'training/loss'; 'metrics/' may be left out.
+      mode: 'eval' or 'train'.
     """
 
     metric: str

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from trax_ring import layers as tl
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring.supervised._decoder import Decoder
 
@@ -103,8 +104,7 @@ def beam_search(
     (Wu et al., arXiv:1609.08144), so a larger penalty favours longer ones and 0 turns it off.
     The other arguments are those of `autoregressive_sample`.
     """
-    if n_beams < 1 or max_length < 1:
-        raise ValueError(f"n_beams and max_length must be positive; got {n_beams}, {max_length}.")
+    check_counts(n_beams=n_beams, max_length=max_length)
     source, first = _prepared(model, inputs, batch_size, start_id)
     decoder = Decoder(model, source, first.shape[1] + max_length, accelerate)
     searches = [_Search(n_beams, eos_id, max_length, length_penalty) for _ in range(batch_size)]

@@ -23,10 +23,10 @@ def initialize(
     """Connects this process to the others. Call it before JAX computes anything.
 
     Args:
-        coordinator: `HOST:PORT` on the machine of process 0, which listens on that address only.
-        n_processes: how many take part; by default what srun or mpirun says.
-        process_id: this one's number, from 0; likewise.
-        timeout: seconds to wait for a process that is late, or has fallen silent.
+      coordinator: `HOST:PORT` on the machine of process 0, which listens on that address only.
+      n_processes: How many take part; by default what srun or mpirun says.
+      process_id: This one's number, from 0; likewise.
+      timeout: Seconds to wait for a process that is late, or has fallen silent.
     """
     for count, number in _LAUNCHER_VARIABLES:
         if count in os.environ and number in os.environ:

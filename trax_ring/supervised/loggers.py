@@ -142,9 +142,9 @@ class Wandb(Logger):
         self._run.finish()
 
 
-def default_loggers(writes_files: bool) -> list[Logger]:
-    """The terminal, and for a run with a folder TensorBoard and JSON Lines."""
-    return [Terminal(), TensorBoard(), JsonLines()] if writes_files else [Terminal()]
+def file_loggers() -> list[Logger]:
+    """What a run with a folder logs to by default, besides the terminal."""
+    return [TensorBoard(), JsonLines()]
 
 
 def _required(output_dir: Path | None, logger: Logger) -> Path:

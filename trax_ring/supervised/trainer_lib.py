@@ -10,6 +10,7 @@ import jax
 
 from trax_ring import data, optimizers
 from trax_ring import layers as tl
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.supervised import _arguments, _folder, _optimizing, _plan, rules
@@ -54,31 +55,31 @@ class Trainer:
     """Trains `Serial(model, loss_fn)` on `inputs`, resuming from `output_dir` if it has a run.
 
     Args:
-        model: a function of `mode` that builds the model, or a layer, which gets the trained
-            weights after each `train` or `train_epoch`. Parts that come with weights keep them.
-        loss_fn: a layer from the model's outputs and the rest of the batch to a scalar; None if
-            the model's own output is the loss.
-        optimizer: one of `trax_ring.optimizers` or an optax transformation, or a function that
-            builds one.
-        lr_schedule: a function from the step to the learning rate or to a dict of values, or a
-            number. None: an optimizer object keeps its own rate, a class gets `multifactor()`.
-        inputs: a `data.Inputs` or `data.KeyedInputs`, or a function that returns one.
-        n_devices: how many devices to use; by default all, of all processes.
-        checkpoints_at: steps whose checkpoints are kept as `model_<step>.pkl.gz`.
-        metrics: layers by name. By default the loss, and accuracies if it is a cross-entropy.
-        checkpoint_highest, checkpoint_lowest: a metric whose best checkpoint is kept.
-        init_checkpoint: a file with weights to start from, if there is no run to resume.
-        update_rule: one of `rules`; by default `Backprop`.
-        callbacks, loggers: see those modules. By default the terminal, TensorBoard and JSON Lines.
-        eval_inputs: further inputs by name, evaluated as `metrics/<name>/<metric>`.
-        devices: the JAX devices to use, instead of a count.
-        mixed_precision: compute matrix products in bfloat16; weights and sums stay float32.
-        data_per_process: each process's stream yields that process's share, not the whole batch.
-        pad_batches: fill a batch that does not divide among the devices with rows of zeros.
-        restore_data_position: on resuming, replay each stream up to where it was.
-        has_weights: True makes a batch without loss weights an error; otherwise they are ones.
-        id_to_mask: a target whose loss weight is zero.
-        nontrainable_param_map: which of the schedule's values sets which named entry of the state.
+      model: A function of `mode` that builds the model, or a layer, which gets the trained
+        weights after each `train` or `train_epoch`. Parts that come with weights keep them.
+      loss_fn: A layer from the model's outputs and the rest of the batch to a scalar; None if
+        the model's own output is the loss.
+      optimizer: One of `trax_ring.optimizers` or an optax transformation, or a function that
+        builds one.
+      lr_schedule: A function from the step to the learning rate or to a dict of values, or a
+        number. None: an optimizer object keeps its own rate, a class gets `multifactor()`.
+      inputs: A `data.Inputs` or `data.KeyedInputs`, or a function that returns one.
+      n_devices: How many devices to use; by default all, of all processes.
+      checkpoints_at: Steps whose checkpoints are kept as `model_<step>.pkl.gz`.
+      metrics: Layers by name. By default the loss, and accuracies if it is a cross-entropy.
+      checkpoint_highest, checkpoint_lowest: A metric whose best checkpoint is kept.
+      init_checkpoint: A file with weights to start from, if there is no run to resume.
+      update_rule: One of `rules`; by default `Backprop`.
+      callbacks, loggers: See those modules. By default the terminal, TensorBoard and JSON Lines.
+      eval_inputs: Further inputs by name, evaluated as `metrics/<name>/<metric>`.
+      devices: The JAX devices to use, instead of a count.
+      mixed_precision: Compute matrix products in bfloat16; weights and sums stay float32.
+      data_per_process: Each process's stream yields that process's share, not the whole batch.
+      pad_batches: Fill a batch that does not divide among the devices with rows of zeros.
+      restore_data_position: On resuming, replay each stream up to where it was.
+      has_weights: True makes a batch without loss weights an error; otherwise they are ones.
+      id_to_mask: A target whose loss weight is zero.
+      nontrainable_param_map: Which of the schedule's values sets which named entry of the state.
     """
 
     def __init__(
@@ -344,15 +345,16 @@ def train(
     `Trainer` and `Trainer.train` describe most arguments; None leaves one to the Trainer.
 
     Args:
-        lr_schedule_fn: a function that builds the schedule, as `@multifactor` does in gin.
-        lr_schedule: the schedule itself, instead.
-        save_graphs: write the model's structure to `layers.txt`.
-        permanent_checkpoints_at, permanent_checkpoint_frequency: more steps for `checkpoints_at`.
-        use_loop: Trax's switch. Only False is accepted; for a Loop, build a `training.Loop`.
+      lr_schedule_fn: A function that builds the schedule, as `@multifactor` does in gin.
+      lr_schedule: The schedule itself, instead.
+      save_graphs: Write the model's structure to `layers.txt`.
+      permanent_checkpoints_at, permanent_checkpoint_frequency: More steps for `checkpoints_at`.
+      use_loop: Trax's switch. Only False is accepted; for a Loop, build a `training.Loop`.
     """
     if use_loop:
         raise ValueError("train always returns a TrainerState. For a Loop, build a training.Loop.")
-    _arguments.check_counts(
+    check_counts(
+        0,
         steps=steps,
         eval_steps=eval_steps,
         eval_frequency=eval_frequency,

@@ -68,14 +68,14 @@ class TrainTask(_Batches):
     """Data, a loss and an optimizer to train with.
 
     Args:
-        labeled_data: batches `(inputs, targets[, weights])`, as an iterator, a list, or a function
-            that makes an iterator.
-        optimizer: an optimizer object, or an optax transformation.
-        lr_schedule: a function from the step to the rate; by default the optimizer's own rate.
-        n_steps_per_checkpoint: the default period of evaluations and of saving.
-        n_steps_per_permanent_checkpoint: the default period of checkpoints that are kept.
-        sample_batch: tells the shapes; without it the first batch is used up for that.
-        update_rule: one of `rules`.
+      labeled_data: Batches `(inputs, targets[, weights])`, as an iterator, a list, or a function
+        that makes an iterator.
+      optimizer: An optimizer object, or an optax transformation.
+      lr_schedule: A function from the step to the rate; by default the optimizer's own rate.
+      n_steps_per_checkpoint: The default period of evaluations and of saving.
+      n_steps_per_permanent_checkpoint: The default period of checkpoints that are kept.
+      sample_batch: Tells the shapes; without it the first batch is used up for that.
+      update_rule: One of `rules`.
     """
 
     def __init__(
@@ -150,18 +150,18 @@ class Loop:
     """Trains `model` in place on one task or several, resuming from `output_dir` if it has a run.
 
     Args:
-        model: a layer. What has no weights yet is initialised.
-        eval_model: runs the evaluations, with the model's weights; by default the model itself.
-        checkpoint_at, permanent_checkpoint_at, eval_at: functions that tell, for a step, whether
-            to save, to keep `model_<step>.pkl.gz`, to evaluate. The first task sets the defaults.
-        checkpoint_low_metric, checkpoint_high_metric: a metric whose best checkpoint is kept.
-        which_task: from the step to the index of a task; by default they take turns.
-        loss_chunk_size, use_memory_efficient_trainer: Trax's ways to save memory, which change no
-            result and only warn here. `Residual(remat=True)` and `Chunk` do that job.
-        adasum: refused; gradients are averaged.
-        callbacks: classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
-        loggers: by default the terminal, TensorBoard and JSON Lines.
-        mixed_precision, restore_data_position: as for `trainer_lib.Trainer`.
+      model: A layer. What has no weights yet is initialised.
+      eval_model: Runs the evaluations, with the model's weights; by default the model itself.
+      checkpoint_at, permanent_checkpoint_at, eval_at: Functions that tell, for a step, whether
+        to save, to keep `model_<step>.pkl.gz`, to evaluate. The first task sets the defaults.
+      checkpoint_low_metric, checkpoint_high_metric: A metric whose best checkpoint is kept.
+      which_task: From the step to the index of a task; by default they take turns.
+      loss_chunk_size, use_memory_efficient_trainer: Trax's ways to save memory, which change no
+        result and only warn here. `Residual(remat=True)` and `Chunk` do that job.
+      adasum: refused; gradients are averaged.
+      callbacks: Classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
+      loggers: By default the terminal, TensorBoard and JSON Lines.
+      mixed_precision, restore_data_position: As for `trainer_lib.Trainer`.
     """
 
     def __init__(

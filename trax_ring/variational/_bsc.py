@@ -50,13 +50,13 @@ class BSC(BuiltIn):
     """Binary sparse coding: s_h ~ Bernoulli(pies_h), and y ~ N(W s, sigma2 I).
 
     Args:
-        H: the number of latent units.
-        D: the number of entries of a point.
-        W_init: `[D, H]`; by default uniform in (0, 1).
-        sigma2_init: `[1]` or a number; by default 1.
-        pies_init: `[H]` (`[1]` for a shared prior) or a number; by default 1 / H.
-        individual_priors: False gives all units one shared prior.
-        precision: the type of the parameters. The arithmetic is float64 either way.
+      H: The number of latent units.
+      D: The number of entries of a point.
+      W_init: `[D, H]`; by default uniform in (0, 1).
+      sigma2_init: `[1]` or a number; by default 1.
+      pies_init: `[H]` (`[1]` for a shared prior) or a number; by default 1 / H.
+      individual_priors: False gives all units one shared prior.
+      precision: The type of the parameters. The arithmetic is float64 either way.
     """
 
     _joint_type = _BSCJoint

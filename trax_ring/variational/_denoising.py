@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from tqdm.auto import tqdm
 
+from trax_ring._checks import check_counts
+from trax_ring._progress import progress_bar
 from trax_ring.supervised.rules.variational_em import VariationalEM
 from trax_ring.variational._experiments import em_trainer
 from trax_ring.variational._searches import PursuitConfig
@@ -57,20 +58,17 @@ def denoise(
     is then replaced by its posterior mean, and the overlaps are averaged.
 
     Args:
-        image: `[height, width]` or `[height, width, channels]`, in any units. NaN is missing.
-        missing: `[height, width]`, true where a pixel is to be filled in.
-        patch_size: the side of a patch, in pixels.
-        n_atoms: the size of the dictionary. By default 256, or fewer for an image so small that
-            they would learn its noise.
-        epochs: EM iterations.
-        n_patches: the most patches to learn from.
-        seed: fixes the result.
+      image: `[height, width]` or `[height, width, channels]`, in any units. NaN is missing.
+      missing: `[height, width]`, true where a pixel is to be filled in.
+      patch_size: The side of a patch, in pixels.
+      n_atoms: The size of the dictionary. By default 256, or fewer for an image so small that
+        they would learn its noise.
+      epochs: EM iterations.
+      n_patches: The most patches to learn from.
+      seed: Fixes the result.
     """
-    sizes = {"patch_size": patch_size, "n_atoms": n_atoms, "epochs": epochs, "n_patches": n_patches}
-    for name, size in sizes.items():
-        least = 4 if name in ("patch_size", "n_atoms") else 1
-        if size is not None and size < least:
-            raise ValueError(f"{name} must be at least {least}; got {size}.")
+    check_counts(4, patch_size=patch_size, n_atoms=n_atoms)
+    check_counts(epochs=epochs, n_patches=n_patches)
     pixels = _checked(image, missing, patch_size)
     filled = _roughly_filled(pixels)
     scale = np.sqrt(np.nanvar(pixels, axis=(0, 1)).mean()) / _SPREAD
@@ -155,7 +153,7 @@ def _learnt(
         lr_schedule=lambda step: {"learn": step >= 3},
         random_seed=int(generator.integers(2**31)),
     )
-    for _ in tqdm(range(3 + epochs), "Learning", unit="epoch", disable=None):
+    for _ in progress_bar("Learning", range(3 + epochs), unit="epoch"):
         if not np.isfinite(trainer.train_step()["loss"]):
             break  # that step was discarded, and the weights before it will do
     model.weights = jax.tree.map(np.array, trainer.model_weights)
@@ -180,7 +178,7 @@ def _restored(patches: _Patches, model: SSSC, seed: int) -> np.ndarray:
     total, count = np.zeros(patches.image_shape), np.zeros((*patches.image_shape[:2], 1))
     key, has_missing = jax.random.key(seed), patches.observed_share < 1
     states = _CODING.initial_states(model, _PATCHES_PER_CALL, key)
-    with tqdm(total=len(patches), desc="Restoring", unit="patch", disable=None) as bar:
+    with progress_bar("Restoring", total=len(patches), unit="patch") as bar:
         for start in range(0, len(patches), _PATCHES_PER_CALL):
             numbers = np.arange(start, min(start + _PATCHES_PER_CALL, len(patches)))
             data = patches.centred(np.resize(numbers, _PATCHES_PER_CALL))

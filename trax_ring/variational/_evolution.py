@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.variational import _bits
@@ -22,16 +23,16 @@ class EVOConfig(TruncatedSearch):
     """Evolutionary variational optimisation (Drefs, Guiraud and Lücke, JMLR 2022).
 
     Attributes:
-        n_states: states kept per point.
-        n_parents: parents per generation, from the kept states at first, then from the children.
-        n_generations: generations per epoch; all their children compete for a place at the end.
-        parent_selection: "fitness" (with replacement, favouring high lpj) or "uniform" (without).
-        mutation: "uniform" flips one unit. "sparsity" flips `H * bitflip_frequency` on average,
-            towards as many active units as the prior expects.
-        crossover: whether each pair of parents swaps tails, giving two children to mutate.
-        n_children: mutants per parent; needed exactly when `crossover` is off.
-        bitflip_frequency: needed for the mutation "sparsity".
-        K_init_file: an HDF5 file with `initial_states` or `states`, `[N, S, H]`.
+      n_states: States kept per point.
+      n_parents: Parents per generation, from the kept states at first, then from the children.
+      n_generations: Generations per epoch; all their children compete for a place at the end.
+      parent_selection: "fitness" (with replacement, favouring high lpj) or "uniform" (without).
+      mutation: "uniform" flips one unit. "sparsity" flips `H * bitflip_frequency` on average,
+        towards as many active units as the prior expects.
+      crossover: Whether each pair of parents swaps tails, giving two children to mutate.
+      n_children: Mutants per parent; needed exactly when `crossover` is off.
+      bitflip_frequency: Needed for the mutation "sparsity".
+      K_init_file: An HDF5 file with `initial_states` or `states`, `[N, S, H]`.
     """
 
     n_states: int
@@ -45,7 +46,7 @@ class EVOConfig(TruncatedSearch):
     K_init_file: PathLike | None = None
 
     def __post_init__(self) -> None:
-        self._require_positive("n_states", "n_parents", "n_generations")
+        check_fields(self, "n_states", "n_parents", "n_generations", "n_children")
         if self.n_parents > self.n_states:
             raise ValueError(
                 f"n_parents ({self.n_parents}) cannot exceed n_states ({self.n_states})."
@@ -61,9 +62,7 @@ class EVOConfig(TruncatedSearch):
                 "Give either crossover=True, or crossover=False with n_children: with crossover, "
                 "each pair of parents has two children."
             )
-        if not self.crossover:
-            self._require_positive("n_children")
-        elif self.n_parents < 2:
+        if self.crossover and self.n_parents < 2:
             raise ValueError("Crossover needs n_parents of at least 2.")
         if self.mutation == "sparsity" and not 0 < (self.bitflip_frequency or 0) <= 1:
             raise ValueError(

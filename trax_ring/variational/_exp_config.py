@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 
@@ -16,26 +17,26 @@ class ExpConfig:
     """How `Training` or `Testing` runs and what it logs. The fields up to `seed` are TVO's.
 
     Attributes:
-        batch_size: points per gradient step and per call of `data_transform`. It has no bearing
-            on the speed of models with a closed-form M-step.
-        shuffle: whether each epoch draws new batches.
-        drop_last: skip the points that do not fill a batch; F is still divided by all.
-        warmup_Esteps: E-steps before the first epoch.
-        output: the HDF5 log; by default `tvo_exp_<pid>.h5`, or `log.h5` in `checkpoint_dir`.
-        log_blacklist: top-level keys to leave out of the log, such as "train_states".
-        log_only_latest_theta: log the last parameters instead of their history.
-        rollback_if_F_decreases: parameters to restore when an M-step lowers F.
-        warmup_reco_epochs: the warm-up steps, counted from 0, that reconstruct the data.
-        reco_epochs: the epochs that do; index 0 is epoch 1.
-        keep_best_states: also log the highest F of each data set and its states.
-        eval_F_at_epoch_end: report the training F after the M-step instead of before.
-        data_transform: applied to each batch of each epoch, as a NumPy array.
-        seed: fixes every random draw; by default each run differs.
-        init_from_data: start each run with `model.init_from_data`.
-        restarts: how many runs to make from different starts. The highest final F is kept.
-        checkpoint_dir: a folder for checkpoints. A run that is already there is resumed.
-        checkpoint_frequency: epochs between checkpoints; the last epoch always has one.
-        n_devices: how many devices share the points; by default all, of all processes.
+      batch_size: Points per gradient step and per call of `data_transform`. It has no bearing
+        on the speed of models with a closed-form M-step.
+      shuffle: Whether each epoch draws new batches.
+      drop_last: Skip the points that do not fill a batch; F is still divided by all.
+      warmup_Esteps: E-steps before the first epoch.
+      output: The HDF5 log; by default `tvo_exp_<pid>.h5`, or `log.h5` in `checkpoint_dir`.
+      log_blacklist: top-level keys to leave out of the log, such as "train_states".
+      log_only_latest_theta: Log the last parameters instead of their history.
+      rollback_if_F_decreases: Parameters to restore when an M-step lowers F.
+      warmup_reco_epochs: The warm-up steps, counted from 0, that reconstruct the data.
+      reco_epochs: The epochs that do; index 0 is epoch 1.
+      keep_best_states: Also log the highest F of each data set and its states.
+      eval_F_at_epoch_end: Report the training F after the M-step instead of before.
+      data_transform: Applied to each batch of each epoch, as a NumPy array.
+      seed: Fixes every random draw; by default each run differs.
+      init_from_data: Start each run with `model.init_from_data`.
+      restarts: How many runs to make from different starts. The highest final F is kept.
+      checkpoint_dir: A folder for checkpoints. A run that is already there is resumed.
+      checkpoint_frequency: Epochs between checkpoints; the last epoch always has one.
+      n_devices: How many devices share the points; by default all, of all processes.
     """
 
     batch_size: int = 1
@@ -59,10 +60,8 @@ class ExpConfig:
     n_devices: int | None = None
 
     def __post_init__(self) -> None:
-        least = {"batch_size": 1, "warmup_Esteps": 0, "restarts": 1, "checkpoint_frequency": 1}
-        for name, bound in least.items():
-            if getattr(self, name) < bound:
-                raise ValueError(f"{name} must be at least {bound}; got {getattr(self, name)}.")
+        check_fields(self, "batch_size", "restarts", "checkpoint_frequency")
+        check_fields(self, "warmup_Esteps", least=0)
         for name in ("log_blacklist", "rollback_if_F_decreases"):
             if isinstance(value := getattr(self, name), str):
                 raise ValueError(f"{name} is a list of names: write [{value!r}].")
@@ -86,10 +85,10 @@ class EpochLog:
     """What one epoch reached.
 
     Attributes:
-        epoch: 0 for the state before the first.
-        results: `train_F`, `train_subs` and the like, per point.
-        runtime: seconds without logging; None if no epoch was run for this entry.
-        restart: which of the runs this is, from 0.
+      epoch: 0 for the state before the first.
+      results: `train_F`, `train_subs` and the like, per point.
+      runtime: Seconds without logging; None if no epoch was run for this entry.
+      restart: Which of the runs this is, from 0.
     """
 
     epoch: int

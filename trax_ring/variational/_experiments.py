@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 
 from trax_ring import data as data_lib
 from trax_ring import fastmath, shapes
+from trax_ring._checks import check_counts
 from trax_ring._files import PathLike, atomic_path
 from trax_ring.supervised import trainer_lib
 from trax_ring.supervised.rules.variational_em import SPLITS, VariationalEM
@@ -83,8 +84,7 @@ class _Experiment:
         """
         if self._has_run:
             raise ValueError(f"A {type(self).__name__} runs only once. Build another to go on.")
-        if epochs < 0:
-            raise ValueError(f"epochs cannot be negative; got {epochs}.")
+        check_counts(0, epochs=epochs)
         self._has_run = True
         return self._restarts(epochs) if self._conf.restarts > 1 else self._run(0, epochs)
 

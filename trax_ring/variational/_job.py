@@ -5,10 +5,10 @@ from pathlib import Path
 
 import gin
 import jax
-from tqdm.auto import tqdm
 
 from trax_ring._config import configurable
 from trax_ring._files import PathLike, atomic_path
+from trax_ring._progress import progress_bar
 from trax_ring.variational._exp_config import ExpConfig
 from trax_ring.variational._experiments import Source, Training
 from trax_ring.variational._model import Model
@@ -36,8 +36,8 @@ def fit(
     training = Training(conf, search, model, train_data, val_data)
     is_chief = jax.process_index() == 0
     final = {}
-    with tqdm(
-        total=conf.restarts * epochs, unit="epoch", disable=None if is_chief else True
+    with progress_bar(
+        "Training", total=conf.restarts * epochs, unit="epoch", shown=is_chief
     ) as bar:
         for log in training.run(epochs):
             final[log.restart] = log.results["train_F"]

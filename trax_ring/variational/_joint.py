@@ -15,9 +15,9 @@ class Joint:
     """Implements `rules.variational_em.Joint` for B points. States are packed, `[B, S, words]`.
 
     Attributes:
-        theta: the parameters by name, in the type that the arithmetic uses.
-        data: `[B, D]`, with zero where a value is missing.
-        observed: `[B, D]` of ones and zeros, or None if nothing is missing.
+      theta: The parameters by name, in the type that the arithmetic uses.
+      data: `[B, D]`, with zero where a value is missing.
+      observed: `[B, D]` of ones and zeros, or None if nothing is missing.
     """
 
     constant: Any

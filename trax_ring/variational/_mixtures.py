@@ -65,12 +65,12 @@ class GMM(_Mixture):
     """A Gaussian mixture: cause h has probability pies_h, and y ~ N(W[:, h], sigma2 I).
 
     Args:
-        H: the number of components.
-        D: the number of entries of a point.
-        W_init: `[D, H]`; by default uniform in (0, 1).
-        sigma2_init: `[1]` or a number; by default 1.
-        pies_init: `[H]`; by default 1 / H.
-        precision: the type of the parameters. The arithmetic is float64 either way.
+      H: The number of components.
+      D: The number of entries of a point.
+      W_init: `[D, H]`; by default uniform in (0, 1).
+      sigma2_init: `[1]` or a number; by default 1.
+      pies_init: `[H]`; by default 1 / H.
+      precision: The type of the parameters. The arithmetic is float64 either way.
     """
 
     _joint_type = _GaussianJoint
@@ -102,11 +102,11 @@ class PMM(_Mixture):
     """A Poisson mixture: cause h has probability pies_h, and y_d ~ Poisson(W[d, h]).
 
     Args:
-        H: the number of components.
-        D: the number of entries of a point.
-        W_init: `[D, H]`, not negative; by default uniform in (0, 1).
-        pies_init: `[H]`; by default 1 / H.
-        precision: the type of the parameters. The arithmetic is float64 either way.
+      H: The number of components.
+      D: The number of entries of a point.
+      W_init: `[D, H]`, not negative; by default uniform in (0, 1).
+      pies_init: `[H]`; by default 1 / H.
+      precision: The type of the parameters. The arithmetic is float64 either way.
     """
 
     _joint_type = _PoissonJoint

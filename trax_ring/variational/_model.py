@@ -11,6 +11,7 @@ import optax
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
+from trax_ring._checks import check_counts
 from trax_ring.layers import _scope
 from trax_ring.variational import _bits
 from trax_ring.variational._joint import Joint
@@ -30,10 +31,10 @@ class Model(tl.Layer):
     As a layer it maps data `[N, D]` to each point's exact negative log-likelihood `[N]`.
 
     Args:
-        H: the number of latent units.
-        D: the number of entries of a point.
-        theta: each parameter's first value, or a function from a random key to one.
-        precision: float32 or float64, the type of the parameters.
+      H: The number of latent units.
+      D: The number of entries of a point.
+      theta: Each parameter's first value, or a function from a random key to one.
+      precision: float32 or float64, the type of the parameters.
     """
 
     single_cause = False
@@ -43,8 +44,7 @@ class Model(tl.Layer):
         self, H: int, D: int, theta: Mapping[str, Any], precision: Any = np.float64
     ) -> None:
         super().__init__()
-        if H < 1 or D < 1:
-            raise ValueError(f"H and D must be at least 1; got H={H} and D={D}.")
+        check_counts(H=H, D=D)
         self._shape = int(D), int(H)
         self._starts = dict(theta)
         self._precision = _float_type(precision)

@@ -62,11 +62,11 @@ class NoisyOR(BuiltIn):
     `ExpConfig(rollback_if_F_decreases=["W"])` guards against.
 
     Args:
-        H: the number of latent units.
-        D: the number of entries of a point.
-        W_init: `[D, H]`, from 0 to 1; by default uniform.
-        pi_init: `[H]` or a number; by default 1 / H.
-        precision: the type of the parameters. The arithmetic is float64 either way.
+      H: The number of latent units.
+      D: The number of entries of a point.
+      W_init: `[D, H]`, from 0 to 1; by default uniform.
+      pi_init: `[H]` or a number; by default 1 / H.
+      precision: The type of the parameters. The arithmetic is float64 either way.
     """
 
     _joint_type = _NoisyORJoint

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
 from trax_ring._files import PathLike
 from trax_ring.variational import _bits, _hdf5, _sparse
@@ -39,14 +40,6 @@ class EStepConfig:
         """The fields, as the log stores them."""
         return dict(vars(self))
 
-    def _require_positive(self, *fields: str) -> None:
-        for field in fields:
-            value = getattr(self, field)
-            if not isinstance(value, int | np.integer) or value < 1:
-                raise ValueError(
-                    f"{type(self).__name__}.{field} must be a whole number above 0; got {value!r}."
-                )
-
     def _check_size(self, model: Model, n_points: int, n_states: int) -> None:
         if model.single_cause and not isinstance(self, FullEMSingleCauseConfig):
             raise ValueError(
@@ -65,7 +58,7 @@ class _Enumeration(EStepConfig):
     n_latents: int
 
     def __post_init__(self) -> None:
-        self._require_positive("n_latents")
+        check_fields(self, "n_latents")
 
     def _check_size(self, model: Model, n_points: int, n_states: int) -> None:
         if self.n_latents != model.shape[1]:
@@ -136,7 +129,7 @@ class RandomSamplingConfig(TruncatedSearch):
     K_init_file: PathLike | None = None
 
     def __post_init__(self) -> None:
-        self._require_positive("n_states", "n_samples")
+        check_fields(self, "n_states", "n_samples")
         if not 0 < self.sparsity < 1:
             raise ValueError(f"sparsity must lie between 0 and 1; got {self.sparsity}.")
 
@@ -160,7 +153,7 @@ class TVSConfig(TruncatedSearch):
     K_init_file: PathLike | None = None
 
     def __post_init__(self) -> None:
-        self._require_positive("n_states", "n_prior_samples", "n_marginal_samples")
+        check_fields(self, "n_states", "n_prior_samples", "n_marginal_samples")
 
     @property
     def n_candidates(self) -> int:
@@ -183,12 +176,12 @@ class PursuitConfig(TruncatedSearch):
     units by one matrix product; other models score each of them.
 
     Attributes:
-        n_states: states kept per point.
-        n_parents: the best state, and `n_parents - 1` copies of it with a random unit removed.
-        n_children: how many additions each parent tries.
-        n_generations: rounds per epoch, each starting from the best state so far.
-        max_active: if given, no proposal has more active units than this.
-        K_init_file: an HDF5 file with `initial_states` or `states`, `[N, S, H]`.
+      n_states: States kept per point.
+      n_parents: The best state, and `n_parents - 1` copies of it with a random unit removed.
+      n_children: How many additions each parent tries.
+      n_generations: Rounds per epoch, each starting from the best state so far.
+      max_active: If given, no proposal has more active units than this.
+      K_init_file: An HDF5 file with `initial_states` or `states`, `[N, S, H]`.
     """
 
     n_states: int
@@ -199,9 +192,7 @@ class PursuitConfig(TruncatedSearch):
     K_init_file: PathLike | None = None
 
     def __post_init__(self) -> None:
-        self._require_positive("n_states", "n_parents", "n_children", "n_generations")
-        if self.max_active is not None:
-            self._require_positive("max_active")
+        check_fields(self, "n_states", "n_parents", "n_children", "n_generations", "max_active")
 
     @property
     def n_candidates(self) -> int:

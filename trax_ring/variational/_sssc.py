@@ -180,18 +180,18 @@ class SSSC(BuiltIn):
     """Spike-and-slab sparse coding: y ~ N(W (s * z), sigma2 I), with z ~ N(mus, Psi).
 
     Args:
-        H: the number of latent units.
-        D: the number of entries of a point.
-        W_init: `[D, H]`; by default uniform in (0, 1).
-        sigma2_init: `[1]` or a number; by default 1.
-        mus_init: `[H]` or a number; by default standard normal.
-        Psi_init: `[H, H]`, symmetric and positive definite; by default the identity.
-        pies_init: `[H]` or a number; by default uniform in (0.1, 0.6). The log-joint clips them
-            to [0.01, 0.99].
-        reformulated_lpj: TVO's choice between two forms of one formula; it changes nothing here.
-        use_storage: TVO's cache; it changes nothing here.
-        reformulated_psi_update: use TVO's other update of Psi, made symmetric.
-        precision: the type of the parameters. The arithmetic is float64 either way.
+      H: The number of latent units.
+      D: The number of entries of a point.
+      W_init: `[D, H]`; by default uniform in (0, 1).
+      sigma2_init: `[1]` or a number; by default 1.
+      mus_init: `[H]` or a number; by default standard normal.
+      Psi_init: `[H, H]`, symmetric and positive definite; by default the identity.
+      pies_init: `[H]` or a number; by default uniform in (0.1, 0.6). The log-joint clips them
+        to [0.01, 0.99].
+      reformulated_lpj: TVO's choice between two forms of one formula; it changes nothing here.
+      use_storage: TVO's cache; it changes nothing here.
+      reformulated_psi_update: Use TVO's other update of Psi, made symmetric.
+      precision: The type of the parameters. The arithmetic is float64 either way.
     """
 
     def __init__(

@@ -88,11 +88,7 @@ class _TVAE(BuiltIn):
         self._is_external = network.external_model is not None
         decoder = network.external_model or self._perceptron(network)
         self._sublayers = (decoder, tl.Layer(name="Prior"))
-        self._given_parts = [
-            (part, part.weights, part.state)
-            for part in _trees.walk(decoder)
-            if not part.sublayers and part._has_weights()
-        ]
+        self._given_parts = _trees.TrainedParts(decoder)
 
     @property
     def net_shape(self) -> tuple[int, ...]:
@@ -112,8 +108,7 @@ class _TVAE(BuiltIn):
                 f"The decoder must map [batch, {self.shape[1]}] to [batch, {self.shape[0]}]; "
                 f"for a batch of 1 it gives {outputs}."
             )
-        for part, weights, state in self._given_parts:
-            part.weights, part.state = weights, state
+        self._given_parts.restore()
         self.weights = jax.tree.map(self._in_precision, decoder.weights), self._drawn()
 
     def parameter_names(self) -> Any:
@@ -197,22 +192,22 @@ class GaussianTVAE(_TVAE):
     Give `shape`, or `W_init` with `b_init`, or `external_model` with `shape=(D, H)`.
 
     Args:
-        shape: `(D, ..., H1, H0)`, the widths of a perceptron from the data to the latent units.
-        precision: the type of the parameters and of the arithmetic.
-        min_lr: Adam's rate at the start of each cycle.
-        max_lr: its rate in the middle.
-        cycliclr_step_size_up: batches from one to the other.
-        pi_init: `[H]` or a number; by default 1 / H.
-        W_init: the matrices from the latent side on, `[H0, H1]` first; by default Xavier-normal.
-        b_init: their biases; by default zero.
-        sigma2_init: `[1]` or a number; by default 0.01.
-        analytical_sigma_updates: False leaves sigma2 to the optimizer.
-        analytical_pi_updates: False leaves pies to the optimizer.
-        activation: builds the layer between two matrices; by default `tl.Relu`.
-        clamp_sigma_updates: limits the analytical change of sigma2 to 1% per epoch.
-        external_model: any layer from `[batch, H]` to `[batch, D]`. It starts from the weights
-            that it has, if any. Its state stays fixed, so build it in 'eval' mode.
-        optimizer: an optax transformation, instead of Adam with the cyclic rate.
+      shape: `(D, ..., H1, H0)`, the widths of a perceptron from the data to the latent units.
+      precision: The type of the parameters and of the arithmetic.
+      min_lr: Adam's rate at the start of each cycle.
+      max_lr: Its rate in the middle.
+      cycliclr_step_size_up: Batches from one to the other.
+      pi_init: `[H]` or a number; by default 1 / H.
+      W_init: The matrices from the latent side on, `[H0, H1]` first; by default Xavier-normal.
+      b_init: Their biases; by default zero.
+      sigma2_init: `[1]` or a number; by default 0.01.
+      analytical_sigma_updates: False leaves sigma2 to the optimizer.
+      analytical_pi_updates: False leaves pies to the optimizer.
+      activation: Builds the layer between two matrices; by default `tl.Relu`.
+      clamp_sigma_updates: Limits the analytical change of sigma2 to 1% per epoch.
+      external_model: Any layer from `[batch, H]` to `[batch, D]`. It starts from the weights
+        that it has, if any. Its state stays fixed, so build it in 'eval' mode.
+      optimizer: An optax transformation, instead of Adam with the cyclic rate.
     """
 
     _joint_type = _GaussianJoint

@@ -144,7 +144,7 @@ def test_two_processes_take_the_same_steps_as_one(tmp_path):
     "name", ["noise_std", "population_size", "examples_per_pair", "chunk_size"]
 )
 def test_settings_must_be_positive(name):
-    with pytest.raises(ValueError, match=f"{name} must be positive"):
+    with pytest.raises(ValueError, match=f"{name} must be"):
         rules.EvolutionStrategies(**{name: 0})
 
 

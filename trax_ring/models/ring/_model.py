@@ -1,21 +1,20 @@
 """The RING network."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from trax_ring import layers as tl
+from trax_ring._checks import check_counts
 from trax_ring._config import factory
+from trax_ring.layers.initializers import CUT_NORMAL_STD, cut_normal
 from trax_ring.models.ring._graph import Exchange, check_parents
 from trax_ring.models.ring._matrix_scan import MatrixScan
 
 _NORM_EPSILON = 1e-5
-_CUT_SPREAD = 0.87962566  # The standard deviation of a unit normal cut at ±2.
 
 
 @factory
@@ -57,11 +56,8 @@ def RING(
     n_units, n_cells = hidden_state_dim, stack_rnn_cells
     if celltype not in ("gru", "lstm"):
         raise ValueError(f"celltype={celltype!r} must be 'gru' or 'lstm'.")
-    if min(n_units, n_cells, link_output_dim) < 1 or min(message_dim, send_message_n_layers) < 0:
-        raise ValueError(
-            "hidden_state_dim, stack_rnn_cells and link_output_dim must be at least 1, and "
-            "message_dim and send_message_n_layers at least 0."
-        )
+    check_counts(hidden_state_dim=n_units, stack_rnn_cells=n_cells, link_output_dim=link_output_dim)
+    check_counts(0, message_dim=message_dim, send_message_n_layers=send_message_n_layers)
 
     def receive() -> list[Any]:  # x, h1 … hL -> [x ‖ from parent ‖ from children], h1 … hL
         return [
@@ -116,7 +112,7 @@ def _ZeroStates(parents: tuple[int, ...], n_cells: int, size: int) -> tl.Layer:
 def _MLP(widths: list[int]) -> list[tl.Layer]:
     layers = []
     for width in widths:
-        layers += [tl.Dense(width, _cut_normal, _zeros), tl.Relu()]
+        layers += [tl.Dense(width, _by_fan_in, _zeros), tl.Relu()]
     return layers[:-1]
 
 
@@ -125,7 +121,7 @@ def _GRUCell(n_units: int) -> tl.Layer:
         """The input's rows and the state's each give unit variance."""
         n_inputs = shape[0] - n_units
         fan_in = np.repeat([n_inputs, n_units], [n_inputs, n_units])[:, None]
-        return _cut_normal(shape, rng) * np.sqrt(shape[0] / fan_in, dtype=np.float32) / _CUT_SPREAD
+        return cut_normal(rng, shape) / np.sqrt(fan_in, dtype=np.float32) / CUT_NORMAL_STD
 
     return tl.GRUCell(n_units, kernel_initializer=kernel, bias_initializer=_zeros)
 
@@ -135,12 +131,11 @@ def _LSTMCell(n_units: int) -> tl.Layer:
         """One for the forget gate alone; the cell's own `forget_bias` would reach all four."""
         return jnp.repeat(jnp.array([0.0, 0.0, 1.0, 0.0]), n_units)
 
-    return tl.LSTMCell(n_units, 0.0, kernel_initializer=_cut_normal, bias_initializer=bias)
+    return tl.LSTMCell(n_units, 0.0, kernel_initializer=_by_fan_in, bias_initializer=bias)
 
 
-def _cut_normal(shape: Sequence[int], rng: Array) -> Array:
-    flat = jax.random.truncated_normal(rng, -2, 2, (math.prod(shape),))  # Flat compiles faster.
-    return flat.reshape(shape) / shape[0] ** 0.5
+def _by_fan_in(shape: Sequence[int], rng: Array) -> Array:
+    return cut_normal(rng, shape) / shape[0] ** 0.5
 
 
 def _zeros(shape: Sequence[int], rng: Array) -> Array:

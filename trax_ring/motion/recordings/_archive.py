@@ -1,15 +1,14 @@
 """Recordings stored as NumPy arrays in an .npz file."""
 
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from trax_ring._archives import read_arrays
 from trax_ring.motion.recordings._recording import (
+    MAX_BYTES,
     Notes,
     Recording,
-    check_bytes,
     check_samples,
     distinct,
 )
@@ -19,7 +18,7 @@ _KEYS = ("acc", "gyr", "rate", "names", "parents", "joint_axes", "quat", "valid"
 
 def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
     """The arrays of an archive, with their shapes checked and their units as stored."""
-    arrays = _load(path)
+    arrays = read_arrays(path, _KEYS, MAX_BYTES)
     if missing := [key for key in ("acc", "gyr") if key not in arrays]:
         raise ValueError(f"{path} has no array named {' or '.join(missing)}.")
     if arrays["acc"].ndim == 2:
@@ -55,20 +54,6 @@ def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
         joint_axes=arrays.get("joint_axes"),
         truth=truth,
     )
-
-
-def _load(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    except zipfile.BadZipFile:
-        raise ValueError(f"{path} is no .npz archive, or only a part of one.") from None
-    check_bytes(path, size)
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return {key.lower(): arrays[key] for key in arrays if key.lower() in _KEYS}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} must hold whole, plain arrays: {error}") from None
 
 
 def _rate(path: Path, stored: np.ndarray | None, given: float | None, notes: Notes) -> float:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from trax_ring._progress import progress_bar
 from trax_ring.motion.recordings._columns import Column, parse_label, split_file_name
 from trax_ring.motion.recordings._recording import Notes, check_bytes, check_samples
 
@@ -61,7 +61,7 @@ def read_table(path: Path, notes: Notes) -> Table:
     check_bytes(path, size)
     with (
         path.open(encoding="utf-8-sig", errors="replace") as file,
-        tqdm(desc=path.name, total=size, unit="B", unit_scale=True, delay=2, disable=None) as bar,
+        progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True) as bar,
     ):
         numbered = enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1)
         filled = (line for line in numbered if line[1].strip(_EMPTY))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from trax_ring._files import PathLike, atomic_path
+from trax_ring._progress import progress_bar
 from trax_ring.motion.recordings._recording import distinct
 from trax_ring.motion.report._curves import body_names
 from trax_ring.motion.tracking import Motion
@@ -77,6 +77,6 @@ def _write(path: PathLike, header: str, row: str, columns: Sequence[np.ndarray])
         partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file,
     ):
         print(header, file=file)
-        for start in tqdm(range(0, length, _BLOCK), "Writing", delay=2, disable=None):
+        for start in progress_bar("Writing", range(0, length, _BLOCK)):
             block = np.column_stack([column[start : start + _BLOCK] for column in columns])
             np.savetxt(file, block, fmt=row)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from trax_ring._checks import check_counts
 from trax_ring._config import configurable
 from trax_ring.motion.simulator import _curves, _mechanism, _sensors
 from trax_ring.motion.simulator._dice import Dice
@@ -80,8 +81,7 @@ class Simulator:
         slowest = float(self.rates.min())
         if n_samples is None:
             n_samples = round(slowest * max(config.T for config in configs))
-        if n_samples < 1:
-            raise ValueError(f"n_samples={n_samples} must be at least 1.")
+        check_counts(n_samples=n_samples)
 
         self._schedules = _schedules(self._mechanism, configs)
         limits = self._schedules.limits

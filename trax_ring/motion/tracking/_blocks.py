@@ -60,9 +60,9 @@ def condense(samples: Samples, network: np.ndarray, rate: float) -> Block:
     """Makes a block of K + 1 samples, of which the last is also the next block's first.
 
     Args:
-        samples: [K + 1, ..., 2] readings.
-        network: [K + 1, ..., 4], the second sensor's orientation seen from the first.
-        rate: Samples per second.
+      samples: [K + 1, ..., 2] readings.
+      network: [K + 1, ..., 4], the second sensor's orientation seen from the first.
+      rate: Samples per second.
     """
     n_intervals = len(network) - 1
     weights = np.full(n_intervals + 1, 1 / n_intervals)

@@ -18,9 +18,9 @@ def orientation_errors(
     angle between the two verticals. NaN gives NaN.
 
     Args:
-        found: [T, N, 4], body to world.
-        true: [T, N, 4], likewise.
-        parents: Each body's parent, or -1 for a root. The default is a chain.
+      found: [T, N, 4], body to world.
+      true: [T, N, 4], likewise.
+      parents: Each body's parent, or -1 for a root. The default is a chain.
     """
     found, true, parents = _checked(found, true, parents)
     joints = rot.between(rot.joint_rotations(true, parents), rot.joint_rotations(found, parents))

@@ -25,13 +25,13 @@ class Filter:
     """Follows one link block by block.
 
     Args:
-        link: The link.
-        acc: [2, 3], its sensors' first accelerometer samples.
+      link: The link.
+      acc: [2, 3], its sensors' first accelerometer samples.
 
     Attributes:
-        states: One for each start, at the end of the last block.
-        best: The index of the one to report.
-        rattle: [2], the recent mean of `Block.rattle`.
+      states: One for each start, at the end of the last block.
+      best: The index of the one to report.
+      rattle: [2], the recent mean of `Block.rattle`.
     """
 
     def __init__(self, link: Link, acc: np.ndarray) -> None:

@@ -37,13 +37,13 @@ def distribute(
     """The joint rotations nearest to the network's hinge angles that add up to `ends`.
 
     Args:
-        network: [T, J, 4], the network's joint rotations.
-        axes: [J, 3], unit hinge axes.
-        ends: [T, 4], the last body seen from the first.
+      network: [T, J, 4], the network's joint rotations.
+      axes: [J, 3], unit hinge axes.
+      ends: [T, 4], the last body seen from the first.
 
     Returns:
-        The rotations [T, J, 4], and the variances [T, J] in rad² that the angles keep. These are
-        large where two axes are parallel, as the ends cannot tell such joints apart.
+      The rotations [T, J, 4], and the variances [T, J] in rad² that the angles keep. These are
+      large where two axes are parallel, as the ends cannot tell such joints apart.
     """
     angles = rot.twist(network, axes)[..., None]
     prior = _ALONG**2 * axes[:, :, None] * axes[:, None] + _ACROSS**2 * np.eye(3)

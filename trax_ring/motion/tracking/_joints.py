@@ -26,10 +26,10 @@ def describe(
     """Finds the dominant axis of child-to-parent rotations [T, 4], and the angles about it.
 
     Args:
-        relative: The rotations.
-        uncertainty: [T] in rad; doubtful samples have less say in the axis.
-        given: [3], the user's axis or zeros.
-        zero: The samples of the zero pose, if there is one.
+      relative: The rotations.
+      uncertainty: [T] in rad; doubtful samples have less say in the axis.
+      given: [3], the user's axis or zeros.
+      zero: The samples of the zero pose, if there is one.
     """
     weights = 1 / (uncertainty**2 + np.median(uncertainty) ** 2)
     mean = np.average(rot.matrix(relative), 0, weights)

@@ -31,16 +31,16 @@ class Network:
     """RING on one graph, whose state goes on from call to call.
 
     Args:
-        parents: The graph.
-        axes: [N, 3], the given joint axes.
-        rate: Samples per second.
-        weights: As for `load_ring`.
-        batch_size: The number B of recordings that run side by side.
-        enough: Where the rate is a multiple of this or more, the network sees only so many of the
-            samples, and each of its outputs is held until the next.
+      parents: The graph.
+      axes: [N, 3], the given joint axes.
+      rate: Samples per second.
+      weights: As for `load_ring`.
+      batch_size: The number B of recordings that run side by side.
+      enough: Where the rate is a multiple of this or more, the network sees only so many of the
+        samples, and each of its outputs is held until the next.
 
     Attributes:
-        warnings: About a rate that these weights were not trained on.
+      warnings: About a rate that these weights were not trained on.
     """
 
     def __init__(

@@ -34,14 +34,14 @@ class Tracker:
     counts as having no sensor until its first sample that is not NaN.
 
     Args:
-        parents: Each of the N bodies' parent, or -1 for a root.
-        rate: Samples per second.
-        joint_axes: As for `track`.
-        method: As for `track`.
-        weights: As for `track`.
+      parents: Each of the N bodies' parent, or -1 for a root.
+      rate: Samples per second.
+      joint_axes: As for `track`.
+      method: As for `track`.
+      weights: As for `track`.
 
     Attributes:
-        uncertainty: [N] in rad, `Motion.uncertainty` at the latest sample.
+      uncertainty: [N] in rad, `Motion.uncertainty` at the latest sample.
     """
 
     def __init__(

@@ -13,25 +13,25 @@ class Motion:
     of each joint quantity describes the joint between body i and its parent.
 
     Attributes:
-        quaternions: [T, N, 4], body to world. Without a magnetometer the heading of a whole tree
-            is arbitrary and drifts slowly; the headings within a tree belong together.
-        relative: [T, N, 4], child to parent. A root's is its own orientation.
-        hinge_axes: [N, 3], each joint's dominant axis of rotation as a unit vector in the child's
-            frame; zeros for roots. It points the way of the axis that was given. Otherwise a
-            joint that bends mostly to one side of zero, as a knee does, has positive angles there,
-            and any other joint's axis has its largest component positive.
-        is_hinge: [N], whether the joint turns about that axis and hardly any other.
-        joint_angles: [T, N] in rad, the child's right-handed turn about `hinge_axes`, continuous
-            past half a turn; NaN for roots. Zero is the zero pose if one was named, and otherwise
-            the pose in which the two sensors are most nearly parallel.
-        uncertainty: [T, N] in rad, the expected angle between `relative` and the truth; for a
-            root, between its vertical and the true one.
-        lever_arms: [N, 2, 3] in m, from the parent's sensor to the joint's centre in the parent's
-            frame, and from the child's sensor to it in the child's frame. NaN for roots and
-            where either body has no sensor.
-        rate: Samples per second.
-        parents: Each body's parent, -1 for a root.
-        warnings: What may make this result less accurate than usual, one sentence each.
+      quaternions: [T, N, 4], body to world. Without a magnetometer the heading of a whole tree
+        is arbitrary and drifts slowly; the headings within a tree belong together.
+      relative: [T, N, 4], child to parent. A root's is its own orientation.
+      hinge_axes: [N, 3], each joint's dominant axis of rotation as a unit vector in the child's
+        frame; zeros for roots. It points the way of the axis that was given. Otherwise a
+        joint that bends mostly to one side of zero, as a knee does, has positive angles there,
+        and any other joint's axis has its largest component positive.
+      is_hinge: [N], whether the joint turns about that axis and hardly any other.
+      joint_angles: [T, N] in rad, the child's right-handed turn about `hinge_axes`, continuous
+        past half a turn; NaN for roots. Zero is the zero pose if one was named, and otherwise
+        the pose in which the two sensors are most nearly parallel.
+      uncertainty: [T, N] in rad, the expected angle between `relative` and the truth; for a
+        root, between its vertical and the true one.
+      lever_arms: [N, 2, 3] in m, from the parent's sensor to the joint's centre in the parent's
+        frame, and from the child's sensor to it in the child's frame. NaN for roots and
+        where either body has no sensor.
+      rate: Samples per second.
+      parents: Each body's parent, -1 for a root.
+      warnings: What may make this result less accurate than usual, one sentence each.
     """
 
     quaternions: np.ndarray

@@ -55,7 +55,7 @@ class Skeleton:
     """A forest of which some bodies carry a sensor.
 
     Attributes:
-        links: Each starts at a tree's first sensor or at the end of an earlier link.
+      links: Each starts at a tree's first sensor or at the end of an earlier link.
     """
 
     def __init__(self, parents: Sequence[int], axes: np.ndarray, has_sensor: np.ndarray) -> None:

@@ -128,10 +128,10 @@ def process_variance(block: Block, gap: np.ndarray, wobble: np.ndarray) -> np.nd
     """The variances [..., SIZE] that a block adds.
 
     Args:
-        block: The block.
-        gap: [...] in m², how far apart the two sensors have lately put the joint's centre. A gap
-            shows that the integration has gone wrong, so it is trusted less until the gap closes.
-        wobble: [...] in rad², how far apart they have lately put its axis.
+      block: The block.
+      gap: [...] in m², how far apart the two sensors have lately put the joint's centre. A gap
+        shows that the integration has gone wrong, so it is trusted less until the gap closes.
+      wobble: [...] in rad², how far apart they have lately put its axis.
     """
     gap, wobble = gap[..., None, None], wobble[..., None, None]
     variance = _WALK**2 + np.zeros_like(gap)

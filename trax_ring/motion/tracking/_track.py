@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm.auto import tqdm
 
 from trax_ring._files import PathLike
+from trax_ring._progress import progress_bar
 from trax_ring.motion.tracking import _joints, _offline, _samples, _setup
 from trax_ring.motion.tracking import _rotations as rot
 from trax_ring.motion.tracking._bare import Bare
@@ -36,22 +36,22 @@ def track(
     """Estimates the orientations and joint angles of N linked bodies from their IMUs.
 
     Args:
-        acc: [T, N, 3] in m/s², reading +9.81 upwards at rest. Missing samples are NaN, as is
-            every sample of a body without an IMU.
-        gyr: [T, N, 3] in rad/s, likewise.
-        rate: Samples per second.
-        parents: Each body's parent, or -1 for a root. The default is a chain.
-        joint_axes: [N, 3], the axis of each body's hinge to its parent in its own frame, or zeros
-            if that is unknown or the joint is no hinge.
-        online: Whether orientations and uncertainty use only the samples up to their own, as
-            `Tracker` does. Axes, and so the angles about them, still come from all samples.
-        method: "fused" joins the network with the physics of the joints. "ring" is the bare
-            network, run forwards once.
-        low_pass: Whether to smooth the bare network's output as its authors do.
-        weights: The network's, as for `load_ring`. The default is the published set "rate", or
-            "100hz" for the bare network at that rate.
-        zero_pose: The time in s, or the times from and to which, all joint angles are zero.
-        progress: Whether to show a progress bar on a terminal.
+      acc: [T, N, 3] in m/s², reading +9.81 upwards at rest. Missing samples are NaN, as is
+        every sample of a body without an IMU.
+      gyr: [T, N, 3] in rad/s, likewise.
+      rate: Samples per second.
+      parents: Each body's parent, or -1 for a root. The default is a chain.
+      joint_axes: [N, 3], the axis of each body's hinge to its parent in its own frame, or zeros
+        if that is unknown or the joint is no hinge.
+      online: Whether orientations and uncertainty use only the samples up to their own, as
+        `Tracker` does. Axes, and so the angles about them, still come from all samples.
+      method: "fused" joins the network with the physics of the joints. "ring" is the bare
+        network, run forwards once.
+      low_pass: Whether to smooth the bare network's output as its authors do.
+      weights: The network's, as for `load_ring`. The default is the published set "rate", or
+        "100hz" for the bare network at that rate.
+      zero_pose: The time in s, or the times from and to which, all joint angles are zero.
+      progress: Whether to show a progress bar on a terminal.
     """
     readings = _samples.checked(acc, gyr)
     n_samples, n_bodies, _ = readings.shape
@@ -65,10 +65,7 @@ def track(
         )
     zero = None if zero_pose is None else _samples_at(zero_pose, n_samples, setup.rate)
 
-    hidden = None if progress else True
-    with tqdm(
-        desc="Tracking", total=_BAR_STEPS, bar_format=_BAR, disable=hidden, leave=False
-    ) as bar:
+    with progress_bar("Tracking", total=_BAR_STEPS, bar_format=_BAR, shown=progress) as bar:
 
         def report(share: float) -> None:
             bar.update(min(share * _BAR_STEPS, _BAR_STEPS - bar.n))

@@ -9,9 +9,12 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
 from trax_ring.layers._control import without_carries
 from trax_ring.supervised.rules.base import Batch, Metrics, Objective, Step, UpdateRule, Variables
+
+__all__ = ["Backprop", "TruncatedBackprop"]
 
 
 @configurable
@@ -55,16 +58,15 @@ class TruncatedBackprop(UpdateRule):
     second axis is not T reach every chunk whole. Metrics are averaged over all time steps.
 
     Attributes:
-        length: time steps per chunk. It sets the memory that the gradient needs.
-        skip_first: only run the first chunk, to settle the carry, and learn from the others.
+      length: Time steps per chunk. It sets the memory that the gradient needs.
+      skip_first: Only run the first chunk, to settle the carry, and learn from the others.
     """
 
     length: int
     skip_first: bool = False
 
     def __post_init__(self) -> None:
-        if self.length < 1:
-            raise ValueError(f"TruncatedBackprop.length must be at least 1; got {self.length}.")
+        check_fields(self, "length")
 
     def init(
         self, objective: Objective, weights: Any, state: Any, batch: Batch, rng: Any

@@ -10,6 +10,8 @@ from trax_ring import layers as tl
 from trax_ring.optimizers.base import l2_norm
 from trax_ring.supervised._optimizing import Optimizing
 
+__all__ = ["Objective", "Sharded", "Step", "UpdateRule", "Variables"]
+
 Batch = tuple[Any, ...]
 Metrics = Mapping[str, Any]
 
@@ -50,8 +52,8 @@ class Objective:
     """A model, its loss and their optimizer, as pure functions.
 
     Attributes:
-        model: the model in 'train' mode.
-        layer: `Serial(model, loss)`, whose trees are those of `Variables`.
+      model: The model in 'train' mode.
+      layer: `Serial(model, loss)`, whose trees are those of `Variables`.
     """
 
     def __init__(self, layer: tl.Layer, optimizing: Optimizing) -> None:

@@ -12,8 +12,12 @@ from jax.scipy.stats import rankdata
 
 from trax_ring import fastmath
 from trax_ring import layers as tl
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
+from trax_ring.fastmath.ops import _device_index
 from trax_ring.supervised.rules.base import Batch, Metrics, Objective, Step, UpdateRule, Variables
+
+__all__ = ["EvolutionStrategies"]
 
 
 @configurable
@@ -27,13 +31,13 @@ class EvolutionStrategies(UpdateRule):
     state advances by one pass with the unperturbed weights.
 
     Attributes:
-        noise_std: σ.
-        population_size: pairs per step, over all devices together.
-        examples_per_pair: each pair takes the next this many examples of the batch, starting over
-            at its end. By default every pair sees the whole batch.
-        chunk_size: how many pairs a device evaluates at once. It sets the memory needed.
-        rank_shaping: replace the losses by their ranks, spread over [-0.5, 0.5], so that outliers
-            and the scale of the loss do not matter (Salimans et al., 2017).
+      noise_std: σ.
+      population_size: Pairs per step, over all devices together.
+      examples_per_pair: Each pair takes the next this many examples of the batch, starting over
+        at its end. By default every pair sees the whole batch.
+      chunk_size: How many pairs a device evaluates at once. It sets the memory needed.
+      rank_shaping: Replace the losses by their ranks, spread over [-0.5, 0.5], so that outliers
+        and the scale of the loss do not matter (Salimans et al., 2017).
     """
 
     noise_std: float = 0.05
@@ -43,10 +47,9 @@ class EvolutionStrategies(UpdateRule):
     rank_shaping: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("noise_std", "population_size", "examples_per_pair", "chunk_size"):
-            value = getattr(self, name)
-            if value is not None and not value > 0:
-                raise ValueError(f"EvolutionStrategies.{name} must be positive; got {value}.")
+        check_fields(self, "population_size", "examples_per_pair", "chunk_size")
+        if not self.noise_std > 0:
+            raise ValueError(f"noise_std must be positive; got {self.noise_std}.")
 
     def update(
         self, objective: Objective, variables: Variables, batch: Batch, step: Step
@@ -156,7 +159,3 @@ def _from_all_devices(tree: Any) -> Any:
     if fastmath.n_devices_in_step() == 1:
         return tree
     return jax.lax.all_gather(tree, fastmath.DEVICE_AXIS, tiled=True)
-
-
-def _device_index() -> jax.Array | int:
-    return jax.lax.axis_index(fastmath.DEVICE_AXIS) if fastmath.n_devices_in_step() > 1 else 0

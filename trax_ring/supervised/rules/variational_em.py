@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_ring._checks import check_fields
 from trax_ring._config import configurable
 from trax_ring.supervised.rules._em_epoch import Epoch
 from trax_ring.supervised.rules.base import (
@@ -104,15 +105,15 @@ class VariationalEM(UpdateRule):
     and, if asked for, `reconstruction` and `best_states`.
 
     Attributes:
-        search: the E-step, such as `variational.EVOConfig`.
-        batch_size: points per gradient step, for models that take such steps.
-        shuffle: whether each epoch draws new batches.
-        drop_last: skip the points that do not fill a batch.
-        learn: False runs only E-steps.
-        rollback: parameters that return to their old values if an M-step lowers the free energy.
-        evaluate_at_end: report the training free energy after the M-step instead of before.
-        reconstruct: keep each point's posterior mean.
-        keep_best_states: keep the states of the epoch with the highest free energy.
+      search: The E-step, such as `variational.EVOConfig`.
+      batch_size: Points per gradient step, for models that take such steps.
+      shuffle: Whether each epoch draws new batches.
+      drop_last: Skip the points that do not fill a batch.
+      learn: False runs only E-steps.
+      rollback: Parameters that return to their old values if an M-step lowers the free energy.
+      evaluate_at_end: Report the training free energy after the M-step instead of before.
+      reconstruct: Keep each point's posterior mean.
+      keep_best_states: Keep the states of the epoch with the highest free energy.
     """
 
     search: Search
@@ -168,8 +169,7 @@ class VariationalEM(UpdateRule):
             )
         for data in batch:
             model.check_data(data)
-        if self.batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1; got {self.batch_size}.")
+        check_fields(self, "batch_size")
         if self.drop_last and self.batch_size > min(map(len, batch)):
             raise ValueError(
                 f"drop_last would drop every point: batch_size is {self.batch_size}, "

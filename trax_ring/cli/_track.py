@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trax_ring.cli import _values
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -54,20 +56,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("bodies and joints").add_argument
     add(
         "--bodies",
-        type=_words,
+        type=_values.words,
         metavar="A,B",
         help=f"the sensors to track and their order, by name or position; {_NO_IMU} has no IMU",
     )
-    add("--names", type=_words, metavar="A,B", help="new names for the bodies")
+    add("--names", type=_values.words, metavar="A,B", help="new names for the bodies")
     add(
         "--parents",
-        type=_parents,
+        type=_values.parents,
         metavar="P,P",
         help="each body's parent, -1 for a root, as in --parents=-1,0,0 (default: a chain)",
     )
     add(
         "--joint-axis",
-        type=_joint_axis,
+        type=_values.joint_axis,
         action="append",
         default=[],
         metavar="BODY=AXIS",
@@ -75,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--zero-pose",
-        type=_moment,
+        type=_values.moment,
         metavar="S[,S]",
         help="the second, or the seconds from and to which, the joint angles are zero",
     )
@@ -231,38 +233,3 @@ def _warn(warnings: Iterable[str]) -> None:
 
 def _with_gaps(bodies: Iterable[str]) -> list[str | None]:
     return [None if body == _NO_IMU else body for body in bodies]
-
-
-def _words(text: str) -> tuple[str, ...]:
-    words = tuple(word.strip() for word in text.split(","))
-    if not all(words):
-        raise argparse.ArgumentTypeError(f"{text!r} has an empty entry")
-    return words
-
-
-def _parents(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, text.strip("[]() ").replace(",", " ").split()))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as -1,0,1") from None
-
-
-def _moment(text: str) -> float | tuple[float, float]:
-    start, comma, end = text.partition(",")
-    try:
-        return (float(start), float(end)) if comma else float(start)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 2.5 or 1,3") from None
-
-
-def _joint_axis(text: str) -> tuple[str, list[float]]:
-    body, _, axis = text.rpartition("=")
-    if letter := re.fullmatch(r"([+-]?)([xyz])", axis.strip().lower()):
-        axis = ",".join(f"{letter[1]}1" if name == letter[2] else "0" for name in "xyz")
-    try:
-        vector = [float(component) for component in axis.split(",")]
-    except ValueError:
-        vector = []
-    if not (body and len(vector) == 3 and 0 < math.hypot(*vector) < math.inf):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like shank=-y or shank=0,0.6,0.8")
-    return body, vector

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trax_ring.cli.track import _parents
+from trax_ring.cli import _values
 
 _FORMAT_OF_SUFFIX = {".keras": "keras", ".onnx": "onnx"}
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--step", action="store_true", help="one time step, with the state as input and output")
     add(
         "--parents",
-        type=_parents,
+        type=_values.parents,
         metavar="P,P",
         help="a RING's graph, as in --parents=-1,0,0 (default: as trained; -1,0 if published)",
     )

@@ -1,0 +1,25 @@
+"""The checks of users' input that every part needs, so that all refuse it in the same words."""
+
+import numbers
+from typing import Any
+
+
+def check_counts(least: int = 1, /, **counts: Any) -> None:
+    """Refuses the first argument that is neither None nor a whole number from `least` up."""
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
+            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")
+
+
+def check_fields(owner: Any, *names: str, least: int = 1) -> None:
+    """`check_counts` for fields of `owner`, under the names that gin gives them."""
+    check_counts(least, **{f"{type(owner).__name__}.{name}": vars(owner)[name] for name in names})
+
+
+def check_format_version(subject: object, version: Any, newest: int) -> None:
+    """Refuses what a later release has stored."""
+    if not isinstance(version, int) or version > newest:
+        raise ValueError(
+            f"{subject} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade trax_ring to open it."
+        )
