@@ -1,28 +1,69 @@
-"""Where RING's time goes: the share of XLA's operations that are matrix products.
+"""Where RING's time goes: how much of it the matrix products take, and how fast they run.
 
-python benchmarks/ring_profile.py
+    python benchmarks/ring_profile.py
+
+The gradient is traced by XLA's profiler. In the forward pass that would cost more than the small
+operations that it measures, so there the layer takes turns with a loop of its products alone.
 """
 
 import re
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from trax_ring.motion.published import published_ring
+from trax_ring.models.ring import _matrix_scan
+from trax_ring.motion import published_ring
 
-CASES = [("forward", 1, 100), ("gradient", 8, 64), ("gradient", 32, 32)]  # with batch and length
-FLOP_PER_BODY_SAMPLE = {"forward": 4.67e6, "gradient": 3 * 4.67e6}
+FLOP_PER_BODY_SAMPLE = 4.67e6  # forward; three times this for the gradient
+N_SAMPLES, N_TURNS = 1000, 31
 
 
-def profile(kind: str, batch_size: int, length: int) -> None:
+def seconds(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def products_alone(matrices: list[jax.Array], rows: jax.Array) -> jax.Array:
+    """The layer's products in its own layout, each fed by the one before."""
+    *in_loop, head, readout = matrices
+    layouts = [_matrix_scan._lay_out(w, len(rows)) for w in in_loop]
+
+    def step(x: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        for w, layout in zip(in_loop, layouts, strict=True):
+            x = _matrix_scan._multiply(jnp.resize(x.T, (len(w), len(x))).T.clip(-1, 1), layout)
+        return x, x
+
+    return jax.lax.scan(step, rows, length=N_SAMPLES)[1] @ head @ readout
+
+
+def forward(n_bodies: int) -> None:
+    layer = published_ring(range(-1, n_bodies - 1))
+    weights, x = layer.weights, jnp.ones((1, N_SAMPLES, n_bodies, 9))
+    matrices = [w for w in jax.tree.leaves(weights) if w.ndim == 2]
+    whole, alone = jax.jit(layer.pure_fn), jax.jit(products_alone)
+    calls = (
+        lambda: whole(x, weights, layer.state, None),
+        lambda: alone(matrices, jnp.ones((n_bodies, 400))),
+    )
+    times = np.array([[seconds(call) for call in calls] for _ in range(1 + N_TURNS)])[1:]
+    share, per_sample = np.median(times[:, 1] / times[:, 0]), np.median(times[:, 1]) / N_SAMPLES
+    print(
+        f"forward, {n_bodies} bodies: products take {share:.0%}, at "
+        f"{FLOP_PER_BODY_SAMPLE * n_bodies / per_sample / 1e9:.0f} GFLOP/s and "
+        f"{sum(w.nbytes for w in matrices[:-2]) / per_sample / 1e9:.0f} GB/s of weights"
+    )
+
+
+def gradient(batch_size: int, length: int) -> None:
     layer, x = published_ring([-1, 0, 1, 2]), jnp.ones((batch_size, length, 4, 9))
-
-    def total(weights: object, x: jax.Array) -> jax.Array:
-        return layer.pure_fn(x, weights, layer.state, None)[0].sum()
-
-    run = jax.jit(total if kind == "forward" else jax.grad(total))
+    run = jax.jit(jax.grad(lambda w, x: layer.pure_fn(x, w, layer.state, None)[0].sum()))
     jax.block_until_ready(run(layer.weights, x))
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
@@ -35,12 +76,29 @@ def profile(kind: str, batch_size: int, length: int) -> None:
         for event in line.events
         if "hlo_op" in dict(event.stats) and not re.match("while|call|end", event.name)
     ]
-    in_products = sum(time for name, time in operations if re.match("dot|ynn", name))
-    share = in_products / sum(time for _, time in operations)
-    rate = FLOP_PER_BODY_SAMPLE[kind] * x[..., 0].size / in_products
-    print(f"{kind}, 4 bodies, batch {batch_size}: products take {share:.0%}, at {rate:.0f} GFLOP/s")
+
+    def time_in(pattern: str) -> float:
+        return sum(duration for name, duration in operations if re.match(pattern, name))
+
+    products, total = time_in("dot|ynn"), time_in("")
+    moving = time_in(r".*(copy|concatenate|dynamic|transpose|wrapped_broadcast)")
+    rate = 3 * FLOP_PER_BODY_SAMPLE * x[..., 0].size / products
+    print(
+        f"gradient, 4 bodies, batch {batch_size}: products take {products / total:.0%}, at "
+        f"{rate:.0f} GFLOP/s; storing and moving activations {moving / total:.0%}"
+    )
+
+
+def reading_rate() -> None:
+    """How fast NumPy's BLAS reads as many weights, given one row to multiply."""
+    matrix, row = np.ones((5500, 400), np.float32), np.ones(400, np.float32)
+    typical = np.median([seconds(lambda: matrix @ row) for _ in range(2000)])
+    print(f"A matrix-vector product reads {matrix.nbytes / typical / 1e9:.0f} GB/s.")
 
 
 if __name__ == "__main__":
-    for case in CASES:
-        profile(*case)
+    forward(2)
+    forward(4)
+    gradient(8, 64)
+    gradient(32, 32)
+    reading_rate()

@@ -7,14 +7,12 @@ plain JAX and optax, with donated buffers, and keeps no metrics.
 """
 
 import argparse
-import compileall
 import importlib
-import importlib.util
 import itertools
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -83,12 +81,12 @@ def loop_of(package: str) -> Callable[[], Any]:
 
 def import_seconds(python: str, modules: str) -> float:
     code = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
-    output = subprocess.run([python, "-c", code], capture_output=True, check=True).stdout
-    return float(output.split()[-1])
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # the first turn leaves bytecode
+    run = subprocess.run([python, "-c", code], env=environment, capture_output=True, check=True)
+    return float(run.stdout.split()[-1])
 
 
 def time_imports(trax_python: str | None) -> None:
-    compileall.compile_dir(Path(importlib.util.find_spec("trax_ring").origin).parent, quiet=1)
     modules = ("trax_ring.layers", "jax", "jax, optax, gin")
     times = np.array([[import_seconds(sys.executable, m) for m in modules] for _ in range(12)]).T
     print(f"importing trax_ring.layers: {turns.typical(times[0]):.2f} s")

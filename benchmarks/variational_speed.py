@@ -70,9 +70,7 @@ def main() -> None:
     for name, seconds in ours.items():
         theirs = TVO_SECONDS[name] * TVO_GFLOPS / rate
         print(f"an epoch of {name}: {1e3 * seconds:.1f} ms")
-        print(
-            f"    {theirs / seconds:.0f} times as fast as TVO ({theirs:.2f} s here)"
-        )
+        print(f"    {theirs / seconds:.0f} times as fast as TVO ({theirs:.2f} s here)")
 
     print(f"BSC, {len(data)} points: {1e6 * ours['BSC'] / len(data):.1f} µs per point")
     more = np.tile(data, (8, 1))
