@@ -20,7 +20,6 @@ from trax_ring.motion.networks import load_ring
 from trax_ring.supervised import configuration
 
 CHAIN = [-1, 0]
-FIELDS = ("acc", "gyr", "quat", "valid")
 
 
 def score(weights: Path, folder: Path) -> None:

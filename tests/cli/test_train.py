@@ -18,6 +18,13 @@ def test_a_shipped_config_is_found_by_name_learns_and_resumes(tmp_path, monkeypa
     assert "Resuming from run/model.pkl.gz at step 60" in capsys.readouterr().out
 
 
+def test_a_finished_run_says_so(tmp_path, capsys):
+    arguments = ["train", "--config_file=mlp_digits.gin", f"--output_dir={tmp_path}", *SHORT]
+    for is_finished in (False, True):
+        assert cli.main([*arguments, "--config=train.steps=1"]) == 0
+        assert ("Step 1 is reached already" in capsys.readouterr().out) == is_finished
+
+
 def test_a_users_file_can_include_a_shipped_one_and_a_neighbour(tmp_path):
     (tmp_path / "narrow.gin").write_text("MLP.layer_widths = (10,)\n")
     text = "include 'mlp_digits.gin'\r\ninclude 'narrow.gin'\r\ntrain.steps = 0\r\n"

@@ -126,6 +126,10 @@ def read_dataset(
         for 'images' and 'idx1' for 'idx3'.
     """
     path = Path(path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(
+            f"There is no data set at {path}. None is downloaded: give the path of your own copy."
+        )
     if path.is_dir():
         return Dataset(*_read_folder(path, size), classes, None, normalization)
     if path.suffix.lower() == ".npz":

@@ -37,7 +37,7 @@ def read_all(
     """The chosen `bodies` of one file or of several."""
     paths = [files] if isinstance(files, str | os.PathLike) else files
     if not paths:
-        raise ValueError("There are no recordings to train on: name at least one .npz file.")
+        raise ValueError("There are no recordings: name .npz files in recorded_inputs.files.")
     return [_read(Path(path).expanduser(), parents, bodies) for path in paths]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gin
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from trax_ring._config import configurable
 from trax_ring._extras import import_extra

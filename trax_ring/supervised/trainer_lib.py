@@ -184,6 +184,8 @@ class Trainer:
         It evaluates after step 1, each multiple of `eval_frequency` and the last step, and saves
         then too, unless `checkpoint_frequency` gives saving a period of its own.
         """
+        if self.step >= steps > 0:
+            self._run.message(f"Step {steps} is reached already. To train on, ask for more steps.")
         report_at = _plan.every(eval_frequency, 1, steps)
         save_at = _plan.every(checkpoint_frequency, steps) if checkpoint_frequency else report_at
         self._advance(steps - self.step, eval_steps, report_at, save_at)
