@@ -30,27 +30,27 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def products_alone(matrices: list[jax.Array], rows: jax.Array) -> jax.Array:
-    """The layer's products in its own layout, each fed by the one before."""
+def products_alone(matrices: list[jax.Array], inputs: list[jax.Array]) -> Any:
+    """The layer's products in its own layout and with nothing between them, each on its inputs."""
     *in_loop, head, readout = matrices
-    layouts = [_matrix_scan._lay_out(w, len(rows)) for w in in_loop]
+    layouts = [_matrix_scan._lay_out(w, inputs[0].shape[1]) for w in in_loop]
 
-    def step(x: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        for w, layout in zip(in_loop, layouts, strict=True):
-            x = _matrix_scan._multiply(jnp.resize(x.T, (len(w), len(x))).T.clip(-1, 1), layout)
-        return x, x
+    def step(_: None, rows: list[jax.Array]) -> tuple[None, list[jax.Array]]:
+        return None, list(map(_matrix_scan._multiply, rows, layouts))
 
-    return jax.lax.scan(step, rows, length=N_SAMPLES)[1] @ head @ readout
+    *others, last = jax.lax.scan(step, None, inputs)[1]
+    return others, last @ head @ readout
 
 
 def forward(n_bodies: int) -> None:
     layer = published_ring(range(-1, n_bodies - 1))
     weights, x = layer.weights, jnp.ones((1, N_SAMPLES, n_bodies, 9))
     matrices = [w for w in jax.tree.leaves(weights) if w.ndim == 2]
+    inputs = [jnp.ones((N_SAMPLES, n_bodies, len(w))) for w in matrices[:-2]]
     whole, alone = jax.jit(layer.pure_fn), jax.jit(products_alone)
     calls = (
         lambda: whole(x, weights, layer.state, None),
-        lambda: alone(matrices, jnp.ones((n_bodies, 400))),
+        lambda: alone(matrices, inputs),
     )
     times = np.array([[seconds(call) for call in calls] for _ in range(1 + N_TURNS)])[1:]
     share, per_sample = np.median(times[:, 1] / times[:, 0]), np.median(times[:, 1]) / N_SAMPLES
