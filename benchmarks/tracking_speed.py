@@ -5,8 +5,7 @@ that --imt-python names.
 """
 
 import argparse
-import json
-import os
+import itertools
 import resource
 import subprocess
 import sys
@@ -14,9 +13,12 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+import turns
 
 RATE = 100.0
-N_WARM_UP, N_TIMED = 100, 3000
+N_STEPS, N_TURNS = 400, 21
+
+Step = Callable[[np.ndarray, np.ndarray], object]
 
 
 def knee(seconds: float) -> tuple[np.ndarray, np.ndarray]:
@@ -32,25 +34,20 @@ def knee(seconds: float) -> tuple[np.ndarray, np.ndarray]:
     return acc + rng.normal(0, 0.03, acc.shape), gyr + rng.normal(0.005, 0.005, gyr.shape)
 
 
-def per_sample(step: Callable[[np.ndarray, np.ndarray], object]) -> dict[str, float]:
-    times = []
-    for count, sample in enumerate(zip(*knee((N_WARM_UP + N_TIMED) / RATE), strict=True)):
-        if count == N_WARM_UP:
-            cpu = time.process_time()
-        start = time.perf_counter()
-        step(*sample)
-        times.append(1e6 * (time.perf_counter() - start))
-    timed, cpu = times[N_WARM_UP:], 1e6 * (time.process_time() - cpu) / N_TIMED
-    return {"mean": np.mean(timed), "slow": np.quantile(timed, 0.99), "cpu": cpu}
+def compete(step: Step) -> None:
+    samples = zip(*knee((1 + N_TURNS) * N_STEPS / RATE), strict=True)
+    for _ in turns.my_turns():
+        for sample in itertools.islice(samples, N_STEPS):
+            step(*sample)
 
 
-def our_step() -> dict[str, float]:
+def our_step() -> Step:
     from trax_ring.motion.tracking import Tracker
 
-    return per_sample(Tracker([-1, 0], RATE).step)
+    return Tracker([-1, 0], RATE).step
 
 
-def imt_step() -> dict[str, float]:
+def imt_step() -> Step:
     import jax
     import ring
 
@@ -63,59 +60,56 @@ def imt_step() -> dict[str, float]:
         output, state = apply(np.hstack([acc, gyr, 0 * acc], dtype=np.float32)[None], state)
         return np.asarray(output)
 
-    return per_sample(step)
+    return step
 
 
-def offline(minutes: float) -> dict[str, float]:
+STEPS = {"ours": our_step, "imt-ring": imt_step}
+
+
+def live(imt_python: str | None) -> None:
+    pythons = {"ours": sys.executable, "imt-ring": imt_python}
+    commands = {side: [path, __file__, "--compete", side] for side, path in pythons.items() if path}
+    turns.print_row("Tracker.step, per sample", turns.race(commands, N_TURNS), N_STEPS, 0)
+
+    step, times = our_step(), []
+    for sample in zip(*knee(30), strict=True):
+        start = time.perf_counter()
+        step(*sample)
+        times.append(1e3 * (time.perf_counter() - start))
+    usual, slow = np.quantile(times[N_STEPS:], [0.5, 0.99])
+    print(f"    single steps: median {usual:.2f} ms, 99th percentile {slow:.1f} ms", flush=True)
+
+
+def offline(minutes: float) -> None:
     from trax_ring.motion.tracking import track
 
     start = time.perf_counter()
     track(*knee(1), RATE)
     recording, warm = knee(60 * minutes), time.perf_counter()
     track(*recording, RATE)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        "start": warm - start,
-        "seconds": time.perf_counter() - warm,
-        "gigabytes": peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
-    }
-
-
-def in_process(job: str, python: str = sys.executable) -> dict[str, float]:
-    environment = os.environ | {"WANDB_MODE": "disabled"}
-    output = subprocess.check_output([python, __file__, "--job", job], env=environment, text=True)
-    return json.loads(output.splitlines()[-1])
+    seconds, peak = time.perf_counter() - warm, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(
+        f"offline, {minutes:g} min: {seconds:.1f} s after {warm - start:.1f} s to load and "
+        f"compile, {60 * minutes / seconds:.0f} × real time, "
+        f"{peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.2f} GB"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--imt-python", help="a Python with imt-ring 1.7.1, to compare with")
     parser.add_argument("--minutes", type=float, nargs="*", default=[1, 6, 60])
-    parser.add_argument("--job", help=argparse.SUPPRESS)
+    parser.add_argument("--compete", choices=STEPS, help=argparse.SUPPRESS)
+    parser.add_argument("--offline", type=float, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.job:
-        job = {"ours": our_step, "imt": imt_step}.get(args.job, lambda: offline(float(args.job)))
-        print(json.dumps(job()))
-        return
-
-    steps = {"Tracker.step": in_process("ours")}
-    if args.imt_python:
-        steps["imt-ring"] = in_process("imt", args.imt_python)
-    for name, step in steps.items():
-        print(
-            f"{name}: {step['mean']:.0f} µs a sample ({step['cpu']:.0f} µs of CPU), "
-            f"99th percentile {step['slow']:.0f} µs"
-        )
-    if args.imt_python:
-        print(f"ratio: {steps['Tracker.step']['mean'] / steps['imt-ring']['mean']:.2f}")
-    for minutes in args.minutes:
-        run = in_process(str(minutes))
-        print(
-            f"offline, {minutes:g} min: {run['seconds']:.1f} s after {run['start']:.1f} s to load "
-            f"and compile, {60 * minutes / run['seconds']:.0f} × real time, "
-            f"{run['gigabytes']:.2f} GB",
-            flush=True,
-        )
+    if args.compete:
+        compete(STEPS[args.compete]())
+    elif args.offline:
+        offline(args.offline)
+    else:
+        live(args.imt_python)
+        for minutes in args.minutes:
+            subprocess.run([sys.executable, __file__, "--offline", str(minutes)], check=True)
 
 
 if __name__ == "__main__":
