@@ -158,7 +158,7 @@ class Loop:
       which_task: From the step to the index of a task; by default they take turns.
       loss_chunk_size, use_memory_efficient_trainer: Trax's ways to save memory, which change no
         result and only warn here. `Residual(remat=True)` and `Chunk` do that job.
-      adasum: refused; gradients are averaged.
+      adasum: Refused; gradients are averaged.
       callbacks: Classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
       loggers: By default the terminal, TensorBoard and JSON Lines.
       mixed_precision, restore_data_position: As for `trainer_lib.Trainer`.

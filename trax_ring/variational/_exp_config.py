@@ -23,7 +23,7 @@ class ExpConfig:
       drop_last: Skip the points that do not fill a batch; F is still divided by all.
       warmup_Esteps: E-steps before the first epoch.
       output: The HDF5 log; by default `tvo_exp_<pid>.h5`, or `log.h5` in `checkpoint_dir`.
-      log_blacklist: top-level keys to leave out of the log, such as "train_states".
+      log_blacklist: Top-level keys to leave out of the log, such as "train_states".
       log_only_latest_theta: Log the last parameters instead of their history.
       rollback_if_F_decreases: Parameters to restore when an M-step lowers F.
       warmup_reco_epochs: The warm-up steps, counted from 0, that reconstruct the data.

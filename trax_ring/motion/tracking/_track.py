@@ -51,7 +51,7 @@ def track(
       weights: The network's, as for `load_ring`. The default is the published set "rate", or
         "100hz" for the bare network at that rate.
       zero_pose: The time in s, or the times from and to which, all joint angles are zero.
-      progress: Whether to show a progress bar on a terminal.
+      progress: Whether to show a progress bar on a terminal or in a notebook.
     """
     readings = _samples.checked(acc, gyr)
     n_samples, n_bodies, _ = readings.shape
