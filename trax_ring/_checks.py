@@ -1,5 +1,6 @@
 """The checks of users' input that every part needs, so that all refuse it in the same words."""
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -7,13 +8,16 @@ from typing import Any
 def check_counts(least: int = 1, /, **counts: Any) -> None:
     """Refuses the first argument that is neither None nor a whole number from `least` up."""
     for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
-            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")
+        if count is not None:
+            _check_count(name, count, least)
 
 
 def check_fields(owner: Any, *names: str, least: int = 1) -> None:
-    """`check_counts` for fields of `owner`, under the names that gin gives them."""
-    check_counts(least, **{f"{type(owner).__name__}.{name}": vars(owner)[name] for name in names})
+    """`check_counts` for a dataclass's fields, which may be None only if that is their default."""
+    optional = {field.name for field in dataclasses.fields(owner) if field.default is None}
+    for name in names:
+        if (count := getattr(owner, name)) is not None or name not in optional:
+            _check_count(f"{type(owner).__name__}.{name}", count, least)
 
 
 def check_format_version(subject: object, version: Any, newest: int) -> None:
@@ -23,3 +27,8 @@ def check_format_version(subject: object, version: Any, newest: int) -> None:
             f"{subject} has format version {version}, and this release reads up to {newest}. "
             "Upgrade trax_ring to open it."
         )
+
+
+def _check_count(name: str, count: Any, least: int) -> None:
+    if not (isinstance(count, numbers.Integral) and int(count) >= least):
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")

@@ -139,7 +139,7 @@ def test_padding_appends_zeros():
     ("make", "message"),
     [
         (lambda data: meta.classification_tasks(data, 10, n_classes=6), "at most the 5"),
-        (lambda data: meta.classification_tasks(data, 0), "length must be a whole number"),
+        (lambda data: meta.classification_tasks(data, 0), "length must be .* at least 1"),
         (lambda data: meta.few_shot_tasks(data, n_shots=6), "need 7 examples"),
         (lambda _: meta.with_padding(fixed_tasks(np.ones((2, 4))), (3,))(None), "Cannot pad"),
     ],

@@ -169,7 +169,7 @@ def test_mistakes_are_explained(model, eval_model):
         (lambda: autoregressive_sample(model, eval_mode=True), "mode='eval'"),
         (lambda: autoregressive_sample(models.TransformerLM(mode="predict", **TINY)), "Call init"),
         (lambda: autoregressive_sample(translator), "takes a source"),
-        (lambda: beam_search(model, n_beams=0), "n_beams must be"),
+        (lambda: beam_search(model, n_beams=0), "n_beams must be a whole number, at least 1"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -208,6 +208,21 @@ def test_keyed_batches_can_cycle_and_evaluation_is_held_back():
     assert first == second and first[1] not in losses
 
 
+def test_mixed_precision_asks_for_bfloat16_products_and_keeps_float32_weights():
+    programs = []
+
+    class Spy(rules.Backprop):
+        def update(self, objective, variables, batch, step):
+            gradient = jax.grad(lambda w: objective.loss(w, variables.state, batch, step.rng)[0])
+            programs.append(str(jax.make_jaxpr(gradient)(variables.weights)))
+            return super().update(objective, variables, batch, step)
+
+    mixed = toys.trainer(mixed_precision=True, update_rule=Spy)
+    assert np.isfinite(mixed.train_step()["loss"])
+    assert programs[0].count("BF16_BF16_F32") == programs[0].count("dot_general") == 2
+    assert mixed.model_weights[0].dtype == np.float32
+
+
 @pytest.mark.parametrize(
     "build",
     [

@@ -72,7 +72,7 @@ def test_a_hole_of_any_size_is_filled():
         ("white.png -o white.png", "would overwrite"),
         ("white.png -o out.png --mask tiny.png", "The mask has"),
         ("white.png -o out.png --mask white.png", "Every pixel is missing"),
-        ("white.png -o out.png --epochs 0", "epochs must be a whole number"),
+        ("white.png -o out.png --epochs 0", "epochs must be a whole number, at least 1"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, message):

@@ -144,7 +144,8 @@ def test_two_processes_take_the_same_steps_as_one(tmp_path):
     "name", ["noise_std", "population_size", "examples_per_pair", "chunk_size"]
 )
 def test_settings_must_be_positive(name):
-    with pytest.raises(ValueError, match=f"{name} must be"):
+    wanted = "positive" if name == "noise_std" else "a whole number, at least 1"
+    with pytest.raises(ValueError, match=f"{name} must be {wanted}"):
         rules.EvolutionStrategies(**{name: 0})
 
 
