@@ -16,11 +16,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import turns
+from ring_speed import FLOP_PER_BODY_SAMPLE, chain
 
 from trax_ring.models.ring import _matrix_scan
 from trax_ring.motion import published_ring
 
-FLOP_PER_BODY_SAMPLE = 4.67e6  # forward; three times this for the gradient
 N_SAMPLES, N_TURNS = 1000, 31
 
 
@@ -43,7 +44,7 @@ def products_alone(matrices: list[jax.Array], inputs: list[jax.Array]) -> Any:
 
 
 def forward(n_bodies: int) -> None:
-    layer = published_ring(range(-1, n_bodies - 1))
+    layer = published_ring(chain(n_bodies))
     weights, x = layer.weights, jnp.ones((1, N_SAMPLES, n_bodies, 9))
     matrices = [w for w in jax.tree.leaves(weights) if w.ndim == 2]
     inputs = [jnp.ones((N_SAMPLES, n_bodies, len(w))) for w in matrices[:-2]]
@@ -52,8 +53,8 @@ def forward(n_bodies: int) -> None:
         lambda: whole(x, weights, layer.state, None),
         lambda: alone(matrices, inputs),
     )
-    times = np.array([[seconds(call) for call in calls] for _ in range(1 + N_TURNS)])[1:]
-    share, per_sample = np.median(times[:, 1] / times[:, 0]), np.median(times[:, 1]) / N_SAMPLES
+    total, products = np.array([[seconds(call) for call in calls] for _ in range(1 + N_TURNS)]).T
+    share, per_sample = turns.typical(products / total), turns.typical(products) / N_SAMPLES
     print(
         f"forward, {n_bodies} bodies: products take {share:.0%}, at "
         f"{FLOP_PER_BODY_SAMPLE * n_bodies / per_sample / 1e9:.0f} GFLOP/s and "
@@ -62,7 +63,7 @@ def forward(n_bodies: int) -> None:
 
 
 def gradient(batch_size: int, length: int) -> None:
-    layer, x = published_ring([-1, 0, 1, 2]), jnp.ones((batch_size, length, 4, 9))
+    layer, x = published_ring(chain(4)), jnp.ones((batch_size, length, 4, 9))
     run = jax.jit(jax.grad(lambda w, x: layer.pure_fn(x, w, layer.state, None)[0].sum()))
     jax.block_until_ready(run(layer.weights, x))
     with tempfile.TemporaryDirectory() as folder:

@@ -107,9 +107,10 @@ def main() -> None:
     elif args.offline:
         offline(args.offline)
     else:
-        live(args.imt_python)
+        # First, while this process is small: on Linux a child's peak memory starts at its parent's.
         for minutes in args.minutes:
             subprocess.run([sys.executable, __file__, "--offline", str(minutes)], check=True)
+        live(args.imt_python)
 
 
 if __name__ == "__main__":
