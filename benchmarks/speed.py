@@ -13,7 +13,7 @@ import sys
 import venv
 from pathlib import Path
 
-import platformdirs
+from trax_ring._files import cache_folder
 
 PEERS = {
     "trax": "trax==1.4.1 optax",
@@ -24,7 +24,7 @@ PEERS = {
 
 
 def python_with(peer: str) -> str:
-    folder = platformdirs.user_cache_path("trax_ring") / "peers" / peer
+    folder = cache_folder() / "peers" / peer
     python, finished = str(folder / "bin" / "python"), folder / "installed"
     if not finished.exists():
         print(f"Installing {PEERS[peer].split()[0]} into {folder}", flush=True)

@@ -29,6 +29,15 @@ def check_format_version(subject: object, version: Any, newest: int) -> None:
         )
 
 
+def check_bytes(subject: object, size: int, limit: int) -> None:
+    """Refuses a file of more than `limit` bytes."""
+    if size > limit:
+        raise ValueError(
+            f"{subject} holds {size / 2**30:.1f} GiB, past the limit of {limit / 2**30:g} GiB "
+            "for one file; split it into smaller ones."
+        )
+
+
 def _check_count(name: str, count: Any, least: int) -> None:
     if not (isinstance(count, numbers.Integral) and int(count) >= least):
         raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}.")

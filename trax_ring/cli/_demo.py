@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from trax_ring._checks import check_counts
+
 _NAMES = ("thigh", "shank")
 _RATE = 100.0
 _SECONDS = 30
@@ -19,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Runs both halves and says where their results are."""
-    if args.steps is not None and args.steps < 1:
-        raise ValueError(f"--steps must be at least 1, not {args.steps}.")
+    check_counts(**{"--steps": args.steps})
     training = args.output / "training"
     _train(training, args.steps)
     _track(args.output, fallback_weights=training)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.motion.recordings import exports
 from tests.motion.recordings.exports import LABELLED, assert_holds, mentions, rows, samples, write
-from trax_ring.motion.recordings import _recording, _table, read_recording
+from trax_ring.motion.recordings import _archive, _table, read_recording
 
 FRAMES = np.arange(40)
 T = FRAMES / 100
@@ -189,6 +189,10 @@ def test_size_limits(tmp_path, monkeypatch):
     path = write(tmp_path / "a.csv", CLEAN["plain"])
     with pytest.raises(ValueError, match="20,000,000 samples"):
         read_recording(write(tmp_path / "b.csv", exports.plain(T, stamps=T + 1e6 * (T > 0.2))))
-    monkeypatch.setattr(_recording, "MAX_BYTES", 100)
+    monkeypatch.setattr(_table, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="past the limit"):
         read_recording(path)
+    np.savez_compressed(tmp_path / "c.npz", acc=np.zeros((10_000, 3)))
+    monkeypatch.setattr(_archive, "MAX_BYTES", 10 * (tmp_path / "c.npz").stat().st_size)
+    with pytest.raises(ValueError, match=r"unpacked, holds .* past the limit"):
+        read_recording(tmp_path / "c.npz")

@@ -130,15 +130,6 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(taken.values())
 
 
-def check_bytes(path: Path, size: int) -> None:
-    """Refuses a file past the size limit."""
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"{path} holds {size / 2**30:.1f} GiB, past the limit of {MAX_BYTES / 2**30:g} GiB "
-            "for one file; split it into shorter recordings."
-        )
-
-
 def check_samples(subject: str, n_samples: int) -> None:
     """Refuses a recording past the size limit."""
     if n_samples > MAX_SAMPLES:

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from trax_ring._checks import check_bytes
 from trax_ring._progress import progress_bar
 from trax_ring.motion.recordings._columns import Column, parse_label, split_file_name
-from trax_ring.motion.recordings._recording import Notes, check_bytes, check_samples
+from trax_ring.motion.recordings._recording import MAX_BYTES, Notes, check_samples
 
 _SEPARATORS = "\t;,| "
 _EMPTY = _SEPARATORS + '"\n\xa0'
@@ -58,7 +59,7 @@ class _Layout:
 def read_table(path: Path, notes: Notes) -> Table:
     """Reads a file a chunk at a time, keeping only the columns of IMUs and their clocks."""
     size = path.stat().st_size
-    check_bytes(path, size)
+    check_bytes(path, size, MAX_BYTES)
     with (
         path.open(encoding="utf-8-sig", errors="replace") as file,
         progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True) as bar,
