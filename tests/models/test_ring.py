@@ -128,8 +128,28 @@ def test_chunks_with_carried_state_match_one_call(monkeypatch):
     assert_allclose(np.concatenate([first, second], 1), run(layer, x)[0], atol=1e-5)
 
 
+def pretend_cpu(monkeypatch, **extensions):
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": extensions})
+
+
+@pytest.mark.parametrize(
+    ("extensions", "width"),
+    [
+        ({"baseline": ["SSE2"], "found": ["AVX2", "AVX512F"]}, 32),
+        ({"baseline": ["X86_V2"], "found": ["X86_V3", "X86_V4"]}, 32),
+        ({"baseline": ["X86_V3", "X86_V4"]}, 32),
+        ({"baseline": ["X86_V2"], "found": ["X86_V3"], "not found": ["X86_V4"]}, 16),
+    ],
+)
+def test_panels_are_as_wide_as_the_cpu_reads_them(extensions, width, monkeypatch):
+    pretend_cpu(monkeypatch, **extensions)
+    assert {panel.shape for panel in _matrix_scan._lay_out(inputs(7, 64), 4)} == {(7, width)}
+
+
+@pytest.mark.parametrize("extension", ["X86_V3", "X86_V4"])
 @pytest.mark.parametrize("n_rows", [1, 2, 5, 8, 65])
-def test_every_layout_of_a_matrix_gives_the_same_product(n_rows):
+def test_every_layout_of_a_matrix_gives_the_same_product(n_rows, extension, monkeypatch):
+    pretend_cpu(monkeypatch, found=[extension])
     x, w = inputs(n_rows, 7), inputs(7, 37)
     product = jax.jit(lambda x, w: _matrix_scan._multiply(x, _matrix_scan._lay_out(w, n_rows)))
     assert_allclose(product(x, w), x @ w, atol=1e-5)

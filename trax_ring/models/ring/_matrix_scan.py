@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
@@ -93,11 +94,20 @@ def _lay_out(w: Array, n_rows: int) -> Layout:
     straight through, without packing, and the threads share out whole panels.
     """
     w = jax.lax.stop_gradient(w)  # Its gradient comes from the tape.
-    if n_rows == 1 or 6 <= n_rows <= 64:
+    width = _panel_widths().get(n_rows, w.shape[1] if n_rows > 64 else None)
+    if width is None:
         return w.T
-    width = 32 if n_rows == 2 else 16 if n_rows < 6 else w.shape[1]
     # The barrier keeps the cutting out of the loop.
     return jax.lax.optimization_barrier([w[:, i : i + width] for i in range(0, w.shape[1], width)])
+
+
+def _panel_widths() -> dict[int, int]:
+    """The kernel's tile on this CPU, by the number of rows, where panels were measured to pay."""
+    extensions = np.show_config("dicts").get("SIMD Extensions", {})
+    names = extensions.get("baseline", []) + extensions.get("found", [])
+    if {"AVX512F", "X86_V4"}.intersection(names):  # NumPy 2.4 changed the name.
+        return dict.fromkeys(range(2, 17), 32)  # Here panels of 16 take twice as long.
+    return {2: 32, 3: 16, 4: 16, 5: 16}
 
 
 def _multiply(x: Array, layout: Layout) -> Array:
