@@ -8,7 +8,11 @@ import numpy as np
 
 from trax_ring.data.coding import Coding
 from trax_ring.data.indexed import Augment, IndexedInputs, Rows
+from trax_ring.data.splits import Parts
+from trax_ring.storage.ledger import Ledger
 from trax_ring.support.types import Batch
+
+COPIED = "a copy of an example in another part"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,23 +39,58 @@ class RawExamples:
         answers = None if self.answers is None else self.answers[rows]
         return RawExamples(self.names[rows], lambda some: self.read(rows[some]), answers, self.unit)
 
+    def place(self, row: int) -> str:
+        """Where an example is, for a message."""
+        return f"{self.unit} {self.names[row]}"
+
+    def split(self, parts: Parts, ledger: Ledger) -> list["RawExamples"]:
+        """The three parts. The ledger gets the examples that are in none."""
+        if len(left := np.setdiff1d(np.arange(len(self)), np.concatenate(parts))):
+            ledger.set_aside(COPIED, self.place(left[0]), len(left))
+        return [self.part(rows) for rows in parts]
+
+    def without_copies(self, is_copy: np.ndarray, name: object, ledger: Ledger) -> "RawExamples":
+        """The user's own held-out part, called `name`, less what copies an example to train on."""
+        if is_copy.mean() > 0.5:
+            raise ValueError(
+                f"{is_copy.sum():,} of the {len(self):,} held-out examples in {name} are in the "
+                "training data too, so their score would say nothing. Hold out other data, or "
+                "leave out held_out (--held-out) to have a share set aside."
+            )
+        if is_copy.any():
+            ledger.set_aside(COPIED, self.place(int(is_copy.argmax())), is_copy.sum())
+        return self.part(np.flatnonzero(~is_copy))
+
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """The three parts, what the first has taught, and how the data was understood, by subject."""
+    """The three parts, and what the first has taught.
+
+    Attributes:
+      notes: How the data was understood, by subject.
+      ledgers: What became of all that was read: under 'Data', and perhaps 'Held-out data'.
+      checksum: Of the contents of what is trained and validated on, which define the run.
+    """
 
     training: RawExamples
     validation: RawExamples
     held_out: RawExamples
     coding: Coding
     notes: Mapping[str, str]
+    ledgers: Mapping[str, Ledger] = dataclasses.field(default_factory=dict)
+    checksum: int = 0
 
     def summary(self) -> dict[str, str]:
-        """The sizes of the parts, the target, and the notes."""
+        """The ledgers, the sizes of the parts, the target, and the notes."""
         parts = {"train": self.training, "validate": self.validation, "hold out": self.held_out}
         sizes = ", ".join(f"{len(part):,} to {use}" for use, part in parts.items() if len(part))
         target = self.coding.target
-        return {"Examples": sizes, f"Target {target.name!r}": target.describe(), **self.notes}
+        return {
+            **{subject: str(ledger) for subject, ledger in self.ledgers.items()},
+            "Examples": sizes,
+            f"Target {target.name!r}": target.describe(),
+            **self.notes,
+        }
 
 
 class PreparedInputs(IndexedInputs):
@@ -79,7 +118,10 @@ class PreparedInputs(IndexedInputs):
     def facts(self) -> dict[str, str]:
         # Another split would put rows that the model has seen into the held-out part.
         targets = np.ascontiguousarray(self.prepared.training.answers, np.float32)
-        return super().facts() | {"split": f"targets with the checksum {zlib.crc32(targets.data)}"}
+        return super().facts() | {
+            "split": f"targets with the checksum {zlib.crc32(targets.data)}",
+            "version of the data": f"contents with the checksum {self.prepared.checksum}",
+        }
 
     def __str__(self) -> str:
         return "\n".join(f"{subject}: {text}" for subject, text in self.prepared.summary().items())

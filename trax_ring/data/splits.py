@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Parts(NamedTuple):
-    """The rows of each part, in rising order."""
+    """The rows of each part, in rising order. A row in none is a copy of one in an earlier part."""
 
     training: np.ndarray
     validation: np.ndarray
@@ -21,6 +21,7 @@ class Splitter:
 
     Attributes:
       classes, groups, times: A value for each row, if it is to be heeded.
+      copies: A value that a row shares with its copies alone. They are never in two parts.
     """
 
     n_rows: int
@@ -28,6 +29,7 @@ class Splitter:
     classes: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.groups is not None and self.times is not None:
@@ -50,20 +52,28 @@ class Splitter:
     ) -> tuple[np.ndarray, np.ndarray]:
         if not share:
             return rows, rows[:0]
+        copies = rows if self.copies is None else self.copies[rows]
         if self.times is not None:
             is_aside = _last(np.unique(self.times[rows], return_inverse=True)[1], share)
         elif self.groups is not None:
             groups = np.unique(self.groups[rows], return_inverse=True)[1]
             is_aside = _last(rng.permutation(groups.max() + 1)[groups], share)
         else:
-            classes = np.zeros(len(rows)) if self.classes is None else self.classes[rows]
-            is_aside = _of_each(np.unique(classes, return_inverse=True)[1], share, rng)
+            firsts = np.sort(np.unique(copies, return_index=True)[1])
+            classes = np.zeros(len(firsts)) if self.classes is None else self.classes[rows[firsts]]
+            is_drawn = _of_each(np.unique(classes, return_inverse=True)[1], share, rng)
+            is_aside = np.isin(copies, copies[firsts[is_drawn]])
+        kept = rows[~is_aside]
+        # A copy in another group, or at a later time, cannot join its original.
+        is_aside &= ~np.isin(copies, copies[~is_aside])
         if not is_aside.any():
             what = (
                 "times" if self.times is not None else "rows" if self.groups is None else "groups"
             )
-            raise ValueError(f"There are too few {what} to set a share of {share:g} aside.")
-        return rows[~is_aside], rows[is_aside]
+            raise ValueError(
+                f"There are too few different {what} to set a share of {share:g} aside."
+            )
+        return kept, rows[is_aside]
 
 
 def _last(ranks: np.ndarray, share: float) -> np.ndarray:

@@ -1,0 +1,54 @@
+"""The account of what came in: each row, picture or page is used, or is counted with its reason."""
+
+import dataclasses
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    """How many there are, and where the first one is, such as 'line 7' or a file's name."""
+
+    count: int
+    first: str
+
+
+@dataclasses.dataclass
+class Ledger:
+    """What was read, less what was set aside, is what was used.
+
+    Attributes:
+      unit: What is counted, in the plural.
+      aside: What was left out, by its reason, such as 'without a target'.
+      remarks: What was used though something is amiss, by the same kind of phrase.
+    """
+
+    unit: str = "rows"
+    n_read: int = 0
+    aside: dict[str, Entry] = dataclasses.field(default_factory=dict)
+    remarks: dict[str, Entry] = dataclasses.field(default_factory=dict)
+
+    @property
+    def n_used(self) -> int:
+        """How many were not set aside."""
+        return self.n_read - sum(entry.count for entry in self.aside.values())
+
+    def set_aside(self, reason: str, first: str, count: int = 1) -> None:
+        """Counts some of those read as left out."""
+        _add(self.aside, reason, Entry(int(count), first))
+
+    def remark(self, what: str, first: str, count: int = 1) -> None:
+        """Counts some of those used as flawed."""
+        _add(self.remarks, what, Entry(int(count), first))
+
+    def __str__(self) -> str:
+        lines = [f"{self.n_read:,} {self.unit} read, {self.n_used:,} used"]
+        for verb, entries in (("set aside", self.aside), ("used", self.remarks)):
+            lines += [
+                f"  {count:,} {verb}: {reason} ({'first: ' * (count > 1)}{first})"
+                for reason, (count, first) in entries.items()
+            ]
+        return "\n".join(lines)
+
+
+def _add(entries: dict[str, Entry], reason: str, new: Entry) -> None:
+    count, first = entries.get(reason, (0, new.first))
+    entries[reason] = Entry(count + new.count, first)
