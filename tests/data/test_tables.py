@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.fitting.files import customers
 from trax_ring import data
-from trax_ring.data import cells, tables
-from trax_ring.storage import tables as table_files
+from trax_ring.data import whole_table
+from trax_ring.storage import sheets
 
 FRAME, SPENT = customers()
 
@@ -24,10 +24,6 @@ def seen(source, target="stays", **options):
 
 def notes(frame, target="stays", **options):
     return data.from_table(frame, target, **options).prepared.notes
-
-
-def column(*values):
-    return pd.Series(values, dtype=object, name="c").rename_axis("line")
 
 
 @given(
@@ -64,7 +60,6 @@ def test_a_row_of_totals_and_the_order_of_columns_change_nothing(tmp_path):
     frame = FRAME.assign(stays=SPENT.round())
     text = frame.iloc[:, ::-1].to_csv(index=False)
     (tmp_path / "a.csv").write_text(f"{text},Total,,,{frame.income.sum()},\n", "utf-8")
-    assert "Left out" not in notes(tmp_path / "a.csv")
     np.testing.assert_equal(seen(tmp_path / "a.csv"), seen(frame))
 
 
@@ -119,10 +114,10 @@ def test_a_held_out_table_is_matched_by_name_and_may_hold_the_unknown():
         ({"copy": FRAME.stays}, {}, "'copy' is the target 'stays'"),
         ({"flag": (FRAME.stays == "no") * 1}, {}, "'flag' is the target"),
         ({"stays": SPENT, "cents": 100 * SPENT}, {}, "'cents' is the target"),
-        ({"income": ["12 kg", *FRAME.income[1:]]}, {}, "'12 kg' in row 1 of 'income' is not a"),
+        ({"income": ["ca. 12", *FRAME.income[1:]]}, {}, "'ca. 12' in row 1 of 'income' is not a"),
         ({"joined": "01/02/2024"}, {}, "day or with the month"),
         ({"income": "1,234"}, {}, "decimal mark"),
-        ({"Plan": 1}, {}, "two columns called 'Plan'"),
+        ({"plan ": 1}, {}, "two columns called 'plan'"),
         ({}, {"columns": {"plan": "text"}}, "one of number, category"),
         ({}, {"group": "income"}, "empty in row"),
         ({}, {"time": "plan"}, "dates or numbers"),
@@ -152,32 +147,10 @@ def test_a_damaged_file_is_named(tmp_path, name, contents, cause):
 
 
 def test_sizes_past_the_limits_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_CELLS", 100)
-    monkeypatch.setattr(table_files, "MAX_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(whole_table, "MAX_CELLS", 100)
+    monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
         book.writestr("sheet", bytes(2000))
     for source in (FRAME, tmp_path / "big.xlsx", pd.DataFrame(np.zeros((1, 5001)))):
         with pytest.raises(ValueError, match="limit"):
             data.from_table(source, "stays")
-
-
-@pytest.mark.parametrize(
-    ("texts", "values"),
-    [
-        (["1,234.5", "$2,000", "(3)", "−4", "50%", "１e3"], [1234.5, 2000, -3, -4, 0.5, 1000]),
-        (["1.234,5", "2.000 €", "1 000", "-", "0:30"], [1234.5, 2000, 1000, np.nan, 0.5]),
-        (["1.234", 2.5, "7"], [1.234, 2.5, 7]),
-    ],
-)
-def test_numbers_in_their_usual_dress(texts, values):
-    found, is_other = cells.numbers(column(*texts), cells.spelling_of([column(*texts)]))
-    np.testing.assert_equal(found, values)
-    assert not is_other.any()
-
-
-def test_dates_that_contradict_the_order_of_the_others_are_not_swapped():
-    texts = column("13/02/2024", "01/02/2024", "02/13/2024", "2024-02-01T12:00:00+06:00")
-    days, is_other = cells.days(texts, cells.spelling_of([texts]))
-    first = (np.datetime64("2024-02-01") - np.datetime64("1970-01-01")).astype(int)
-    np.testing.assert_equal(days - first, [12, 0, np.nan, 0.25])
-    assert is_other.tolist() == [False, False, True, False]

@@ -16,7 +16,7 @@ from tests.fitting.files import customers, stripes
 from trax_ring import cli, data, optimizers
 from trax_ring import layers as tl
 from trax_ring.fitting import TrainedModel, training
-from trax_ring.storage import tables
+from trax_ring.storage import delimited
 from trax_ring.supervised import checkpoints, trainer_lib
 
 FORMULA, SCRIPT = "=1+cmd()", "<script>$x^$</script>"
@@ -93,7 +93,7 @@ def test_predict_needs_only_the_checkpoint_streams_and_matches_columns_by_name(
     run, model, tmp_path, monkeypatch
 ):
     shutil.copy(run / "model.pkl.gz", tmp_path)
-    monkeypatch.setattr(tables, "_CELLS_PER_CHUNK", 50)
+    monkeypatch.setattr(delimited, "_BLOCK", 500)
     new = NEW.drop(columns="stays").assign(note="@note").iloc[:, ::-1].rename(columns=str.upper)
     new.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
     line = "predict", tmp_path, tmp_path / "new.csv", "-o", tmp_path / "out.csv"
@@ -108,7 +108,7 @@ def test_predict_needs_only_the_checkpoint_streams_and_matches_columns_by_name(
 
 def test_the_unseen_works_and_the_missing_is_named(run, model, tmp_path, capsys):
     odd = NEW.assign(plan="never seen", income=[np.nan, 1e30] * 30, joined=None).set_index("id")
-    found = model.predict(odd)
+    found = trax_ring.predict(run, odd, columns={"plan": "category", "joined": "date"})
     assert found.index.equals(odd.index)
     np.testing.assert_allclose(found.iloc[:, 1:].sum(axis=1), 1, atol=1e-6)
     assert model.evaluate(NEW.assign(stays="maybe"))["accuracy"] == 0
@@ -146,18 +146,25 @@ def test_the_gin_file_trains_the_same_model(run, tmp_path):
 
 
 def test_an_interrupted_fit_reports_nothing_and_resumes_to_the_same_model(
-    run, tmp_path, monkeypatch
+    run, tmp_path, monkeypatch, capsys
 ):
     line = "fit", run.parent / "table.csv", "--target=stays", "-o", tmp_path, "--epochs=15"
     with monkeypatch.context() as patch:
         patch.setattr(training._EpochLines, "log", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert command(*line) == 130
     assert not (tmp_path / "report.html").exists()
+    for use in (
+        ("predict", tmp_path, run.parent / "table.csv", "-o", tmp_path / "out.csv"),
+        ("evaluate", tmp_path, run.parent / "table.csv"),
+        ("export", tmp_path, "-o", tmp_path / "model.onnx"),
+    ):
+        assert command(*use) == 1
+        assert "unfinished fit" in (said := capsys.readouterr().err) and "same fit again" in said
     assert command(*line) == 0
     np.testing.assert_equal(
         *(checkpoints.read(folder)["flat_weights"] for folder in (run, tmp_path))
     )
-    assert command(*line, "--epochs=16") == 1  # which would write over fit.gin
+    assert len(trax_ring.predict(tmp_path, NEW)) == len(NEW)
 
 
 def test_pictures(of_pictures, capsys):
@@ -174,7 +181,7 @@ def test_pictures(of_pictures, capsys):
 def test_an_export_gives_the_numbers_of_predict(request, tmp_path, kind, form):
     library = pytest.importorskip({"onnx": "onnxruntime", "keras": "keras"}[form])
     folder, path = request.getfixturevalue(kind), tmp_path / f"model.{form}"
-    new = folder.parent / "new" if kind == "of_pictures" else NEW.replace("basic", "unseen")
+    new = folder.parent / "new" if kind == "of_pictures" else NEW.replace("größer", "unseen")
     assert command("export", folder, "-o", path) == 0
     model = TrainedModel(folder)
     if form == "onnx":

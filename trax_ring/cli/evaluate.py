@@ -10,11 +10,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", type=values.path, metavar="DIR", help="the folder that `fit` wrote")
     add("data", type=values.path, metavar="DATA", help="data that the model has not seen")
-    values.add_spelling(add)
+    values.add_table_options(add)
 
 
 def run(args: argparse.Namespace) -> None:
     """Prints the scores."""
     from trax_ring.fitting import evaluate
 
-    print(evaluate(args.directory, args.data, decimal=args.decimal, day_first=args.day_first))
+    print(evaluate(args.directory, args.data, **values.table_options(args)))

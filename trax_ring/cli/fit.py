@@ -28,12 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add("--group", help="a column, or a pattern in pictures' paths, whose groups are never split")
     add("--time", metavar="COLUMN", help="hold out the latest rows by this column")
-    add = parser.add_argument_group("tables").add_argument
-    add(
-        "--column", dest="columns", action="append", type=values.assignment, metavar="NAME=KIND",
-        help="read a column as number, category or date, or ignore it; repeatable",
-    )  # fmt: skip
-    values.add_spelling(add)
+    values.add_table_options(parser.add_argument_group("tables").add_argument)
     add = parser.add_argument_group("text").add_argument
     add(
         "--pretrained", metavar="NAME_OR_DIR",
@@ -53,8 +48,7 @@ def run(args: argparse.Namespace) -> None:
     options = {
         name: value for name, value in vars(args).items() if name not in ("run", "traceback")
     }
-    options["columns"] = dict(args.columns or ()) or None
-    scores = training.fit(**options)
+    scores = training.fit(**options | values.table_options(args))
     page = args.output_dir / training.PAGE_FILE
     hint = f'Try: trax-ring generate {args.output_dir} "Some words"'
     print(

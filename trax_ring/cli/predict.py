@@ -15,13 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep", action="append", default=[], metavar="COLUMN",
         help="a column to copy beside the predictions, such as an id; repeatable",
     )  # fmt: skip
-    values.add_spelling(add)
+    values.add_table_options(add)
 
 
 def run(args: argparse.Namespace) -> None:
     """Writes the predictions."""
-    from trax_ring.fitting import predict
+    from trax_ring.fitting import Ledger, predict
 
-    options = {name: getattr(args, name) for name in ("keep", "force", "decimal", "day_first")}
-    predict(args.directory, args.data, args.output, **options)
-    print(f"Wrote {args.output}")
+    options = {"keep": args.keep, "force": args.force, **values.table_options(args)}
+    predict(args.directory, args.data, args.output, ledger=(ledger := Ledger()), **options)
+    print(f"{ledger}\nWrote {args.output}")

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 _NO_IMU = "-"
 _OPTIONS = (
-    "start end acc_unit gyr_unit time_unit acc_axes gyr_axes mag_axes format align delays check"
+    "start end acc_unit gyr_unit time_unit acc_axes gyr_axes mag_axes format encoding align delays "
+    "check"
 )
 
 
@@ -53,6 +54,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--format", type=values.path, metavar="FILE.toml", help="a declaration of the files' format"
     )
+    add("--encoding", metavar="NAME", help="that of text files, such as cp1250")
     add(
         "--align",
         choices=("auto", "clock", "rows"),

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
 def path(text: str) -> Path:
@@ -71,7 +72,7 @@ def assignment(text: str) -> tuple[str, str]:
     name, _, value = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=VALUE")
-    return name.strip(), value.strip().lower()
+    return name.strip(), value.strip()
 
 
 def class_weights(text: str) -> str | dict[str, float]:
@@ -88,11 +89,23 @@ def share_or_path(text: str) -> float | Path:
     return float(number[1].replace(",", ".")) / (100 if number[2] else 1)
 
 
-def add_spelling(add_argument: Callable[..., object]) -> None:
-    """Declares the flags that settle what a table's cells leave open."""
-    add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add_argument(
+def add_table_options(add: Callable[..., object]) -> None:
+    """Declares the flags that settle what a table leaves open."""
+    add(
+        "--column", dest="columns", action="append", type=assignment, metavar="NAME=KIND",
+        help="read a column as number, category, label, date or duration, or by a format such as "
+        "%%d/%%m/%%y or m:ss, or ignore it; repeatable",
+    )  # fmt: skip
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add(
         "--day-first",
         action=argparse.BooleanOptionalAction,
         help="whether 01/02/2024 is in February",
     )
+    add("--encoding", metavar="NAME", help="that of a text file, such as cp1250")
+
+
+def table_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for those flags."""
+    options = {name: getattr(args, name) for name in ("decimal", "day_first", "encoding")}
+    return options | {"columns": dict(args.columns or ()) or None}

@@ -1,16 +1,23 @@
 """From arrays to examples."""
 
+import zlib
+
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from trax_ring.data import columns
+from trax_ring.data import leaks
 from trax_ring.data.coding import ArrayFeatures, Coding, center_and_gain
 from trax_ring.data.indexed import narrowed
 from trax_ring.data.prepared import Prepared, RawExamples
 from trax_ring.data.splits import Splitter
-from trax_ring.data.targets import Classes, Target, classes_target, numbers_target
+from trax_ring.data.targets import Classes, Target, classes_target, in_order, numbers_target
+from trax_ring.storage import labels
+from trax_ring.storage.formats import FEW_VALUES
+from trax_ring.storage.ledger import Ledger
 
 Pair = tuple[ArrayLike, ArrayLike]
+_MOST_COLUMNS = 64  # in which rows may be equal by chance
 
 
 def prepare(
@@ -26,8 +33,8 @@ def prepare(
     """Checks, splits and codes arrays. `from_arrays` describes the arguments."""
     x, y = _checked(x, y)
     is_class = y.dtype.kind != "f"
-    by = (None if values is None else np.asarray(values) for values in (groups, times))
-    splitter = Splitter(len(x), seed, _names(y) if is_class else None, *by)
+    groups, times = (None if values is None else np.asarray(values) for values in (groups, times))
+    splitter = Splitter(len(x), seed, _names(y) if is_class else None, groups, times, _copies(x, y))
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
     features = ArrayFeatures(x.shape[1:])
     if scale:
@@ -38,10 +45,16 @@ def prepare(
     coding = Coding(
         features, _classes(answers) if is_class else numbers_target("y", answers, scale)
     )
-    training, validating, aside = map(labelled((x, y), coding).part, parts)
+    ledgers = {"Data": Ledger(n_read=len(x))}
+    training, validating, aside = labelled((x, y), coding).split(parts, ledgers["Data"])
     if not isinstance(held_out, float | int):
         aside = labelled(held_out, coding)
-    return Prepared(training, validating, aside, coding, {})
+        ledger = ledgers["Held-out data"] = Ledger(n_read=len(aside))
+        aside = aside.without_copies(_are_copies(*_checked(*held_out), x, y), "held_out", ledger)
+    checksum = 0
+    for row in np.concatenate(parts[:2]):
+        checksum = zlib.crc32(x[row].tobytes(), checksum)
+    return Prepared(training, validating, aside, coding, {}, ledgers, checksum)
 
 
 def unlabelled(x: ArrayLike, coding: Coding) -> RawExamples:
@@ -61,7 +74,7 @@ def labelled(pair: Pair, coding: Coding) -> RawExamples:
         raise ValueError("This model was trained on arrays, and is scored on a pair (x, y).")
     x, y = _checked(*pair)
     examples, target = unlabelled(x, coding), coding.target
-    answers = columns.ids_of(_names(y), target.classes) if isinstance(target, Classes) else y
+    answers = labels.ids_of(_names(y), target.classes) if isinstance(target, Classes) else y
     return RawExamples(examples.names, examples.read, answers)
 
 
@@ -83,6 +96,20 @@ def _checked(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return x, y.reshape(-1)
 
 
+def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    sets = pd.factorize(np.array([hash(row.tobytes()) for row in x]))[0]
+    is_narrow = x[0].size <= _MOST_COLUMNS
+    features = list(x.reshape(len(x), -1).T.astype(float)) if is_narrow else []
+    return leaks.copies_in(sets, y.reshape(len(y), -1)[:, 0], features)
+
+
+def _are_copies(x: np.ndarray, y: np.ndarray, seen_x: np.ndarray, seen_y: np.ndarray) -> np.ndarray:
+    if np.array_equal(x, seen_x):
+        return np.ones(len(x), bool)
+    copies = _copies(np.concatenate([seen_x, x]), np.concatenate([_names(seen_y), _names(y)]))
+    return np.isin(copies[len(seen_x) :], copies[: len(seen_x)])
+
+
 def _finite(name: str, values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or not (array.ndim and len(array)):
@@ -100,12 +127,13 @@ def _names(y: np.ndarray) -> np.ndarray:
 
 def _classes(y: np.ndarray) -> Target:
     """Ids from 0 stay as they are, even where training lacks some."""
-    names = columns.in_order(columns.common_names(_names(y)))
-    if len(names) > max(len(y) / 2, columns.FEW_VALUES):
+    names = in_order(labels.counted(_names(y)))
+    if len(names) > max(len(y) / 2, FEW_VALUES):
         raise ValueError(
             f"y has {len(names):,} classes in {len(y):,} training rows. If it holds amounts, give "
             "it as floats."
         )
     if y.dtype.kind in "iu" and y.min() == 0 and y.max() < 2 * len(names):
         names = list(map(str, range(y.max() + 1)))
-    return classes_target("y", names, columns.ids_of(_names(y), names).astype(int))
+    kind = {"b": "bool", "i": "int", "u": "int"}.get(np.array(y.tolist()).dtype.kind, "str")
+    return classes_target("y", names, labels.ids_of(_names(y), names).astype(int), kind)

@@ -18,6 +18,7 @@ from trax_ring.support.config import factory
 from trax_ring.support.types import Array
 
 _LINEAR_WITHIN = 4.0  # standard deviations
+_FINEST_STEP = 2e-3  # standard deviations, to which a raw number in float32 must be right
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +47,38 @@ class TableFeatures:
 
     Attributes:
       slots: The raw numbers of a row, in order. NaN stands for an empty cell.
-      spelling: How the training file wrote numbers and dates.
+      spelling: The training file's locale: its separator, encoding, decimal mark and so on.
+      profiles: By column, its format and what its cells were like in training.
     """
 
     slots: Sequence[Slot]
     spelling: Mapping[str, Any]
+    profiles: Mapping[str, Mapping[str, Any]] = dataclasses.field(
+        default_factory=dict, kw_only=True
+    )
+
+    @property
+    def split_slots(self) -> list[int]:
+        """Those that vary too little, for their size, to fit one float32, as time stamps may.
+
+        Each holds its number as rounded, and a further raw number after the slots has the rest.
+        """
+        steps = (abs(slot.center) * slot.gain * np.finfo(np.float32).eps for slot in self.slots)
+        return [i for i, step in enumerate(steps) if step > _FINEST_STEP]
+
+    def raw_of(self, numbers: np.ndarray) -> np.ndarray:
+        """The raw numbers of rows that have one number for each slot."""
+        if not (places := self.split_slots):
+            return numbers
+        exact = numbers[:, places]
+        raw = np.concatenate([numbers, exact - exact.astype(np.float32)], axis=1)
+        raw[:, places] = exact.astype(np.float32)
+        return raw
 
     @property
     def raw_shape(self) -> tuple[int, ...]:
         """The shape of one raw example."""
-        return (len(self.slots),)
+        return (len(self.slots) + len(self.split_slots),)
 
     @property
     def category_sizes(self) -> list[int]:
@@ -69,9 +92,9 @@ class TableFeatures:
         raw = xp.where(is_gap, -1.0, raw)
         parts = []
         if places := [i for i, slot in self._by_name() if not slot.categories]:
-            numbers, gaps = (xp.take(x, np.array(places), axis=1) for x in (raw, is_gap))
-            center, gain = np.array([(self.slots[i].center, self.slots[i].gain) for i in places]).T
-            scaled = xp.where(gaps, 0.0, (numbers - center) * gain)
+            gaps = xp.take(is_gap, np.array(places), axis=1)
+            gain = np.array([self.slots[i].gain for i in places])
+            scaled = xp.where(gaps, 0.0, self._offsets(raw, places, xp) * gain)
             near = xp.clip(scaled, -_LINEAR_WITHIN, _LINEAR_WITHIN)
             parts.append(near + xp.sign(scaled) * xp.log(1 + xp.abs(scaled - near)))
             parts += [is_gap[:, i : i + 1] for i in places if self.slots[i].has_gaps]
@@ -80,6 +103,17 @@ class TableFeatures:
                 parts.append(raw[:, i : i + 1] == np.arange(len(slot.categories), dtype=np.float32))
                 parts += [is_gap[:, i : i + 1]] * slot.has_gaps
         return xp.concatenate([part.astype(np.float32) for part in parts], axis=1)
+
+    def _offsets(self, raw: Array, places: Sequence[int], xp: ModuleType) -> Array:
+        """How far these slots are from their centers. No step adds the small to the large."""
+        center = np.array([self.slots[i].center for i in places])
+        numbers = xp.take(raw, np.array(places), axis=1)
+        if not (rests := {i: len(self.slots) + n for n, i in enumerate(self.split_slots)}):
+            return numbers - center
+        is_split = np.isin(places, list(rests))
+        rounded = np.where(is_split, center.astype(np.float32), center)
+        rest = xp.take(raw, np.array([rests.get(i, i) for i in places]), axis=1)
+        return (numbers - rounded) + xp.where(is_split, rest - (center - rounded), 0.0)
 
     def _by_name(self) -> list[tuple[int, Slot]]:
         """So that the order of a file's columns does not change the model."""
@@ -151,7 +185,10 @@ class Coding:
     def to_dict(self) -> dict[str, Any]:
         """The same in values that JSON can hold."""
         parts = {"features": self.features, "target": self.target}
-        return {k: {"kind": type(v).__name__, **dataclasses.asdict(v)} for k, v in parts.items()}
+        stored = {k: {"kind": type(v).__name__, **dataclasses.asdict(v)} for k, v in parts.items()}
+        if isinstance(self.features, TableFeatures) and self.features.split_slots:
+            return {**stored, "split_slots": self.features.split_slots}
+        return stored
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Coding":
@@ -166,8 +203,11 @@ class Coding:
 
     def fingerprint(self) -> str:
         """A short text that differs between codings, but not by rounding or a file's spelling."""
-        stored = self.to_dict()
-        stored["features"].pop("spelling", None)
+        features, target, *_ = self.to_dict().values()
+        stored = {
+            name: {k: v for k, v in part.items() if k not in ("spelling", "profiles", "type")}
+            for name, part in (("features", features), ("target", target))
+        }
         rounded = json.loads(json.dumps(stored), parse_float=lambda text: f"{float(text):.6g}")
         return f"the fingerprint {zlib.crc32(json.dumps(rounded).encode()):08x}"
 

@@ -1,185 +1,167 @@
-"""What each column of a table holds, and the raw numbers that it gives."""
+"""A table's columns for training: what each holds, and the raw numbers that it gives."""
 
 import dataclasses
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trax_ring.data import cells as read
-from trax_ring.data.cells import Spelling
 from trax_ring.data.coding import Slot, center_and_gain
-from trax_ring.data.targets import UNKNOWN
-from trax_ring.storage.tables import folded
+from trax_ring.data.targets import in_order
+from trax_ring.storage import formats, labels
+from trax_ring.storage.cells import Cells
+from trax_ring.storage.formats import Measure, Stated
+from trax_ring.storage.locales import Evidence
+from trax_ring.storage.times import DateFormat
 
-KINDS = ("number", "category", "date", "ignore")
 MAX_CATEGORIES = 1000
-FEW_VALUES = 20
-
-_NEARLY_ALL = 0.9
-_NAME_OF_AN_ID = re.compile(r"(?i:^unnamed: \d+$|^(index|row|#)$|(^|[\W_])id$)|[a-z]I[dD]$")
+_LIKELY_SERIALS = 32874, 51136  # from 1990 to 2040
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A column once read: floats with NaN for a number or a date, or else text with None."""
+    """A column once read: floats with NaN if it has a format, or else labels.
+
+    Attributes:
+      kind: 'number', 'duration', 'date', 'category' or 'ignore'.
+      notes: What was decided in reading it, or why it is ignored.
+    """
 
     name: str
     kind: str
     values: np.ndarray
-    reason: str = ""
-    """Why it is ignored."""
+    format: Measure | None = None
+    notes: Sequence[str] = ()
+
+    def part(self, rows: np.ndarray) -> "Column":
+        """These rows alone."""
+        return dataclasses.replace(self, values=self.values[rows])
+
+    def ignored(self, reason: str) -> "Column":
+        """The column as one that is no feature."""
+        return Column(self.name, "ignore", self.values, notes=[reason])
+
+    def ranks(self) -> np.ndarray:
+        """A number for each value, in their order."""
+        if self.format:
+            return self.values
+        return labels.ids_of(self.values, in_order(labels.counted(self.values)))
 
 
-def option(name: str, kind: str) -> str:
-    """How users state a column's kind, for a message."""
-    return f"columns={ {name: kind} } (--column '{name}={kind}')"
+def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool) -> Column:
+    """A whole column, as the user has stated it or else as its cells show.
 
-
-def find(table: str, columns: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The columns with these names, in whatever letter case."""
-    by_key = {folded(column): column for column in columns}
-    if missing := [name for name in names if folded(name) not in by_key]:
-        raise ValueError(
-            f"{table} has no column {', '.join(map(repr, missing[:10]))}. Its columns are: "
-            f"{', '.join(list(by_key.values())[:40]):.1000}{', ...' * (len(by_key) > 40)}."
-        )
-    return [by_key[folded(name)] for name in names]
-
-
-def read_as(cells: pd.Series, kind: str, spelling: Spelling) -> Column:
-    """A column of a known kind. A cell of another kind is refused."""
-    name = str(cells.name)
+    In a table that `is_typed`, text is text, be it digits or 'NA'.
+    """
+    kind = stated.kind if stated else formats.kind_of(cells)
+    if (
+        not stated
+        and is_typed
+        and cells.has_text.any()
+        and cells.matches(r"\d+").sum() == cells.series.count()
+    ):
+        kind = "category"
     if kind == "ignore":
-        return Column(name, kind, cells.to_numpy(), "that was asked for")
-    if kind == "category":
-        return Column(name, kind, read.categories(cells, spelling).to_numpy())
-    values, is_other = (read.numbers if kind == "number" else read.days)(cells, spelling)
-    if is_other.any():
-        raise ValueError(
-            f"{read.place_of(cells, is_other)} is not a {kind}. Correct or empty that cell; or, "
-            f"when training, read the column as categories with {option(name, 'category')}."
+        return Column(cells.name, kind, cells.series.to_numpy(), notes=["that was asked for"])
+    if kind in ("category", "label"):
+        return of_labels(
+            cells, has_marks=kind == "category" and not is_typed, folds_case=kind == "category"
         )
-    return Column(name, kind, values)
+    column = _measured(cells, formats.settled(cells, stated or Stated(kind), evidence))
+    if not stated and kind == "number" and (pattern := formats.counts_days(cells, column.values)):
+        return _measured(cells, DateFormat(pattern=pattern))
+    return column
 
 
-def understood(cells: pd.Series, spelling: Spelling) -> Column:
-    """A column as what its cells are. A few cells of text among many numbers are refused."""
-    for kind, reader in (("number", read.numbers), ("date", read.days)):
-        values, is_other = reader(cells, spelling)
-        if not is_other.any():
-            return Column(str(cells.name), kind, values)
-        found = values[~np.isnan(values)]
-        is_mostly = len(found) > _NEARLY_ALL * (len(found) + is_other.sum())
-        if is_mostly and len(np.unique(found)) > FEW_VALUES:
-            return read_as(cells, kind, spelling)
-    return read_as(cells, "category", spelling)
+def of_labels(cells: Cells, *, has_marks: bool, folds_case: bool) -> Column:
+    """A column of categories, with notes on spellings that may or may not be one."""
+    format = labels.label_format(cells, has_marks=has_marks, folds_case=folds_case)
+    values = np.asarray(format.read(cells), object)
+    notes = [f"{mark!r} counts as empty" for mark in format.marks]
+    notes += [f"{old!r} is read as {new!r}" for old, new in format.renamed.items()][:3]
+    alike = labels.lookalikes(labels.counted(values))
+    notes += [f"{' and '.join(map(repr, spellings))} are kept apart" for spellings in alike[:3]]
+    return Column(cells.name, "category", values, notes=notes)
 
 
-def unless_useless(column: Column) -> Column:
-    """The column, or an ignored one if it only tells rows apart."""
-    filled = column.values[pd.notna(column.values)]
-    n_distinct = len(pd.unique(filled))
-    reason = None
-    if not len(filled):
-        reason = "it is empty"
-    elif column.kind == "category" and n_distinct > max(_NEARLY_ALL * len(filled), FEW_VALUES):
-        reason = "nearly every row has a text of its own"
-    elif column.kind == "number" and n_distinct == len(filled) and not (filled % 1).any():
-        counts_rows = filled[0] in (0, 1) and (np.diff(filled) == 1).all()
-        if _NAME_OF_AN_ID.search(column.name) or (counts_rows and len(filled) > FEW_VALUES):
-            reason = "it numbers the rows"
-    return dataclasses.replace(column, kind="ignore", reason=reason) if reason else column
-
-
-def slots_of(column: Column, training: np.ndarray) -> list[Slot]:
+def slots_of(training: Column) -> list[Slot]:
     """What the training rows of a column teach."""
     slots = []
-    for kind, values in _parts(column).items():
-        values = values[training]
+    for kind, values in _parts(training).items():
         has_gaps = bool(pd.isna(values).any())
         if kind in ("number", "day"):
-            slots.append(Slot(column.name, kind, (), *center_and_gain(values), has_gaps))
+            slots.append(Slot(training.name, kind, (), *center_and_gain(values), has_gaps))
+            continue
         # What was seen once stays unknown, so that the model learns what to do with the unknown.
-        elif len(names := common_names(values, 2)[:MAX_CATEGORIES]) > (kind != "category"):
+        names = [name for name, n in labels.counted(values).items() if n > 1][:MAX_CATEGORIES]
+        if len(names) > (kind != "category"):
             has_gaps &= kind == "category"
-            slots.append(Slot(column.name, kind, in_order(names), has_gaps=has_gaps))
+            slots.append(Slot(training.name, kind, in_order(names), has_gaps=has_gaps))
     return slots
 
 
-def raw_numbers(columns: Iterable[Column], slots: Sequence[Slot]) -> np.ndarray:
+def profile_of(training: Column, slots: Sequence[Slot] = ()) -> dict[str, Any]:
+    """What a later table's column is read by, and compared with."""
+    is_empty = pd.isna(training.values)
+    profile: dict[str, Any] = {"share_empty": float(is_empty.mean())}
+    if training.format:
+        filled = training.values[~is_empty] if not is_empty.all() else np.zeros(1)
+        ends = {"low": float(filled.min()), "high": float(filled.max())}
+        return profile | ends | {"format": formats.to_dict(training.format)}
+    is_unknown = labels.ids_of(training.values, slots[0].categories) == labels.UNKNOWN
+    return profile | {"share_unknown": float(is_unknown.mean())}
+
+
+def numbers_of(columns: Iterable[Column], slots: Sequence[Slot]) -> np.ndarray:
     """`[rows, slots]`"""
     parts = {column.name: _parts(column) for column in columns}
     values = [(slot, parts[slot.column][slot.kind]) for slot in slots]
-    return np.stack([ids_of(x, s.categories) if s.categories else x for s, x in values], axis=1)
-
-
-def raw_numbers_in(
-    frame: pd.DataFrame, table: str, slots: Sequence[Slot], spelling: Spelling
-) -> np.ndarray:
-    """`raw_numbers` of a table that the slots were not made from."""
-    kinds = {slot.column: slot.kind if slot.kind in KINDS else "date" for slot in slots}
-    found = zip(kinds.items(), find(table, frame.columns, kinds), strict=True)
-    columns = (read_as(frame[own].rename(name), kind, spelling) for (name, kind), own in found)
-    return raw_numbers(columns, slots)
-
-
-def common_names(values: np.ndarray, least: int = 1) -> list[str]:
-    """Each category with at least so many rows, in its usual spelling, the commonest first."""
-    totals: dict[str, tuple[str, int]] = {}
-    for name, count in pd.Series(values, dtype=object).value_counts(sort=True).items():
-        usual, total = totals.get(key := read.key_of(name), (name, 0))
-        totals[key] = usual, total + count
-    ranked = sorted(totals.items(), key=lambda item: (-item[1][1], item[0]))
-    return [name for _, (name, count) in ranked if count >= least]
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    """Numbers by size, then texts by the alphabet."""
-
-    def place(name: str) -> tuple[float, str]:
-        return float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.inf, read.key_of(name)
-
-    return sorted(names, key=place)
-
-
-def ids_of(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """The place of each value among `names`: `UNKNOWN` for another value, and NaN for none."""
-    known = {read.key_of(name): i for i, name in enumerate(names)}
-    codes, distinct = pd.factorize(values)
-    return np.array([*(known.get(read.key_of(x), UNKNOWN) for x in distinct), np.nan])[codes]
+    return np.stack([labels.ids_of(x, s.categories) if s.categories else x for s, x in values]).T
 
 
 def description(column: Column, slots: Sequence[Slot]) -> str:
     """How a column was understood, in words."""
+    if column.kind == "ignore":
+        return f"ignored, since {column.notes[0]}"
     if not slots:
-        return f"ignored, since {column.reason or 'no category has two training rows'}"
-    n_empty, names = pd.isna(column.values).sum(), slots[0].categories
-    first_names = f"{', '.join(names[:5]):.80}{', ...' * (len(names) > 5)}"
-    text = {
-        "number": "numbers" if slots[0].gain else "one number throughout, which is not used",
-        "date": f"dates, as {', '.join(slot.kind for slot in slots)}",
-        "category": f"{len(names)} categories: {first_names}",
-    }[column.kind]
-    return f"{text}; {n_empty:,} empty" if n_empty else text
+        return "ignored, since no category has two training rows"
+    if names := slots[0].categories:
+        text = f"{len(names)} categories: {', '.join(names[:5]):.80}{', ...' * (len(names) > 5)}"
+    elif column.kind == "date":
+        text = f"{column.format}, as {', '.join(slot.kind for slot in slots)}"
+    else:
+        text = str(column.format) if slots[0].gain else "one number throughout, which is not used"
+    notes = [f"{n_empty:,} empty"] if (n_empty := pd.isna(column.values).sum()) else []
+    if column.kind == "number" and slots[0].gain and _may_be_serials(column.values):
+        notes += [f"if they are a spreadsheet's dates, give {formats.option(column.name, 'date')}"]
+    return "; ".join([text, *notes, *column.notes])
 
 
-def stated_kinds(table: str, names: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
-    """The kinds that the user has stated, by the table's own names."""
-    for name, kind in given.items():
-        if kind not in KINDS:
-            raise ValueError(f"The kind of {name!r} is one of {', '.join(KINDS)}; got {kind!r}.")
-    return dict(zip(find(table, names, given), given.values(), strict=True))
+def _measured(cells: Cells, format: Measure) -> Column:
+    values, is_word = formats.read(cells, format)
+    words = pd.unique(cells.series[is_word])[:3]
+    notes = [f"{word!r} counts as empty" for word in words]
+    return Column(cells.name, format.kind, values, format, notes)
 
 
-def _parts(column: Column) -> dict[str, np.ndarray]:
+def _may_be_serials(values: np.ndarray) -> bool:
+    return _LIKELY_SERIALS[0] < np.nanmin(values) and np.nanmax(values) < _LIKELY_SERIALS[1]
+
+
+def _parts(column: Column) -> dict[str, Any]:
+    """The values of each of a column's slots, by the slot's kind."""
+    if column.kind == "ignore":
+        return {}
     if column.kind != "date":
-        return {} if column.kind == "ignore" else {column.kind: column.values}
+        return {"category" if column.kind == "category" else "number": column.values}
     is_gap = np.isnan(column.values)
-    seconds = np.round(np.where(is_gap, 0, column.values) * 86400).astype("datetime64[s]")
-    dates, names = pd.DatetimeIndex(seconds), np.array(list(map(str, range(24))), object)
-    parts = {"month": dates.month, "weekday": dates.day_of_week + 1, "hour": dates.hour}
+    hours = np.floor(np.where(is_gap, 0, column.values) * 24 + 1e-7).astype(int)
+    days = hours // 24  # The first was a Thursday.
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    parts = {"month": months % 12 + 1, "weekday": (days + 3) % 7 + 1, "hour": hours - 24 * days}
+    names = pd.Index(map(str, range(24)), object)
     return {"day": column.values} | {
-        kind: np.where(is_gap, np.array(None), names[part]) for kind, part in parts.items()
+        kind: pd.Categorical.from_codes(np.where(is_gap, -1, part), names, validate=False)
+        for kind, part in parts.items()
     }

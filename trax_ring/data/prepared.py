@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -38,6 +38,13 @@ class RawExamples:
         """These rows alone."""
         answers = None if self.answers is None else self.answers[rows]
         return RawExamples(self.names[rows], lambda some: self.read(rows[some]), answers, self.unit)
+
+    @classmethod
+    def joined(cls, parts: Sequence["RawExamples"]) -> "RawExamples":
+        """Examples with answers, one part after another and all in memory."""
+        fields = ((p.names, p.read(np.arange(len(p))), p.answers) for p in parts)
+        names, raw, answers = map(np.concatenate, zip(*fields, strict=True))
+        return cls(names, raw.__getitem__, answers, parts[0].unit)
 
     def place(self, row: int) -> str:
         """Where an example is, for a message."""

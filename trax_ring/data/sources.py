@@ -63,6 +63,7 @@ def from_table(
     columns: Mapping[str, str] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    encoding: str | None = None,
     tokenizer: Given[Tokenizer] | None = None,
     text: str | None = None,
     length: int | None = None,
@@ -75,14 +76,17 @@ def from_table(
       held_out, validation, seed: As in `from_arrays`. `held_out` may be another table.
       group: A column whose groups are never split. It is not a feature.
       time: A column of dates or numbers. The latest rows are set aside.
-      columns: 'number', 'category', 'date' or 'ignore' by name, to overrule what was understood.
+      columns: By name, what overrules how a column was understood: 'number', 'category', 'label',
+        'date', 'duration' or 'ignore', or a format such as '%d/%m/%y' or 'm:ss'.
       decimal: The decimal mark, '.' or ',', if the cells do not show it.
       day_first: Whether 01/02/2024 is in February, if the cells do not show it.
+      encoding: That of a text file, such as 'cp1250', if it is not found rightly.
       tokenizer: That of a pretrained BERT. A row then becomes the tokens of one column instead.
       text: That column; by default the only one with several words in a cell.
       length: To how many tokens a text is cut. By default 99% fit, up to 256 tokens.
     """
-    from trax_ring.data import cells, tables, text_columns
+    from trax_ring.data import tables, text_columns
+    from trax_ring.storage.locales import Locale
 
     reading = None
     if tokenizer is None:
@@ -99,7 +103,7 @@ def from_table(
         group=group,
         time=time,
         kinds=columns or {},
-        stated=cells.Spelling(decimal, day_first),
+        locale=Locale(decimal, day_first, encoding=encoding),
         seed=seed,
         text=reading,
     )

@@ -1,7 +1,9 @@
 """What a model is to predict: classes, or numbers. Each kind knows its loss and its metrics."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
@@ -26,17 +28,27 @@ class Classes:
       classes: The name of each id.
       counts: How many training examples each has.
       takes_logits: False if the model gives the probability of the second class instead.
+      type: That of the user's own labels: 'str', 'int', 'float' or 'bool'.
     """
 
     name: str
     classes: Sequence[str]
     counts: Sequence[int]
     takes_logits: bool = True
+    type: str = "str"
 
     @property
     def n_outputs(self) -> int:
         """How many outputs a model needs."""
         return len(self.classes)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of each id, in the user's own type."""
+        names = np.array(self.classes, object)
+        if self.type == "bool":
+            return np.array([name.lower() == "true" for name in names])
+        return names if self.type == "str" else names.astype(self.type)
 
     def describe(self) -> str:
         """The classes, in words."""
@@ -172,7 +184,19 @@ def numbers_target(name: str, training: np.ndarray, scaled: bool = True) -> Numb
     return Numbers(name, mean, mean, spread) if scaled else Numbers(name, mean)
 
 
-def classes_target(name: str, classes: Sequence[str], training: np.ndarray) -> Classes:
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by size, then texts by the alphabet. Spelling decides only between equals."""
+
+    def place(name: str) -> tuple[float, str, str]:
+        size = float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.inf
+        return size, " ".join(unicodedata.normalize("NFKC", name).casefold().split()), name
+
+    return sorted(names, key=place)
+
+
+def classes_target(
+    name: str, classes: Sequence[str], training: np.ndarray, type: str = "str"
+) -> Classes:
     """The target that these ids of training examples make."""
     counts = np.bincount(training, minlength=len(classes))
     if np.count_nonzero(counts) < 2:
@@ -180,4 +204,4 @@ def classes_target(name: str, classes: Sequence[str], training: np.ndarray) -> C
             f"{name!r} has one class in the training part, {classes[training[0]]!r}. A model "
             "needs examples of at least two."
         )
-    return Classes(name, list(classes), counts.tolist())
+    return Classes(name, list(classes), counts.tolist(), type=type)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trax_ring.data import columns
 from trax_ring.data.coding import Slot, TextFeatures
+from trax_ring.data.columns import Column
 from trax_ring.data.vocabularies import JsonTokenizer, Tokenizer
+from trax_ring.data.whole_table import WholeTable
+from trax_ring.storage.cells import folded
 
 _LONGEST, _STEP = 256, 8  # tokens
 _N_SAMPLED = 2000
@@ -23,30 +25,35 @@ class TextReading:
     column: str | None
     length: int | None
 
+    def column_in(self, table: WholeTable) -> Column:
+        """The column of text, without the differences of case and spacing that copies may have."""
+        sample = table.frame[table.candidates()].iloc[:: -(-len(table.frame) // _N_SAMPLED)]
+        [name] = table.find([self.column or _wordiest(table.name, sample)])
+        return Column(name, "text", np.array(list(map(folded, _texts(table.frame[name]))), object))
+
     def features(
-        self, table: str, frame: pd.DataFrame, training: np.ndarray, spelling: Mapping[str, Any]
+        self, table: WholeTable, name: str, training: np.ndarray, profiles: Mapping[str, Any]
     ) -> tuple[TextFeatures, dict[str, str]]:
         """The features that the training rows suggest, and notes on them."""
         if not isinstance(tokenizer := self.tokenizer, JsonTokenizer):
             raise ValueError(
                 "A table's text needs a tokenizer.json, as pretrained.tokenizer reads."
             )
-        sample = frame.iloc[training[:: -(-len(training) // _N_SAMPLED)]]
-        [name] = columns.find(table, frame.columns, [self.column or _wordiest(table, sample)])
-        counts = np.array(list(map(len, tokenizer.encode_many(_texts(sample[name])))))
+        sample = table.frame[name].iloc[training[:: -(-len(training) // _N_SAMPLED)]]
+        counts = np.array(list(map(len, tokenizer.encode_many(texts := _texts(sample)))))
         length = self.length or min(_LONGEST, -int(-np.quantile(counts, 0.99) // _STEP) * _STEP)
-        slots = [Slot(name, "text")]
         note = f"text, of which {length} tokens are read; {np.mean(counts > length):.0%} have more"
         notes = {f"Column {name!r}": note}
-        if others := list(frame.columns.drop(name)):
+        if others := [other for other in table.candidates() if other != name]:
             notes["Not used"] = f"{', '.join(map(repr, others)):.300}"
-        return TextFeatures(slots, spelling, tokenizer.json, tokenizer.pad_id, length), notes
+        profiles = {**profiles, name: {"share_empty": texts.count("") / len(texts)}}
+        settings = tokenizer.json, tokenizer.pad_id, length
+        return TextFeatures([Slot(name, "text")], table.locale, *settings, profiles=profiles), notes
 
 
-def tokens_in(frame: pd.DataFrame, table: str, features: TextFeatures) -> np.ndarray:
+def tokens_in(cells: pd.Series, features: TextFeatures) -> np.ndarray:
     """`[rows, length]`"""
-    [name] = columns.find(table, frame.columns, [features.slots[0].column])
-    texts = _texts(frame[name])
+    texts = _texts(cells)
     some = (texts[start : start + _N_SAMPLED] for start in range(0, len(texts) or 1, _N_SAMPLED))
     return np.concatenate([features.splitter.batch(part, features.length) for part in some])
 

@@ -14,6 +14,7 @@ from trax_ring.core.trees import walk
 from trax_ring.data.indexed import Examples, IndexedInputs, Rows
 from trax_ring.data.vocabularies import Tokenizer
 from trax_ring.layers.positions import shifts_input
+from trax_ring.storage import text_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_bytes, check_counts
 from trax_ring.support.config import Given, built, configurable
@@ -164,16 +165,11 @@ def _tokens(
 
 
 def _read(path: Path) -> str:
-    from trax_ring.storage.tables import open_text  # which loads pandas
-
-    try:
-        with open_text(path) as file:
-            text = file.read()
-        if "\0" in text[:_PIECE] or text.startswith("%PDF"):
-            raise UnicodeError("it is a binary file")
-    except UnicodeError as error:
-        raise ValueError(f"{path} is no plain text: {error}. Save it as text in UTF-8.") from error
-    return re.sub(r"\r\n?", "\n", text)
+    with text_files.open_text(path, text_files.encoding_of(path)) as file:
+        text = file.read()
+    if "\0" in text[:_PIECE] or text.startswith("%PDF"):
+        raise ValueError(f"{path} is no plain text, but a binary file. Save it as text in UTF-8.")
+    return text
 
 
 def _pieces(text: str) -> Iterator[str]:

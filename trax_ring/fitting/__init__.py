@@ -3,5 +3,6 @@
 from trax_ring.fitting.scores import Scores
 from trax_ring.fitting.trained import TrainedModel, evaluate, predict
 from trax_ring.fitting.training import fit
+from trax_ring.storage.ledger import Ledger
 
-__all__ = ["Scores", "TrainedModel", "evaluate", "fit", "predict"]
+__all__ = ["Ledger", "Scores", "TrainedModel", "evaluate", "fit", "predict"]

@@ -15,6 +15,7 @@ from trax_ring.data.targets import ClassWeights
 Bindings = dict[str, Any]
 
 _ADAPTERS_RATE = 0.001
+_MODEL = "The model"
 
 
 class Reference(str):
@@ -22,6 +23,11 @@ class Reference(str):
 
     def __repr__(self) -> str:
         return f"@{self}"
+
+
+def settings_in(gin_file: str) -> str:
+    """The part of a gin file that is not about the data, and so names none of the user's files."""
+    return gin_file[gin_file.index(f"\n# {_MODEL}\n") :]
 
 
 def batch_size(prepared: Prepared) -> int:
@@ -88,7 +94,7 @@ def _written(
     usual = {"train.random_seed": seed, "train.n_devices": 1, "train.optimizer": Reference("Adam")}
     sections = {
         "The data": data,
-        "The model": model,
+        _MODEL: model,
         "The training": {**usual, **training},
         "The learning rate, which falls to zero over `steps_per_cycle` steps": {
             "train.lr_schedule_fn": Reference("multifactor"),

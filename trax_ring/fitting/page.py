@@ -13,7 +13,7 @@ from PIL import Image
 from trax_ring.data.coding import ImageFeatures, Slot, TableFeatures, TextFeatures
 from trax_ring.data.prepared import Prepared
 from trax_ring.data.targets import Classes
-from trax_ring.fitting.scores import Outcome, Scores, truth_in
+from trax_ring.fitting.scores import LATEST, Outcome, Scores, truth_in
 from trax_ring.train.history import History
 
 _N_WORST = 12
@@ -31,9 +31,6 @@ def of_run(
 ) -> str:
     """The page for a model's `outcome` on the held-out part."""
     target = prepared.coding.target
-    rows = [
-        (name, f"{score:.4g}", f"{scores.baseline[name]:.4g}") for name, score in scores.items()
-    ]
     first = next(iter(scores))
     verdict = "beats" if scores[first] > scores.baseline[first] else "does not beat"
     guess = "the commonest class" if isinstance(target, Classes) else "the mean"
@@ -44,7 +41,7 @@ def of_run(
             f"On {scores.n_examples:,} held-out examples, which played no part in training, the "
             f"model {verdict} the baseline of always answering with {guess} of the training part.",
         ),
-        _table(("score", "model", "baseline"), rows),
+        *_scores(scores),
         *(_confusions(outcome, target) if isinstance(target, Classes) else _residuals(outcome)),
         _tag("h2", "The worst examples"),
         _worst(prepared, outcome),
@@ -61,6 +58,14 @@ def of_run(
         f"{_tag('title', f'Predicting {target.name}')}<style>{style}</style>\n"
         + "\n".join([*body, "</html>\n"])
     )
+
+
+def _scores(scores: Scores) -> Iterator[str]:
+    rows = ((name, f"{x:.4g}", f"{scores.baseline[name]:.4g}") for name, x in scores.items())
+    yield _table(("score", "model", "baseline"), rows)
+    if scores.latest:
+        yield _tag("p", LATEST.format(scores.latest[0]))
+        yield from _scores(scores.latest[1])
 
 
 def _confusions(outcome: Outcome, target: Classes) -> Iterator[str]:

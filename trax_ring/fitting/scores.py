@@ -9,6 +9,10 @@ import numpy as np
 from trax_ring.data.prepared import RawExamples
 from trax_ring.data.targets import UNKNOWN, Classes, Target
 
+LATEST = (
+    "On the latest rows by {!r}, after training on the earlier ones. "
+    "If you will predict the future, believe these:"
+)
 _LEAST_PROBABILITY = 1e-15
 
 
@@ -28,6 +32,8 @@ class Scores(Mapping[str, float]):
       baseline: The same for always answering with the training part's class shares, or its mean.
         For a language model, the same before fine-tuning.
       n_unknown: How many examples are of a class that training never saw. They count as misses.
+      latest: For a table with dates, a column of them, and the scores of a second model on the
+        rows that are latest by it, after training on the earlier ones.
     """
 
     model: Mapping[str, float]
@@ -35,6 +41,7 @@ class Scores(Mapping[str, float]):
     n_examples: int
     n_unknown: int = 0
     unit: str = "examples"
+    latest: "tuple[str, Scores] | None" = None
 
     def __getitem__(self, name: str) -> float:
         return self.model[name]
@@ -50,6 +57,8 @@ class Scores(Mapping[str, float]):
         lines += [f"{k:<20}{x:>10.4g}{self.baseline[k]:>10.4g}" for k, x in self.model.items()]
         if self.n_unknown:
             lines.append(f"{self.n_unknown:,} are of classes that training never saw, and missed.")
+        if self.latest:
+            lines += ["", LATEST.format(self.latest[0]), repr(self.latest[1])]
         return "\n".join(lines)
 
 

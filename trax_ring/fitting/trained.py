@@ -1,6 +1,8 @@
 """A trained model with its coding, from its run folder alone: `evaluate` and `predict`."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,15 +12,16 @@ import pandas as pd
 
 from trax_ring import layers as tl
 from trax_ring.core import modes
-from trax_ring.data import arrays, images, tables
-from trax_ring.data.cells import Spelling
-from trax_ring.data.coding import ImageFeatures, TableFeatures, TextFeatures
+from trax_ring.data import arrays, images, later_tables
+from trax_ring.data.coding import ArrayFeatures, ImageFeatures, TableFeatures, TextFeatures
 from trax_ring.data.prepared import RawExamples
 from trax_ring.data.targets import Classes
 from trax_ring.fitting import language
 from trax_ring.fitting.scores import Outcome, Scores, scores_of, truth_in
 from trax_ring.fitting.spreadsheets import write_csv
 from trax_ring.storage.files import PathLike, writing
+from trax_ring.storage.ledger import Ledger
+from trax_ring.storage.locales import Locale
 from trax_ring.storage.tables import TableLike
 from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
@@ -37,7 +40,11 @@ class TrainedModel:
     Args:
       run: Its folder, or a checkpoint.
       model: The layer that was trained, if it has code of your own, which no checkpoint stores.
-      decimal, day_first: As in `data.from_table`, for the tables that are to be read.
+      decimal, day_first, encoding: As in `data.from_table`, for the tables that are to be read.
+      columns: Likewise. A column that is named here is used even if it is unlike training's.
+
+    Each method takes a `Ledger`, which then gets the account of the rows or pictures. Without one,
+    that is printed to standard error unless all were used as they came.
 
     Attributes:
       layer: The trained model, which takes coded inputs.
@@ -50,6 +57,8 @@ class TrainedModel:
         model: tl.Layer | None = None,
         decimal: str | None = None,
         day_first: bool | None = None,
+        encoding: str | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> None:
         path = checkpoints.file_of(run)
         if (coding := checkpoints.coding_of(path)) is None:
@@ -57,70 +66,65 @@ class TrainedModel:
                 f"{run} does not say how raw data becomes its model's input. Train with fit, or on "
                 "data.from_arrays, from_table or from_images. For a language model, use generate."
             )
-        self.coding, self._spelling = coding, Spelling(decimal, day_first)
-        if self._spelling != Spelling() and not isinstance(coding.features, TableFeatures):
-            raise ValueError("decimal and day_first apply only to a model of a table.")
+        self.coding, self._kinds = coding, columns or {}
+        self._locale = Locale(decimal, day_first, encoding=encoding)
+        if (columns or self._locale != Locale()) and not isinstance(coding.features, TableFeatures):
+            raise ValueError(
+                "decimal, day_first, encoding and columns apply only to a model of a table."
+            )
         self.layer = checkpoints.load_model(path, model=model)[0]
         self._outputs = jax.jit(modes.bound(self.layer.pure_fn, "eval"))
-        most = 32 if isinstance(coding.features, TextFeatures) else 256
+        most = 32 if isinstance(coding.features, TextFeatures) else 1024
         n_numbers = np.prod(coding.features.raw_shape)
         self._batch_size = int(np.clip(_NUMBERS_PER_BATCH // n_numbers, 8, most))
 
-    def evaluate(self, data: Data) -> Scores:
+    def evaluate(self, data: Data, ledger: Ledger | None = None) -> Scores:
         """The scores on data with targets: a table, a folder per class, or a pair `(x, y)`."""
-        if isinstance(features := self.coding.features, TableFeatures):
-            chunks = tables.labelled_chunks(_table(data), self.coding, self._spelling)
-        elif isinstance(features, ImageFeatures):
-            chunks = _cut(images.labelled(_path(data), self.coding))
-        else:
-            chunks = _cut(arrays.labelled(data, self.coding))  # type: ignore[arg-type]
-        return scores_of(map(self.outcome, chunks), self.coding.target)
+        with _accounting(ledger) as ledger:
+            if isinstance(features := self.coding.features, TableFeatures):
+                chunks = self._reader(data, ledger, [self.coding.target.name]).labelled()
+            elif isinstance(features, ImageFeatures):
+                chunks = _cut(images.labelled(_path(data), self.coding, ledger))
+            else:
+                chunks = _cut(examples := arrays.labelled(data, self.coding))  # type: ignore[arg-type]
+                ledger.n_read += len(examples)
+            return scores_of(map(self.outcome, chunks), self.coding.target)
 
-    def predict(self, data: Data, keep: Sequence[str] = ()) -> pd.DataFrame:
+    def predict(
+        self, data: Data, keep: Sequence[str] = (), ledger: Ledger | None = None
+    ) -> pd.DataFrame:
         """A row for each example, in order: `prediction`, and each `probability_<class>`.
 
         The columns in `keep` are copied from a table. A DataFrame's index is kept too.
         """
-        frame = pd.concat(self.predictions(data, keep), ignore_index=True)
+        frame = pd.concat(self.predictions(data, keep, ledger), ignore_index=True)
         return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
-    def predictions(self, data: Data, keep: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
-        """`predict`, a chunk of rows at a time."""
-        if isinstance(features := self.coding.features, TableFeatures):
-            names = [keep] if isinstance(keep, str) else keep
-            for examples, kept, _ in tables.chunks(
-                _table(data), self.coding, self._spelling, names
+    def predictions(
+        self, data: Data, keep: Sequence[str] = (), ledger: Ledger | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """`predict`, a chunk of rows at a time. A column is refused only after the last chunk."""
+        with _accounting(ledger) as ledger:
+            for examples, kept in self._chunks(
+                data, [keep] if isinstance(keep, str) else keep, ledger
             ):
                 yield _beside(kept.reset_index(drop=True), self._columns(self.outcome(examples)))
-        elif keep:
-            raise ValueError("keep names columns, and this model does not read a table.")
-        elif isinstance(features, ImageFeatures):
-            for examples in _cut(images.unlabelled(_path(data), self.coding)):
-                yield _beside(
-                    pd.DataFrame({"file": examples.names}), self._columns(self.outcome(examples))
-                )
-        else:
-            for examples in _cut(arrays.unlabelled(data, self.coding)):  # type: ignore[arg-type]
-                yield self._columns(self.outcome(examples))
 
-    def raw(self, data: Data) -> np.ndarray:
+    def raw(self, data: Data, ledger: Ledger | None = None) -> np.ndarray:
         """The array that an exported model takes for this data."""
-        if isinstance(features := self.coding.features, TableFeatures):
-            parts = [chunk[0] for chunk in tables.chunks(_table(data), self.coding, self._spelling)]
-        elif isinstance(features, ImageFeatures):
-            parts = [images.unlabelled(_path(data), self.coding)]
-        else:
+        if type(self.coding.features) is ArrayFeatures:
             return np.asarray(data)
-        return np.concatenate([part.read(np.arange(len(part))) for part in parts], dtype=np.float32)
+        with _accounting(ledger) as ledger:
+            parts = [part.read(np.arange(len(part))) for part, _ in self._chunks(data, (), ledger)]
+        return np.concatenate(parts, dtype=np.float32)
 
     def outcome(self, examples: RawExamples) -> Outcome:
         """The model's answers. All batches have one size, so that it compiles once."""
         size, outputs = self._batch_size, []
         arrays_of_model = self.layer.weights, self.layer.state
         for start in range(0, len(examples), size):
-            coded = self.coding.features.coded(
-                examples.read(np.arange(len(examples))[start:][:size])
-            )
+            rows = np.arange(start, min(start + size, len(examples)))
+            coded = self.coding.features.coded(examples.read(rows))
             filled = np.pad(coded, [(0, size - len(coded))] + [(0, 0)] * (coded.ndim - 1))
             outputs.append(np.asarray(self._outputs(filled, *arrays_of_model, _KEY)[0]))
         joined = np.concatenate(outputs)[: len(examples)].astype(float)
@@ -136,6 +140,25 @@ class TrainedModel:
         known = pd.DataFrame({outcome.examples.unit: outcome.examples.names, "truth": truth})
         return _beside(known, self._columns(outcome))
 
+    def _chunks(
+        self, data: Data, keep: Sequence[str], ledger: Ledger
+    ) -> Iterator[tuple[RawExamples, pd.DataFrame]]:
+        """Examples, and what is written beside their predictions."""
+        if isinstance(features := self.coding.features, TableFeatures):
+            return self._reader(data, ledger, keep).chunks()
+        if keep:
+            raise ValueError("keep names columns, and this model does not read a table.")
+        if isinstance(features, ImageFeatures):
+            parts = _cut(images.unlabelled(_path(data), self.coding, ledger))
+            return ((part, pd.DataFrame({"file": part.names})) for part in parts)
+        examples = arrays.unlabelled(data, self.coding)  # type: ignore[arg-type]
+        ledger.n_read += len(examples)
+        return ((part, pd.DataFrame()) for part in _cut(examples))
+
+    def _reader(self, data: Data, ledger: Ledger, also: Sequence[str]) -> later_tables.Reader:
+        table = _table(data)
+        return later_tables.Reader(table, self.coding, self._locale, self._kinds, ledger, also)
+
     def _columns(self, outcome: Outcome) -> pd.DataFrame:
         target, values = self.coding.target, outcome.predicted.reshape(len(outcome.examples), -1)
         if not isinstance(target, Classes):
@@ -144,15 +167,15 @@ class TrainedModel:
         frame = pd.DataFrame(
             values.astype(np.float32), columns=[f"probability_{c}" for c in target.classes]
         )
-        frame.insert(0, "prediction", np.array(target.classes, object)[values.argmax(1)])
+        frame.insert(0, "prediction", target.labels[values.argmax(1)])
         return frame
 
 
-def evaluate(run: PathLike, data: Data, **options: Any) -> Scores:
+def evaluate(run: PathLike, data: Data, *, ledger: Ledger | None = None, **options: Any) -> Scores:
     """The scores of the model in `run` on `data`. The options are those of `TrainedModel`."""
     if isinstance(data, str | Path) and language.is_language_run(run):
         return language.evaluate(run, data)
-    return TrainedModel(run, **options).evaluate(data)
+    return TrainedModel(run, **options).evaluate(data, ledger)
 
 
 def predict(
@@ -162,21 +185,29 @@ def predict(
     *,
     keep: Sequence[str] = (),
     force: bool = False,
+    ledger: Ledger | None = None,
     **options: Any,
 ) -> pd.DataFrame | None:
     """The predictions of the model in `run`, or with `output` a CSV file of any length.
 
-    `keep` is as in `TrainedModel.predict`, and the options are those of `TrainedModel`. Only with
-    `force` is an existing file replaced.
+    `keep` and `ledger` are as in `TrainedModel.predict`, and the options are those of
+    `TrainedModel`. Only with `force` is an existing file replaced.
     """
     if output is None:
-        return TrainedModel(run, **options).predict(data, keep)
+        return TrainedModel(run, **options).predict(data, keep, ledger)
     if (path := Path(output).expanduser()).suffix.lower() != ".csv":
         raise ValueError(f"Predictions are written as CSV. End the name of {path} in .csv.")
     sources = [checkpoints.file_of(run), *([data] if isinstance(data, str | Path) else [])]
     with writing([path], sources, force) as [partial]:
-        write_csv(TrainedModel(run, **options).predictions(data, keep), partial)
+        write_csv(TrainedModel(run, **options).predictions(data, keep, ledger), partial)
     return None
+
+
+@contextlib.contextmanager
+def _accounting(ledger: Ledger | None) -> Iterator[Ledger]:
+    yield (own := ledger or Ledger())
+    if ledger is None and not own.is_clean:
+        print(own, file=sys.stderr)
 
 
 def _cut(examples: RawExamples) -> Iterator[RawExamples]:

@@ -1,30 +1,34 @@
 """`fit`: reads the data, chooses a model, trains it, and reports on the held-out part."""
 
+import dataclasses
 import inspect
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gin
+import numpy as np
 import pandas as pd
 
 from trax_ring import pretrained as hub
 from trax_ring.data import IndexedInputs, from_images, from_table, from_text
-from trax_ring.data.prepared import PreparedInputs
+from trax_ring.data.coding import TableFeatures
+from trax_ring.data.prepared import Prepared, PreparedInputs
 from trax_ring.data.targets import ClassWeights
-from trax_ring.fitting import choices, language, page
+from trax_ring.fitting import choices, folders, language, page
+from trax_ring.fitting.folders import HELD_OUT_FILE, PAGE_FILE
 from trax_ring.fitting.scores import Scores, scores_of
 from trax_ring.fitting.spreadsheets import write_csv
 from trax_ring.fitting.trained import TrainedModel
 from trax_ring.storage import run_folder
-from trax_ring.storage.files import PathLike, atomic_path, check_outputs
+from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.storage.tables import TableLike
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts, check_unset
 from trax_ring.support.config import bindings_set_aside
 from trax_ring.train.loggers import Terminal, file_loggers
 
-GIN_FILE, HELD_OUT_FILE, PAGE_FILE = "fit.gin", "held_out.csv", "report.html"
 _VALIDATION = 0.1
 
 
@@ -52,7 +56,7 @@ def fit(
       epochs: At most this many; by default a number that suits the size of the data.
       class_weights: 'balanced', or a weight by the name of a class.
       seed: Sets the split and the training.
-      force: Write over files in `output_dir` that are not this run's.
+      force: Write over files in `output_dir` that are not this run's, such as another fit.
       **options: Those of `data.from_table`, `from_images` or `from_text`, such as `group`.
     """
     check_counts(epochs=epochs)
@@ -61,11 +65,7 @@ def fit(
     is_local = pretrained is not None and Path(pretrained).expanduser().is_dir()
     name = str(Path(pretrained or "").expanduser().resolve() if is_local else pretrained or "")
     reader, arguments = _reader_and_arguments(data, target, name, {"seed": seed, **options})
-    sources = [value for value in arguments.values() if isinstance(value, Path)]
-    own_files = [folder / name for name in (GIN_FILE, HELD_OUT_FILE, PAGE_FILE)]
-    is_resumed = run_folder.checkpoint_in(folder) is not None
-    run_folder.check_reports(folder, sources, force)
-    check_outputs(own_files, sources, force or is_resumed)
+    folders.check(folder, [value for value in arguments.values() if isinstance(value, Path)], force)
 
     if reader is from_text:
         check_unset(fit, "on text files", class_weights=class_weights)
@@ -74,25 +74,33 @@ def fit(
             _train(job.inputs, job.gin_file, folder, force, "held-out")
             return language.scores_of(folder, job.inputs)
 
+    def inputs_and_gin_file(**more: Any) -> tuple[PreparedInputs, str]:
+        own = arguments | more
+        inputs = reader(**own, **{"tokenizer": hub.tokenizer(name)} if name else {})
+        if not len((prepared := inputs.prepared).held_out):
+            raise ValueError("fit scores its model on a held-out part. Make held_out more than 0.")
+        own.setdefault("batch_size", choices.batch_size(prepared))
+        own |= {} if target is None else {"target": prepared.coding.target.name}
+        text = choices.gin_file(prepared, reader.__name__, own, epochs, class_weights, name)
+        return PreparedInputs(prepared, own["batch_size"], inputs.augment), text
+
     with bindings_set_aside():
         if name:
             hub.build(name, n_classes=2, head="sequence")  # refuses a model that cannot classify
-        inputs = reader(**arguments, **{"tokenizer": hub.tokenizer(name)} if name else {})
-        if not len((prepared := inputs.prepared).held_out):
-            raise ValueError("fit scores its model on a held-out part. Make held_out more than 0.")
-        arguments.setdefault("batch_size", choices.batch_size(prepared))
-        inputs = PreparedInputs(prepared, arguments["batch_size"], inputs.augment)
-        if target is not None:
-            arguments["target"] = prepared.coding.target.name
-        text = choices.gin_file(prepared, reader.__name__, arguments, epochs, class_weights, name)
+        inputs, text = inputs_and_gin_file()
         state = _train(inputs, text, folder, force, "validation")
-
-    model = TrainedModel(folder)
+    model, prepared = TrainedModel(folder), inputs.prepared
     outcome = model.outcome(prepared.held_out)
     scores = scores_of([outcome], model.coding.target)
-    with atomic_path(own_files[1]) as partial:
+    # Rows that are drawn at random have neighbours in time among the training rows.
+    is_random = not ({"time", "group"} & arguments.keys() or "Held-out data" in prepared.ledgers)
+    if is_random and (column := _column_of_dates(prepared)):
+        latest = _scores_on_latest(column, inputs_and_gin_file)
+        scores = dataclasses.replace(scores, latest=(column, latest) if latest else None)
+
+    with atomic_path(folder / HELD_OUT_FILE) as partial:
         write_csv([model.table_of(outcome)], partial)
-    with atomic_path(own_files[2]) as partial:
+    with atomic_path(folder / PAGE_FILE) as partial:
         html = page.of_run(prepared, outcome, scores, state.history, inputs.steps_per_epoch)
         partial.write_text(html, encoding="utf-8", errors="replace")
     return scores
@@ -101,22 +109,45 @@ def fit(
 def _train(
     inputs: IndexedInputs, gin_text: str, folder: Path, force: bool, evaluated: str
 ) -> trainer_lib.TrainerState:
-    file = folder / GIN_FILE
-    if file.exists() and file.read_text(encoding="utf-8") != gin_text and not force:
-        raise FileExistsError(
-            f"{file} has other settings than this fit. Choose another folder, or go on with the "
-            "new settings with --force."
-        )
-    gin.parse_config(gin_text)
     loggers = [_EpochLines(inputs.steps_per_epoch, evaluated), *file_loggers()]
-    state = trainer_lib.train(folder, inputs=inputs, loggers=loggers)
-    with atomic_path(file) as partial:
-        partial.write_text(gin_text, encoding="utf-8")
+    with folders.holding(folder, gin_text, inputs.facts(), force) as facts:
+        return _run(inputs, gin_text, folder, loggers=loggers, defined_by=facts)
+
+
+def _run(
+    inputs: IndexedInputs, gin_text: str, folder: Path, **options: Any
+) -> trainer_lib.TrainerState:
+    gin.parse_config(choices.settings_in(gin_text))  # A checkpoint stores what gin was told.
+    state = trainer_lib.train(folder, inputs=inputs, **options)
     if state.failed:
         raise run_folder.failure_in(folder, state.stop_reason)
     if state.interrupted:
         raise KeyboardInterrupt
     return state
+
+
+def _column_of_dates(prepared: Prepared) -> str | None:
+    """The feature with the most different dates."""
+    if not isinstance(features := prepared.coding.features, TableFeatures):
+        return None
+    if not (places := [i for i, slot in enumerate(features.slots) if slot.kind == "day"]):
+        return None
+    raw = prepared.training.read(np.arange(len(prepared.training)))
+    return features.slots[max(places, key=lambda i: len(np.unique(raw[:, i])))].column
+
+
+def _scores_on_latest(column: str, job: Callable[..., tuple[PreparedInputs, str]]) -> Scores | None:
+    """Those of a model that is not kept. None if the rows cannot be split by time."""
+    with bindings_set_aside(), tempfile.TemporaryDirectory() as scratch:
+        try:
+            inputs, text = job(time=column)
+        except ValueError as error:
+            print(f"The latest rows by {column!r} cannot be scored. {error}")
+            return None
+        print(f"Training a second model, to score the latest rows by {column!r}.")
+        _run(inputs, text, Path(scratch), loggers=[])
+        model = TrainedModel(scratch)
+        return scores_of([model.outcome(inputs.prepared.held_out)], model.coding.target)
 
 
 def _reader_and_arguments(

@@ -1,7 +1,7 @@
 """Reading weights from our files and from each of Trax's, and fitting them to a tree."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_format_version
 
 FORMAT_VERSION = 2
+FIT = "settings of fit"
+"""The subject by which a run's definition says that it is of `fit`."""
 
 
 def read(file_name: PathLike, lazily: bool = False) -> dict[str, Any]:
@@ -153,3 +155,12 @@ def _from_oldest_tuple(contents: Sequence[Any]) -> Any:
 
 def _is_none(node: Any) -> bool:
     return node is None
+
+
+def check_finished(contents: Mapping[str, Any], path: Path) -> None:
+    """Refuses a run of `fit` that was cut short, since its weights would pass for the model."""
+    if FIT in contents.get("definition", ()) and not contents["is_finished"]:
+        raise ValueError(
+            f"{path} is of an unfinished fit, which stopped after step {contents['step']}. Run the "
+            "same fit again to finish it."
+        )

@@ -41,6 +41,7 @@ def load_model(
     """
     path = file_of(directory_or_file)
     contents = weight_files.read(path, lazily=True)
+    weight_files.check_finished(contents, path)
     if model is None and "model_recipe" in contents and mode == "eval":
         model = recipes.rebuild(contents["model_recipe"], lambda name: None)
     elif (

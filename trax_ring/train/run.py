@@ -221,11 +221,13 @@ class Run(Stoppable):
             self._read_all_metrics()
         if self._keeper.has_begun and calendar.report_at(self.step):
             self.report(calendar.eval_steps)
+        self._progress.is_finished = is_last and calendar.is_final
         for callback in self._callbacks:
             if is_last and calendar.is_final:
                 callback.on_last_step(self)
             if reason := callback.should_stop(self):
                 self.request_stop(reason)
+                self._progress.is_finished = not self.failed
         error = self._error_of_next_batch() if reads_on and self.cluster.n_processes > 1 else None
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []

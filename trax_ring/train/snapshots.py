@@ -35,6 +35,8 @@ class Progress:
     """Each step at which a resume changed the learning rate, and how."""
     marked_model: list[list[Array]] | None = None
     """The flat weights and state that a callback has set aside."""
+    is_finished: bool = False
+    """Whether it has reached its last step, or a callback has ended it."""
 
     def add(self, name: str, value: float, weight: float = 1) -> None:
         """Counts a step's value towards the next report."""
@@ -79,6 +81,7 @@ def pack(
         "opt_params": {name: np.asarray(value) for name, value in opt_params.items()},
         **weight_files.signature_fields(learner.signature),
         "history": progress.history.to_dict(),
+        "is_finished": progress.is_finished,
         "seed": progress.seed,
         "unreported": dict(progress.unreported),
         "data_positions": progress.data_positions,

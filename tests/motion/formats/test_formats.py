@@ -135,10 +135,10 @@ def test_none_places_a_body_and_folders_tell_like_names_apart(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", ["#DIV/0!,1,2,3,4,5,6", "0.2,1,2,oops,4,5,6", "0.2,1,2,3,4,5,6,7"]
+    "damage", ["#DIV/0!,1,2,3,4,5,6", "0.2,1,2,oops,4,5,6", "0.2,1,2,3,4,5,6,7", '"0.2,1,2,3,4,5,6']
 )
 def test_a_damaged_row_is_named_and_bridged(tmp_path, monkeypatch, damage):
-    monkeypatch.setattr("trax_ring.motion.formats.table._BLOCK", 700)
+    monkeypatch.setattr("trax_ring.storage.delimited._BLOCK", 700)
     lines = CLEAN["plain"].splitlines()
     lines[21] = damage
     recording = read_recording(write(tmp_path / "a.csv", "\n".join(lines)))
@@ -156,7 +156,6 @@ def test_a_damaged_row_is_named_and_bridged(tmp_path, monkeypatch, damage):
         (CLEAN["plain"].replace("gyr_", "mag_"), "no gyroscope columns"),
         (CLEAN["plain"].replace("acc_", "free acc_"), "with gravity"),
         (CLEAN["plain"].replace(".", ","), "more cells than"),
-        (CLEAN["plain"].replace("\n0.2,", '\n"0.2,'), "quote"),
         (CLEAN["plain"].replace("rad/s", "LSB"), "unknown unit 'LSB'"),
         (f"time,{LABELLED}\n" + rows(T, np.full((len(T), 6), np.nan)), "empty columns"),
         (f"{LABELLED}\n" + rows(samples(T)), "--rate"),

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trax_ring.motion.formats import cells, stamps, units, vendors
+from trax_ring.motion.formats import stamps, units, vendors
 from trax_ring.motion.formats.recording import Notes
+from trax_ring.motion.formats.store import DATE
 from trax_ring.motion.formats.table import Table
 
 DAY = 86400.0
@@ -118,7 +119,7 @@ def _stamped(
 ) -> Clock:
     """The clock of the first of the time columns."""
     kind, column = "time stamps", columns[0]
-    day = DAY if column.unit == cells.DATE and np.nanmax(column.raw) <= DAY else None
+    day = DAY if column.unit == DATE and np.nanmax(column.raw) <= DAY else None
     rows, ticks, wrap = stamps.put_in_order(
         table, kind, column.raw, counts, samples, rows, day, notes
     )
@@ -130,7 +131,7 @@ def _stamped(
     others = [other for other in columns[1:] if other.tick]
     rate = stated or table.vendor.rate or given.rate
     unit, is_doubtful = _unit(table, column, others, rows, step, rate, given, notes)
-    tick = 1.0 if unit == cells.DATE else units.factor("time", unit)
+    tick = 1.0 if unit == DATE else units.factor("time", unit)
     if tick is None:
         lack = f"time stamps ({column.label}) of unknown unit"
         tick = 1 / (step * _known_rate(table, given, lack, ", or the unit with --time-unit", notes))
@@ -140,7 +141,7 @@ def _stamped(
             f"the header says {stated:g} Hz but the time stamps, which are used, "
             f"show {1 / (step * tick):.4g} Hz.",
         )
-    basis = column.label + (f", in {unit}" if unit not in ("", cells.DATE) else "")
+    basis = column.label + (f", in {unit}" if unit not in ("", DATE) else "")
     times, wrap = ticks * tick, wrap and wrap * tick
     return Clock(kind, basis, rows, times, step * tick, wrap, column.is_dated, None, is_doubtful)
 
@@ -184,7 +185,7 @@ def _runs(values: np.ndarray) -> bool:
 
 def _stamps(table: Table, at: int) -> _Stamps:
     column, raw = table.columns[at], table.values(at)[0]
-    if column.unit == cells.DATE:
+    if column.unit == DATE:
         return _Stamps(column.label, raw, column.unit, 1.0, np.nanmin(raw[:100], initial=DAY) > 60)
     unit, after = column.unit, table.columns.get(at + 1)
     if units.factor("time", unit) == 1 and after and after.role == "time":
@@ -216,7 +217,7 @@ def _unit(
 ) -> tuple[str, bool]:
     """A time column's unit, empty if only a rate can tell, and whether it is in doubt."""
     name = table.place.name
-    if column.unit == cells.DATE or (column.tick and "time" not in given.units):
+    if column.unit == DATE or (column.tick and "time" not in given.units):
         return column.unit, False
     if unit := given.units.get("time"):
         return unit, False

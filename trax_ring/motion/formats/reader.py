@@ -15,7 +15,6 @@ from trax_ring.motion.formats import (
     calibration,
     faults,
     resampling,
-    threads,
     units,
     vendors,
 )
@@ -27,6 +26,7 @@ from trax_ring.motion.formats.sensors import Channel, channels_in, find_sensors
 from trax_ring.motion.formats.streams import Sensor, Stream, StreamReader
 from trax_ring.motion.formats.table import NoSamplesError, read_tables
 from trax_ring.storage.files import PathLike
+from trax_ring.support import threads
 
 Bodies = Sequence[str | int | None]
 
@@ -48,6 +48,7 @@ def read_recording(
     align: Literal["auto", "clock", "rows"] = "auto",
     delays: Sequence[float] | None = None,
     check: bool = True,
+    encoding: str | None = None,
 ) -> Recording:
     """Reads what inertial sensors export: text, Excel or Parquet files, folders, zip files, .npz.
 
@@ -72,6 +73,7 @@ def read_recording(
         "rows", or ("auto") by whichever of those the motion bears out, and else by the motion.
       delays: Instead, by how many seconds each sensor after the first started later than that.
       check: Whether samples that physics rules out are refused. If not, they bring a warning.
+      encoding: That of text files, such as "cp1250", if it is neither Unicode nor Western.
 
     Returns:
       The time that all sensors cover, in m/s² and rad/s. Read its `assumptions` and `warnings`.
@@ -101,6 +103,7 @@ def read_recording(
             align=align.replace("auto", "") or None,
             delays=delays,
             format=format,
+            encoding=encoding,
             time_unit=time_unit,
         )
         if unused:
@@ -116,7 +119,7 @@ def read_recording(
             *vendors.built_in(),
         ]
         with tempfile.TemporaryDirectory() as scratch:
-            tables = list(_channels(places, Unpacker(Path(scratch)), declared, notes))
+            tables = list(_channels(places, Unpacker(Path(scratch)), declared, encoding, notes))
         files = dict.fromkeys(channels[0].table.file.source for channels in tables if channels)
         names, sensors = _sensors(tables, bodies, given, notes)
         del tables
@@ -139,6 +142,7 @@ def _channels(
     paths: Sequence[Path | None],
     unpacker: Unpacker,
     declared: Sequence[vendors.Vendor],
+    encoding: str | None,
     notes: Notes,
 ) -> Iterator[list[Channel] | None]:
     """The channels of each table. A folder may hold other files too."""
@@ -153,7 +157,7 @@ def _channels(
                 raise ValueError(f"{file.shown} is given twice; each sensor has a file of its own.")
             seen.add(place)
             try:
-                yield from channels_in(read_tables(file, declared, notes))
+                yield from channels_in(read_tables(file, declared, encoding, notes))
                 read.append(file.shown.name)
             except NoSamplesError as refusal:
                 refusals[file] = refusal

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trax_ring.motion.formats import labels, units
-from trax_ring.storage.tables import open_text
+from trax_ring.storage.text_files import WESTERN, encoding_of, open_text
 
 _RATE_LABEL = (
     r"(?:\b(?:sampl(?:e|ing)|update|output|data)[ _]?(?:rate|freq(?:uency)?)"
@@ -94,7 +94,7 @@ EXAMPLE_UNITS = {
 def declared_in(path: Path) -> tuple[Vendor, ...]:
     """The declarations in a TOML file, which has a table for each format."""
     try:
-        with open_text(path) as file:
+        with open_text(path, encoding_of(path, among=WESTERN)) as file:
             entries = tomllib.loads(file.read(2**20))
         if not entries or not all(isinstance(entry, dict) for entry in entries.values()):
             raise ValueError('A declaration begins with its name in brackets: ["My logger"].')

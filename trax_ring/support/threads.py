@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -21,3 +21,12 @@ def in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterat
             if len(pending) > n_threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+    """The same items, none of which is None. A thread makes the next while one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(lambda: next(items, None))
+        while (item := pending.result()) is not None:
+            pending = pool.submit(lambda: next(items, None))
+            yield item

@@ -1,0 +1,109 @@
+"""What would flatter a score: copies of rows, columns that tell rows apart, the target itself."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.data.columns import Column
+from trax_ring.storage.formats import FEW_VALUES
+
+_NAME_OF_AN_ID = re.compile(r"(?i:^unnamed: \d+$|^(index|row|#)$|(^|[\W_])id$)|[a-z]I[dD]$")
+_NAME_OF_A_PERSON = re.compile(r"\S+@\S+|[^\W\d_][\w.'’-]*(,? [^\W\d_][\w.'’-]*){1,3}")
+_FEW_ROWS = 3
+_ROWS_THAT_SHOW_A_COPY = 30
+
+
+def copies_in(
+    sets: np.ndarray, answers: np.ndarray, columns: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """A number for each row, which it shares with its copies alone.
+
+    Rows with equal features are copies, unless that is how the data is: columns with few values
+    give equal rows by chance, and later data will have those rows too.
+
+    Args:
+      sets: A number from 0 up for each row, shared by rows with equal features.
+      columns: The features. Without them, no rows are equal by chance.
+    """
+    n_rows, sizes = len(sets), np.bincount(sets)[sets]
+    if sizes.max() == 1:
+        return sets
+    is_usual = sizes >= n_rows / 10
+    expected = np.full(n_rows, float(n_rows) if columns else 0.0)
+    varying = [codes for codes in map(_codes, columns) if codes.any()]
+    for codes in varying:  # by how often other rows have each of the values
+        expected *= (np.bincount(codes)[codes] - sizes) / np.maximum(n_rows - sizes, 1)
+    if columns:
+        is_usual |= (len(varying) == 1) | (
+            pd.Series(answers).groupby(sets).transform("nunique") > 1
+        ).to_numpy()
+    by_chance = (expected >= sizes / 2) | (is_usual & (sizes >= 5))
+    return np.where(by_chance, n_rows + np.arange(n_rows), sets)
+
+
+def equal_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A number from 0 up for each row, shared by the rows that are equal in all columns."""
+    sets = np.zeros(len(columns[0]), np.int64)
+    for codes in map(_codes, columns):
+        if (sets := pd.factorize(sets * len(sets) + codes)[0]).max() == len(sets) - 1:
+            break
+    return sets
+
+
+def why_no_feature(column: Column) -> str | None:
+    """What speaks against a column, if it tells rows apart or is empty. No row may be a copy."""
+    filled = column.values[pd.notna(column.values)]
+    if not len(filled):
+        return "it is empty"
+    counts = pd.Series(filled).value_counts()
+    if column.kind == "category" and len(counts) > FEW_VALUES:
+        if counts[counts <= _FEW_ROWS].sum() > 0.8 * len(filled):
+            return "it names single rows, or a few at a time"
+        if counts.median() <= FEW_VALUES and _are_names(counts.index):
+            return "it seems to hold people's names or addresses"
+    if column.kind == "number" and not (filled % 1).any():
+        is_named_so = len(counts) > len(filled) / _FEW_ROWS and _NAME_OF_AN_ID.search(column.name)
+        if is_named_so or _numbers_rows(filled, len(counts)):
+            return "it numbers the rows"
+    return None
+
+
+def gives_away(column: Column, target: Column) -> bool:
+    """Whether a column is the target under other names, or in other units."""
+    is_filled = pd.notna(column.values)
+    own, answers = column.ranks()[is_filled], target.ranks()[is_filled]
+    if column.kind == target.kind and np.array_equal(column.values, target.values):
+        return True
+    if len(own) < _ROWS_THAT_SHOW_A_COPY or not (np.ptp(own) and np.ptp(answers)):
+        return False
+    if target.format:
+        return bool(column.format) and abs(np.corrcoef(own, answers)[0, 1]) > 1 - 1e-6
+    n_classes = len(np.unique(answers))
+    return len(np.unique(own)) == n_classes == len(np.unique(own + 1j * answers))
+
+
+def _numbers_rows(values: np.ndarray, n_distinct: int) -> bool:
+    """Whether whole numbers rise evenly with the rows, or avoid ties as no measurement would."""
+    if n_distinct <= FEW_VALUES or (n_ties := len(values) - n_distinct) > len(values) / 10:
+        return False
+    ties_by_chance = len(values) ** 2 / (2 * np.ptp(values))
+    is_even = abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99
+    is_sorted = len(np.unique(np.sign(np.diff(values)))) == 1
+    return bool(ties_by_chance > 5 + 4 * n_ties or (is_sorted and is_even))
+
+
+def _are_names(texts: pd.Index) -> bool:
+    """Whether nearly all are e-mail addresses, or a few words with capitals."""
+    are_such = [
+        bool(_NAME_OF_A_PERSON.fullmatch(x))
+        and ("@" in x or x[0].isupper())
+        and not any(w.islower() and len(w) > 3 for w in x.split()[1:])
+        for x in texts[:1000]
+    ]
+    return np.mean(are_such) > 0.9
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return pd.factorize(values, use_na_sentinel=False)[0]

@@ -1,0 +1,142 @@
+"""A table to train on, in memory: its target, its groups and its features."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.data import columns, leaks, target_columns
+from trax_ring.data.columns import Column
+from trax_ring.storage import formats, labels
+from trax_ring.storage.cells import Cells
+from trax_ring.storage.formats import Stated
+from trax_ring.storage.ledger import Ledger
+from trax_ring.storage.locales import Evidence, Locale
+from trax_ring.storage.tables import TableLike, open_table
+
+MAX_CELLS = 50_000_000
+
+
+class WholeTable:
+    """A table in memory, less the rows that are set aside as it is read."""
+
+    def __init__(
+        self, source: TableLike, target: str, kinds: Mapping[str, str], locale: Locale
+    ) -> None:
+        table = open_table(source, [target], locale.encoding)
+        self.name, self.find, self.ledger = table.name, table.find, Ledger()
+        [self.target] = table.find([target])
+        self._stated = {
+            own: Stated.parse(own, kinds[name])
+            for name, own in zip(kinds, table.find(kinds), strict=True)
+        }
+        frames, n_foreseen = [], table.grid.count_rows()
+        for frame in table.chunks(self.ledger):
+            if max(self.ledger.n_read, n_foreseen) * len(table.columns) > MAX_CELLS:
+                raise ValueError(
+                    f"{table.name} has more than {MAX_CELLS:,} cells, the limit for training on "
+                    "one table. Train on a sample of its rows, or use data.IndexedInputs."
+                )
+            frames.append(frame)
+        self.frame = whole = pd.concat(frames)
+        # A table of nothing but text declares no types.
+        self._is_typed = table.grid.is_typed and not all(map(self._is_text, table.columns))
+        self.has_text_target = self._is_typed and self._is_text(self.target)
+        witnesses = [self.target, *self.candidates()]
+        locale = dataclasses.replace(
+            locale, separator=table.grid.separator, encoding=table.grid.encoding
+        )
+        self._evidence = Evidence(locale, lambda: [whole[witnesses]])
+
+    @property
+    def locale(self) -> dict[str, object]:
+        """What the columns that were read have shown."""
+        return vars(self._evidence.found())
+
+    def candidates(self) -> list[str]:
+        """The columns that may become features."""
+        left_out = {
+            self.target,
+            *(c for c, stated in self._stated.items() if stated.kind == "ignore"),
+        }
+        return [name for name in self.frame if name not in left_out]
+
+    def answers_and_times(self, time: str | None) -> tuple[Column, np.ndarray | None]:
+        """The target and the times to split by. Rows that lack either are set aside."""
+        cells = Cells(self.frame[self.target])
+        answers = target_columns.read(
+            cells, self._stated.get(self.target), self._evidence, self._is_typed
+        )
+        is_kept = self._with_value(answers, "without a target", np.ones(len(cells), bool))
+        times = None
+        if time:
+            stated = self._stated.get(time)
+            column = self._read(time, None if stated == Stated("ignore") else stated)
+            if not column.format:
+                raise ValueError(f"To split by time, {time!r} must hold dates or numbers.")
+            is_kept = self._with_value(column, "without a time", is_kept)
+            times = column.values[is_kept]
+        self.frame = self.frame[is_kept]
+        return answers.part(is_kept), times
+
+    def groups(self, name: str) -> np.ndarray:
+        """A number for each row's group. Spellings that may be one group are one."""
+        column = columns.of_labels(
+            cells := Cells(self.frame[name]), has_marks=not self._is_typed, folds_case=True
+        )
+        if (is_empty := pd.isna(column.values)).any():
+            raise ValueError(
+                f"The split needs {name!r} in every row, and it is empty in "
+                f"{cells.place(is_empty)}. Fill it, or take the row out."
+            )
+        one = {
+            x: first
+            for first, *rest in labels.lookalikes(labels.counted(column.values))
+            for x in rest
+        }
+        return dataclasses.replace(
+            column, values=pd.Series(column.values, dtype=object).replace(one).to_numpy()
+        ).ranks()
+
+    def features(self, answers: Column, group: str | None, time: str | None) -> list[Column]:
+        """Every other column, as a feature or as ignored. What the user states is not doubted."""
+        read = {
+            name: self._read(
+                name, self._stated.get(name, Stated("label") if name == group else None)
+            )
+            for name in self.frame.columns.drop(self.target)
+        }
+        sets = leaks.equal_rows(
+            [answers.values, *(c.values for c in read.values() if c.kind != "ignore")]
+        )
+        firsts = np.sort(np.unique(sets, return_index=True)[1])
+        for name in (name for name in read if name not in self._stated):
+            reason = None if name == time else leaks.why_no_feature(read[name].part(firsts))
+            if reason := "it names the groups" if name == group else reason:
+                read[name] = read[name].ignored(reason)
+            elif leaks.gives_away(read[name], answers):
+                raise ValueError(
+                    f"The column {name!r} is the target {answers.name!r} in another form, so a "
+                    f"model would only copy it. Leave it out with "
+                    f"{formats.option(name, 'ignore')}. If it is known before the target is, "
+                    "keep it with "
+                    f"{formats.option(name, read[name].kind)}."
+                )
+        return list(read.values())
+
+    def _read(self, name: str, stated: Stated | None) -> Column:
+        return columns.read(Cells(self.frame[name]), stated, self._evidence, self._is_typed)
+
+    def _is_text(self, name: str) -> bool:
+        values = self.frame[name].dropna().head(1000).astype(object)
+        return pd.api.types.infer_dtype(values) in ("string", "empty")
+
+    def _with_value(self, column: Column, reason: str, is_kept: np.ndarray) -> np.ndarray:
+        if (is_empty := pd.isna(column.values) & is_kept).sum() == is_kept.sum():
+            raise ValueError(f"The column {column.name!r} is empty in every row of {self.name}.")
+        if is_empty.any():
+            self.ledger.set_aside(
+                reason, Cells(self.frame[column.name]).place(is_empty), is_empty.sum()
+            )
+        return is_kept & ~is_empty

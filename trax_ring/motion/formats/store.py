@@ -1,0 +1,90 @@
+"""A table's useful columns as one array of numbers, with its damaged rows named."""
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.motion.formats.headers import Header, Rows
+from trax_ring.motion.formats.labels import Column
+from trax_ring.storage import times
+from trax_ring.storage.cells import Cells
+from trax_ring.storage.grids import Block
+from trax_ring.storage.numbers import NumberFormat
+
+DATE = "date"
+"""The unit of a column of dates or times of day, whose values are seconds."""
+
+
+class Store:
+    """Gathers the columns of `header` a block at a time. Its first `samples` show their format.
+
+    Attributes:
+      dated: The positions of the columns that were dates.
+      faults: What is wrong with each damaged row. Such a row stays, as NaN.
+    """
+
+    def __init__(self, header: Header, samples: Rows) -> None:
+        self._header = header
+        axes = [i for i, column in header.columns.items() if column.axis]
+        text = "".join(row[i] for row in samples for i in axes if i < len(row))
+        self._format = NumberFormat("," if text.count(",") > text.count(".") else ".")
+        self._rows = np.empty((len(header.columns) + 1, 0))  # the last has the lines' numbers
+        self._keys: dict[str, int] = {}
+        self.n_rows = 0
+        self.dated: set[int] = set()
+        self.faults: list[str] = []
+
+    def contents(self) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """The [columns, rows] numbers, the rows' lines, and the keys that numbers stand for."""
+        filled = self._rows[:, : self.n_rows]
+        return filled[:-1], filled[-1].astype(int), list(self._keys)
+
+    def add(self, block: Block) -> None:
+        """Appends the rows that hold a sample."""
+        frame, width = block.cells, len(self._header.labels)
+        end = self.n_rows + len(frame)
+        if end > self._rows.shape[1]:
+            expected = min(1.05 * len(frame) / block.share, 100 * len(frame))
+            room = np.empty((len(self._rows), max(end, int(expected), 2 * self.n_rows)))
+            room[:, : self.n_rows] = self._rows[:, : self.n_rows]
+            self._rows = room
+        rows = self._rows[:, self.n_rows : end]
+        rows[-1] = frame.index
+        too_long = np.flatnonzero(block.widths > width).tolist()
+        faults = dict.fromkeys(too_long, f"there are more cells than the header's {width}")
+        is_void = np.ones(len(frame), bool)
+        for numbers, (i, column) in zip(rows, self._header.columns.items(), strict=False):
+            numbers[:], is_wrong = self._converted(Cells(frame[i]), i, column)
+            for row in np.flatnonzero(is_wrong).tolist():
+                cell = str(frame[i].iloc[row]).strip()
+                faults.setdefault(row, f"{cell[:40]!r} under {column.label} is not a number")
+            if column.role != "key" and is_void.any():
+                is_void &= np.isnan(numbers)
+
+        # Empty rows, comments and repeated headers take no time. A row of NaN is a lost sample.
+        if is_void.any():
+            first = frame[0][is_void].astype("string").str.strip().str.lower()
+            is_void[is_void] = (first != "nan").to_numpy(bool, na_value=True)
+        faulty = sorted(row for row in faults if not is_void[row])
+        self.faults += [f"line {frame.index[row]}: {faults[row]}" for row in faulty]
+        is_axis = [bool(column.axis) for column in self._header.columns.values()]
+        rows[np.ix_(np.flatnonzero(is_axis), np.array(faulty, int))] = np.nan
+        rows[:-1, too_long] = np.nan
+        n_kept = len(frame) - is_void.sum()
+        if n_kept < len(frame):
+            rows[:, :n_kept] = rows[:, ~is_void]
+        self.n_rows += int(n_kept)
+
+    def _converted(self, cells: Cells, at: int, column: Column) -> tuple[np.ndarray, np.ndarray]:
+        """A column's numbers, and which of its cells are damaged."""
+        none = np.zeros(len(cells), bool)
+        if column.role == "key":
+            codes, names = pd.factorize(cells.series)
+            spelt = (str(name).strip().removesuffix(".0") for name in names)
+            numbers = [self._keys.setdefault(name, len(self._keys)) for name in spelt]
+            return np.array([*numbers, np.nan])[codes], none
+        if column.role == "time" and (seconds := times.stamps(cells)) is not None:
+            self.dated.add(at)
+            return seconds, none
+        values, is_wrong = self._format.read(cells)
+        is_no_clock = not column.axis and np.isnan(values).sum() > 0.9 * len(values)
+        return values, none if is_no_clock else is_wrong

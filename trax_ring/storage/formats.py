@@ -1,0 +1,222 @@
+"""A column's one format: settled from its cells, or stated by the user."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.storage import labels, numbers, times
+from trax_ring.storage.cells import LETTER, Cells
+from trax_ring.storage.locales import Evidence
+from trax_ring.storage.numbers import NumberFormat
+from trax_ring.storage.times import DateFormat, DurationFormat
+
+Measure = NumberFormat | DateFormat | DurationFormat
+"""The format of a column that gives numbers."""
+FEW_VALUES = 20
+
+_MEASURES = {kind.kind: kind for kind in (NumberFormat, DateFormat, DurationFormat)}
+_PATTERNS = {"number": numbers.ANY_NUMBER, "date": times.ANY_DATE, "duration": times.ANY_DURATION}
+_WORD = rf"{LETTER}(?:{LETTER}|[ .,'/-])*"
+_NEARLY_ALL = 0.9
+_NAME_OF_A_DATE = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|dob|born)|date$|[_ ](at|on)$")
+_SERIALS = range(7306, 58441)  # from 1920 to 2060
+_PIVOTS, _LATEST_YEAR = np.arange(15, 70), 2040
+
+
+@dataclasses.dataclass(frozen=True)
+class Stated:
+    """What a user says of a column, such as 'number', '%d/%m/%y', 'date from 1920' or 'm:ss'."""
+
+    kind: str
+    pattern: str = ""
+    first_year: int | None = None
+
+    @classmethod
+    def parse(cls, column: str, text: str) -> "Stated":
+        if (word := text.strip().lower()) in (*_MEASURES, "category", "label", "ignore"):
+            return cls(word)
+        if word in (times.HOURS, times.MINUTES):
+            return cls("duration", word)
+        if found := re.fullmatch(r"date from (\d{4})", word):
+            return cls("date", first_year=int(found[1]))
+        if re.search("%[yY]", text):
+            return cls("date", text)
+        raise ValueError(
+            f"The kind of {column!r} is one of number, category, label, date, duration and ignore, "
+            f"or a format such as %d/%m/%y, 'date from 1920', h:mm or m:ss; got {text!r}."
+        )
+
+
+def option(name: str, kind: str) -> str:
+    """How users state a column's kind, for a message."""
+    return f"columns={ {name: kind} } (--column '{name}={kind}')"
+
+
+def to_dict(format: Measure) -> dict[str, Any]:
+    """A format in values that JSON can hold."""
+    return {"kind": format.kind, **dataclasses.asdict(format)}
+
+
+def from_dict(stored: Mapping[str, Any]) -> Measure:
+    """Undoes `to_dict`."""
+    return _MEASURES[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
+
+
+def kind_of(cells: Cells) -> str:
+    """What a person would take a whole column for: 'number', 'date', 'duration' or 'category'."""
+    if isinstance(cells.series.dtype, pd.CategoricalDtype):
+        return "category"
+    if cells.is_typed:
+        return {"b": "category", "m": "duration", "M": "date"}.get(
+            cells.series.dtype.kind, "number"
+        )
+    if not cells.has(r"[^-\d.]|.-|\..*\.|^0\d"):  # as in most columns
+        return "number"
+    is_number = ~np.isnan(cells.typed_numbers)
+    for kind in ("date", "duration", "number"):
+        fits = cells.matches(_PATTERNS[kind]) | (is_number & (kind == "number"))
+        if kind == "number" and _are_codes(cells, fits):
+            return "category"
+        others = cells.has_text & ~fits
+        if not others.any() and (fits.any() or kind == "number"):
+            return kind
+        # A few odd cells do not make categories of measurements. They are explained, or refused.
+        values, odd = (cells.series[which].astype(str) for which in (fits, others))
+        is_varied = fits.any() and (
+            kind != "number" or values.nunique() > FEW_VALUES or _has_fractions(values)
+        )
+        is_most = len(values) > _NEARLY_ALL * (len(values) + len(odd))
+        if is_varied and (is_most or (odd.nunique() <= 5 and 2 * len(values) > len(odd))):
+            return kind
+    return "category"
+
+
+def counts_days(cells: Cells, values: np.ndarray) -> str:
+    """The pattern by which a column of numbers holds dates, if it does."""
+    if not len(values := values[~np.isnan(values)]):
+        return ""
+    if values.min() > 19_000_000 and values.max() < 21_000_000 and not (values % 1).any():
+        is_valid = pd.to_datetime(
+            np.unique(values).astype(int).astype(str), format=times.COMPACT, errors="coerce"
+        )
+        return times.COMPACT if is_valid.notna().all() else ""
+    are_serials = _SERIALS.start <= values.min() and values.max() < _SERIALS.stop
+    return times.SERIAL if are_serials and _NAME_OF_A_DATE.search(cells.name) else ""
+
+
+def settled(cells: Cells, stated: Stated, evidence: Evidence) -> Measure:
+    """The format of a column whose kind is known."""
+    if stated.kind == "number":
+        return number_format(cells, evidence)
+    if stated.kind == "date":
+        return date_format(cells, stated, evidence)
+    return DurationFormat(stated.pattern or _clock_pattern(cells))
+
+
+def number_format(cells: Cells, evidence: Evidence) -> NumberFormat:
+    """Refuses a column with two units."""
+    units = numbers.units_in(cells)
+    if len(units) > 1:
+        first, second = (cells.shown(which) for which in list(units.values())[:2])
+        raise ValueError(
+            f"{first} has another unit than {second}. Convert the column to one unit; or, when "
+            f"training, read it as categories with {option(cells.name, 'category')}."
+        )
+    unit = next(iter(units), "")
+    return NumberFormat(evidence.decimal(cells), unit, 0.01 if unit == "%" else 1.0)
+
+
+def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
+    """Numbers are read as the dates that they stand for in a spreadsheet, or in a log."""
+    if cells.series.dtype.kind == "M" or stated.pattern:
+        return DateFormat(pattern=stated.pattern)
+    counts = (
+        NumberFormat(",").read(cells).values
+        if cells.matches(r"\d+,\d+").any()
+        else NumberFormat().read(cells).values
+    )
+    if len(counts := counts[~np.isnan(counts)]) and not cells.matches(times.OPEN_ORDER).any():
+        size = np.median(counts)
+        pattern = times.UNIX if size > 1e8 else times.COMPACT if size > 1e7 else times.SERIAL
+        return DateFormat(pattern="%Y" if 1000 < size < 3000 else pattern)
+    has_short_years = cells.matches(times.SHORT_YEAR).any()
+    if has_short_years and evidence.stated.day_first is None and times.may_start_with_year(cells):
+        example = cells.matches(times.OPEN_ORDER)
+        pattern = re.sub(
+            r"\d+(\D+)\d+(\D+)\d+", r"%y\1%m\2%d", str(cells.series[example].iloc[0]), count=1
+        )
+        raise ValueError(
+            f"{cells.shown(example)} may start with the year. If it does, say so with "
+            f"{option(cells.name, pattern)}; if not, give day_first=True or False (--day-first, "
+            "--no-day-first)."
+        )
+    first_year = stated.first_year or (_first_year(cells) if has_short_years else None)
+    return DateFormat(evidence.day_first(cells), first_year)
+
+
+def read(cells: Cells, format: Measure) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each cell, or NaN; and which cells have a word, such as 'refused', instead.
+
+    A word must recur to mean that there is no value. Any other cell that does not fit is refused.
+    """
+    values, is_odd = format.read(cells)
+    is_word = is_odd
+    if is_odd.any():
+        words = pd.Series(cells.plain.to_numpy(False)).where(is_odd & cells.matches(_WORD))
+        counts = words.map(words.value_counts())
+        is_word = (counts > 2).to_numpy() & ~words.isin(labels.TRUTHS).to_numpy()
+    if (is_odd & ~is_word).any():
+        raise ValueError(
+            f"{cells.shown(is_odd & ~is_word)} is not a {format.kind} like the others, which are "
+            f"{format}. Correct or empty that cell; or, when training, read the column as "
+            f"categories with {option(cells.name, 'category')}."
+        )
+    return np.where(np.isinf(values), np.nan, values), is_word
+
+
+def _are_codes(cells: Cells, is_number: np.ndarray) -> bool:
+    """Whether digits name things, as those of a postcode or a seat do."""
+    is_digits = cells.matches(r"\d+")
+    if cells.matches(r"0\d+").any() and not (is_number & cells.has_text & ~is_digits).any():
+        return True
+    n_units = len(numbers.units_in(cells))
+    return n_units > 4 or (n_units > 1 and cells.series.nunique() <= FEW_VALUES)
+
+
+def _has_fractions(values: pd.Series) -> bool:
+    return values.nunique() > 2 and values.str.contains(r"\d[.,]\d").mean() > 0.5
+
+
+def _clock_pattern(cells: Cells) -> str:
+    """Whether 1:30 is in hours or in minutes. Beside 1:01:05 that can be told, or else it must."""
+    if not (is_short := cells.matches(times.TWO_FIELDS)).any():
+        return ""
+    firsts = DurationFormat(times.MINUTES).read(cells).values[is_short] / 60
+    if firsts.max() > 24 or cells.matches(r"\d+:\d\d[.,]\d+").any():
+        return times.MINUTES
+    if not cells.matches(times.THREE_FIELDS).any():
+        return times.HOURS
+    raise ValueError(
+        f"{cells.shown(is_short)} may be hours and minutes, or minutes and seconds. Say which with "
+        f"{option(cells.name, times.HOURS)} or {option(cells.name, times.MINUTES)}."
+    )
+
+
+def _first_year(cells: Cells) -> int | None:
+    """The century turns in the middle of the longest run of years that no cell has."""
+    years = times.short_years(cells)
+    free = np.setdiff1d(_PIVOTS, years)
+    runs = np.split(free, np.flatnonzero(np.diff(free) > 1) + 1)
+    if len(longest := max(runs, key=len)):
+        first = 1900 + int(longest[len(longest) // 2])
+        if (first + (years - first) % 100 <= _LATEST_YEAR).all():
+            return first
+    raise ValueError(
+        f"{cells.shown(cells.matches(times.SHORT_YEAR))} has a year of two digits, and the column "
+        f"does not show the century. Say the earliest year, as in "
+        f"{option(cells.name, 'date from 1920')}, or write years in full."
+    )

@@ -1,0 +1,54 @@
+"""From a user's bytes to text."""
+
+import codecs
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+UTF_8 = "utf-8"
+WESTERN = ("cp1252",)
+CODE_PAGES = (*WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949")
+_BLOCK = 2**18
+
+
+class NotTextError(ValueError):
+    """A file's bytes are no text in its encoding."""
+
+
+def encoding_of(path: Path, stated: str | None = None, among: Sequence[str] = CODE_PAGES) -> str:
+    """The `stated` encoding, or else Unicode's or one of these code pages, as chardet judges."""
+    import chardet
+
+    if stated:
+        try:
+            return codecs.lookup(stated).name
+        except LookupError:
+            raise ValueError(f"{stated!r} is no encoding, such as utf-8 or cp1250.") from None
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+        block = next((block for block in blocks if not block.isascii()), b"")
+    # A table is mostly digits, which would drown the few words that tell.
+    words = dict.fromkeys(word for word in re.split(rb"[\0-?]+", block) if not word.isascii())
+    sample = b"".join(word.ljust(len(word) // 2 * 2 + 2) for word in words)  # even, for UTF-16
+    found = chardet.detect(sample, include_encodings=[UTF_8, "utf-16", *among], compat_names=False)
+    return found["encoding"] or UTF_8
+
+
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """The text, with no byte-order mark and with one kind of line end."""
+    try:
+        with path.open(encoding="utf-8-sig" if encoding == UTF_8 else encoding) as file:
+            yield file
+    except UnicodeError:
+        raise NotTextError(
+            f"{path} cannot be read as text in {encoding}. If it is text, name its encoding with "
+            "encoding= (--encoding), such as cp1250, or save it as UTF-8."
+        ) from None
+
+
+def stated_encoding(encoding: str) -> str:
+    """The words for an encoding that was not the usual one."""
+    return f"the text is in {encoding}; if letters look wrong, give encoding= (--encoding)"
