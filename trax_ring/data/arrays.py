@@ -8,7 +8,7 @@ from trax_ring.data.coding import ArrayFeatures, Coding, center_and_gain
 from trax_ring.data.indexed import narrowed
 from trax_ring.data.prepared import Prepared, RawExamples
 from trax_ring.data.splits import Splitter
-from trax_ring.data.targets import Classes, Target, classes_target, numbers_target
+from trax_ring.data.targets import Classes, Target, classes_target, in_order, numbers_target
 
 Pair = tuple[ArrayLike, ArrayLike]
 
@@ -100,7 +100,7 @@ def _names(y: np.ndarray) -> np.ndarray:
 
 def _classes(y: np.ndarray) -> Target:
     """Ids from 0 stay as they are, even where training lacks some."""
-    names = columns.in_order(columns.common_names(_names(y)))
+    names = in_order(columns.common_names(_names(y)))
     if len(names) > max(len(y) / 2, columns.FEW_VALUES):
         raise ValueError(
             f"y has {len(names):,} classes in {len(y):,} training rows. If it holds amounts, give "

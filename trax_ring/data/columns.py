@@ -10,7 +10,7 @@ import pandas as pd
 from trax_ring.data import cells as read
 from trax_ring.data.cells import Spelling
 from trax_ring.data.coding import Slot, center_and_gain
-from trax_ring.data.targets import UNKNOWN
+from trax_ring.data.targets import UNKNOWN, in_order
 from trax_ring.storage.tables import folded
 
 KINDS = ("number", "category", "date", "ignore")
@@ -133,15 +133,6 @@ def common_names(values: np.ndarray, least: int = 1) -> list[str]:
         totals[key] = usual, total + count
     ranked = sorted(totals.items(), key=lambda item: (-item[1][1], item[0]))
     return [name for _, (name, count) in ranked if count >= least]
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    """Numbers by size, then texts by the alphabet."""
-
-    def place(name: str) -> tuple[float, str]:
-        return float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.inf, read.key_of(name)
-
-    return sorted(names, key=place)
 
 
 def ids_of(values: np.ndarray, names: Sequence[str]) -> np.ndarray:

@@ -19,7 +19,7 @@ from trax_ring.data import columns
 from trax_ring.data.coding import Coding, ImageFeatures
 from trax_ring.data.prepared import Prepared, RawExamples
 from trax_ring.data.splits import Splitter
-from trax_ring.data.targets import Classes, classes_target
+from trax_ring.data.targets import Classes, classes_target, in_order
 from trax_ring.storage.files import PathLike
 from trax_ring.support.progress import progress_bar
 
@@ -64,12 +64,12 @@ def prepare(
     root, held_out = _training_and_held_out(Path(folder).expanduser(), held_out)
     names = listed(root)
     labels = _labels(root, names)
-    classes = columns.in_order(columns.common_names(labels))
+    classes = in_order(columns.common_names(labels))
     ids = columns.ids_of(labels, classes)
     share = 0.0 if isinstance(held_out, Path) else held_out
     groups = np.array([_group_of(name, group) for name in names]) if group else None
     parts = Splitter(len(names), seed, ids, groups).parts(share, validation)
-    classes = columns.in_order(columns.common_names(labels[parts.training]))
+    classes = in_order(columns.common_names(labels[parts.training]))
     ids = columns.ids_of(labels, classes)
     target = classes_target("class", classes, ids[parts.training].astype(int))
 

@@ -12,7 +12,7 @@ from trax_ring.data.coding import Coding, TableFeatures, TextFeatures
 from trax_ring.data.columns import Column
 from trax_ring.data.prepared import Prepared, RawExamples
 from trax_ring.data.splits import Splitter
-from trax_ring.data.targets import Classes, Target, classes_target, numbers_target
+from trax_ring.data.targets import Classes, Target, classes_target, in_order, numbers_target
 from trax_ring.data.text_columns import TextReading, tokens_in
 from trax_ring.storage import tables
 from trax_ring.storage.tables import Table, TableLike
@@ -81,11 +81,11 @@ def prepare(
         ]
         slots = {column.name: columns.slots_of(column, parts.training) for column in features}
         notes = {f"Column {c.name!r}": columns.description(c, slots[c.name]) for c in features}
-        if not (in_order := [slot for own in slots.values() for slot in own]):
+        if not (all_slots := [slot for own in slots.values() for slot in own]):
             found = "".join(f" {subject} is {note}." for subject, note in notes.items())
             raise ValueError(f"{name} has no column to predict {target_name!r} from.{found:.1000}")
-        coding = Coding(TableFeatures(in_order, vars(spelling)), target)
-        raw = columns.raw_numbers(features, in_order)
+        coding = Coding(TableFeatures(all_slots, vars(spelling)), target)
+        raw = columns.raw_numbers(features, all_slots)
     if not has_answer.all():
         notes["Left out"] = f"{(~has_answer).sum():,} rows without a target"
     whole = _examples(frame, raw, _answers(answers, target))
@@ -185,7 +185,7 @@ def _target(column: Column, training: np.ndarray) -> Target:
     values = column.values[training]
     if column.kind == "number":
         return numbers_target(column.name, values)
-    names = columns.in_order(columns.common_names(values))
+    names = in_order(columns.common_names(values))
     if len(names) > max(min(columns.MAX_CATEGORIES, len(values) / 2), 2):
         raise ValueError(
             f"The target {column.name!r} has {len(names):,} classes in {len(values):,} training "
@@ -217,7 +217,7 @@ def _filled(given: pd.Series, kind: str | None, spelling: Spelling) -> Column:
 def _ranks(column: Column) -> np.ndarray:
     if column.kind != "category":
         return column.values
-    return columns.ids_of(column.values, columns.in_order(columns.common_names(column.values)))
+    return columns.ids_of(column.values, in_order(columns.common_names(column.values)))
 
 
 def _feature(

@@ -1,7 +1,9 @@
 """What a model is to predict: classes, or numbers. Each kind knows its loss and its metrics."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
@@ -170,6 +172,16 @@ def numbers_target(name: str, training: np.ndarray, scaled: bool = True) -> Numb
     if not spread:
         raise ValueError(f"{name!r} is {mean:g} in every training row: there is nothing to learn.")
     return Numbers(name, mean, mean, spread) if scaled else Numbers(name, mean)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by size, then texts by the alphabet. Spelling decides only between equals."""
+
+    def place(name: str) -> tuple[float, str, str]:
+        size = float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.inf
+        return size, " ".join(unicodedata.normalize("NFKC", name).casefold().split()), name
+
+    return sorted(names, key=place)
 
 
 def classes_target(name: str, classes: Sequence[str], training: np.ndarray) -> Classes:
