@@ -53,12 +53,14 @@ def test_idx_finds_its_labels_or_is_told_them(tmp_path):
 
 
 @pytest.mark.parametrize("images", [IMAGES, IMAGES.astype(np.uint16) * 257], ids=["8", "16"])
-def test_a_folder_of_images_with_stray_files(tmp_path, images):
+def test_a_folder_of_images_with_stray_files(tmp_path, images, capsys):
     write_folder(tmp_path, images)
     for stray in ("set/c0/._0.png", "set/c0/notes.txt", "set/c1/paper.pdf", "logo.png"):
         (tmp_path / stray).write_text("not an image")
     dataset = meta.read_dataset(tmp_path, normalization=None)
     assert dataset.classes == ["set/c0", "set/c1", "set/c2"]
+    printed = capsys.readouterr().out
+    assert "10 pictures and other entries read, 6 used" in printed and "logo.png" in printed
     assert_holds_the_images(dataset)
 
 
@@ -157,7 +159,6 @@ def test_a_folder_loses_no_linked_class_and_clips_no_value(tmp_path):
     assert meta.read_dataset(tmp_path / "set").classes == ["a", "b"]
     with pytest.raises(ValueError, match=r"labels_path=.* no effect"):
         meta.read_dataset(tmp_path / "set", "labels.csv")
-    for value in np.float32(0.5), np.int32(70000):
-        Image.fromarray(np.full((2, 2), value)).save(tmp_path / "set/a/1.tiff")
-        with pytest.raises(ValueError, match="not of 8 or 16 bits"):
-            meta.read_dataset(tmp_path / "set")
+    Image.fromarray(np.full((2, 2), np.int32(70000))).save(tmp_path / "set/a/1.tiff")
+    with pytest.raises(ValueError, match="neither of 16 bits"):
+        meta.read_dataset(tmp_path / "set")

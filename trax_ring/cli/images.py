@@ -1,19 +1,18 @@
-"""Image files as arrays and back, with nothing of the picture lost on the way."""
+"""What `denoise` keeps of an image besides its pixels, and how it writes all of that back."""
 
 import dataclasses
 import io
-import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
+from trax_ring.storage import images
 from trax_ring.variational.denoising import check_size
 
 _TAG = ExifTags.Base
-_DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "F")
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 _UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 
@@ -42,27 +41,20 @@ class Picture:
 
 def read(path: Path) -> Picture:
     """The upright image in a file. Raises ValueError if only a part of it could be read."""
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path) as image,
-        ):
-            check_size(image.height, image.width, patch_size=1)
-            # A camera's .jpg counts its preview as a second page.
-            has_preview = image.format == "MPO" and path.suffix.lower() != ".mpo"
-            if getattr(image, "n_frames", 1) > 1 and not has_preview:
-                raise ValueError(f"{path} has several pages. Give each as a file of its own.")
-            if _is_read_coarsely(image):
-                raise ValueError(
-                    f"{path} has samples that cannot be read in full, such as more than 8 bits "
-                    "with colour or transparency. Give each channel as a 16-bit or float grey "
-                    "image, or pass the array to variational.denoise."
-                )
-            return _picture(image)
-    except FileNotFoundError:
-        raise
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read {path} as an image: {error}") from error
+    header = images.single(path)
+    check_size(header.height, header.width, patch_size=1)
+    with images.opened(header.path, header.page) as image:
+        picture = _picture(image)
+        is_unsigned = isinstance(image, TiffImageFile) and 2 not in image.tag_v2.get(
+            _TAG.SampleFormat, ()
+        )
+    has_wrapped = is_unsigned and picture.pixels.min() < 0 and picture.mode == "I"
+    if flaw := "has integers past 31 bits" if has_wrapped else header.caveat:
+        raise ValueError(
+            f"{path} cannot be read in full: it {flaw}. Give each channel as a 16-bit or float "
+            "grey image, or pass the array to variational.denoise."
+        )
+    return picture
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -129,26 +121,9 @@ def _format_of(path: Path) -> str:
     return kind
 
 
-def _is_read_coarsely(image: Any) -> bool:
-    """Whether Pillow would narrow the samples or take their sign wrongly, which it does quietly."""
-    if image.format == "TIFF":
-        bits = np.max(image.tag_v2.get(_TAG.BitsPerSample, 1))
-        is_signed = np.max(image.tag_v2.get(_TAG.SampleFormat, 1)) == 2
-        if image.mode == "I":
-            return not is_signed and np.asarray(image).min() < 0
-        return image.mode not in _DEEP_MODES and (bits > 8 or is_signed)
-    if image.mode in _DEEP_MODES:
-        return image.has_transparency_data
-    return any(
-        re.search(r";16[BLN]|SGI16", f"{codec}{how}") or ("ppm" in codec and how[-1] > 255)
-        for codec, _, _, how in image.tile
-        if image.mode != "1"
-    )
-
-
 def _picture(stored: Image.Image) -> Picture:
     tags = dict(stored.getexif())
-    if tags.get(_TAG.Orientation, 1) in (5, 6, 7, 8):  # turned by a quarter
+    if tags.get(_TAG.Orientation, 1) in images.QUARTER_TURNS:
         order, names = -1, (_TAG.YResolution, _TAG.XResolution)
     else:
         order, names = 1, (_TAG.XResolution, _TAG.YResolution)
@@ -166,7 +141,7 @@ def _picture(stored: Image.Image) -> Picture:
 
     image, alpha = ImageOps.exif_transpose(stored), None
     profile = stored.info.get("icc_profile")
-    if image.mode in (*_DEEP_MODES, "CMYK", "LAB"):
+    if image.mode in (*images.DEEP_MODES, "CMYK", "LAB"):
         mode, pixels = image.mode, np.asarray(image)
         is_16_bits = stored.format == "PPM" and mode == "I"
         pixels = pixels.astype(np.uint16 if is_16_bits else pixels.dtype.newbyteorder("="))

@@ -1,54 +1,31 @@
-"""From folders of pictures to examples, which are read only when they are needed."""
+"""From a folder of pictures for each class to examples, split so that a score can be believed."""
 
 import collections
-import dataclasses
-import os
 import re
-import tempfile
-import warnings
-import weakref
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import sys
+import unicodedata
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
-from trax_ring.data import columns
 from trax_ring.data.coding import Coding, ImageFeatures
+from trax_ring.data.pixels import Reader
 from trax_ring.data.prepared import Prepared, RawExamples
-from trax_ring.data.splits import Splitter
-from trax_ring.data.targets import Classes, classes_target, in_order
+from trax_ring.data.splits import Parts, Splitter
+from trax_ring.data.targets import UNKNOWN, Classes, classes_target, in_order
+from trax_ring.storage import image_folders
 from trax_ring.storage.files import PathLike
-from trax_ring.support.progress import progress_bar
+from trax_ring.storage.images import Picture
+from trax_ring.storage.ledger import Ledger
 
-MAX_IMAGES = 5_000_000
-MAX_PIXELS = 120_000_000
 LONGEST_SIDE = 64
 
-# Pillow cannot open the last two by itself. They are listed so that they are not passed over.
-_SUFFIXES = [
-    "png",
-    "jpg",
-    "jpeg",
-    "jfif",
-    "bmp",
-    "gif",
-    "tif",
-    "tiff",
-    "webp",
-    "ppm",
-    "pgm",
-    "avif",
-    "heic",
-    "heif",
-]
+_TRAINING_FOLDERS = ("train", "training")
 _HELD_OUT_FOLDERS = ("test", "testing", "val", "valid", "validation", "eval")
-_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "F")
-_WHITE = 2**16 - 1
-_CACHE_BYTES = 2**31
 _SAMPLE = 500  # pictures that give the mean and spread of each channel
+_ENOUGH_FILES = 5  # in a class, for a fifth of them to be held out whole
 
 
 def prepare(
@@ -60,195 +37,87 @@ def prepare(
     size: Sequence[int] | None,
     seed: int,
 ) -> Prepared:
-    """Lists, checks and splits the pictures. `from_images` describes the arguments."""
-    root, held_out = _training_and_held_out(Path(folder).expanduser(), held_out)
-    names = listed(root)
-    labels = _labels(root, names)
-    classes = in_order(columns.common_names(labels))
-    ids = columns.ids_of(labels, classes)
+    """Lists, reads and splits the pictures. `from_images` describes the arguments."""
+    top = Path(folder).expanduser()
+    root, held_out = _training_and_held_out(top, held_out)
+    ledgers = {"Data": (ledger := Ledger())}
+    pictures = _in_classes(root, ledger)
+    if root != top:
+        _count_what_lies_beside(root, held_out, ledger)
+    labels, others = _labels(pictures), []
+    _check_classes(root, classes := in_order(set(labels)))
     share = 0.0 if isinstance(held_out, Path) else held_out
-    groups = np.array([_group_of(name, group) for name in names]) if group else None
-    parts = Splitter(len(names), seed, ids, groups).parts(share, validation)
-    classes = in_order(columns.common_names(labels[parts.training]))
-    ids = columns.ids_of(labels, classes)
-    target = classes_target("class", classes, ids[parts.training].astype(int))
-
-    _surveyed(root, names[np.concatenate(parts[1:])])
-    usual_size, has_colour = _surveyed(root, names[parts.training])
-    shape = (*(size or usual_size), 3 if has_colour else 1)
-    whole = RawExamples(names, Reader(root, names, shape, cached=True), ids, "file")
-    training, validating, aside = map(whole.part, parts)
-    sample = np.unique(np.linspace(0, len(training) - 1, _SAMPLE).astype(int))
-    moments = [
-        (x.mean((0, 1, 2), float), np.square(x).mean((0, 1, 2), float))
-        for x in map(training.read, sample[:, None])
-    ]
-    mean, square = np.mean(moments, axis=0)
-    gain = 1 / np.sqrt(np.maximum(square - mean**2, 1e-8))
-    coding = Coding(ImageFeatures(shape, mean.tolist(), gain.tolist()), target)
     if isinstance(held_out, Path):
-        aside = labelled(held_out, coding)
-        _surveyed(held_out, aside.names)
-    note = f"{shape[1]} wide and {shape[0]} high, in {'colour' if has_colour else 'grey'}"
-    return Prepared(training, validating, aside, coding, {"Pictures": note})
+        others = _in_classes(held_out, ledgers.setdefault("Held-out data", Ledger()))
+    groups = np.array([_group_of(picture.name, group) for picture in pictures]) if group else None
+    ids = _ids(labels, classes)
+
+    def split(copies: np.ndarray | None) -> Parts:
+        return Splitter(len(ids), seed, ids, groups, copies=copies).parts(share, validation)
+
+    # Copies are found by decoding, for which the shape must be known.
+    shape = _shape_for([pictures[row] for row in split(None).training], size)
+    read = Reader([*pictures, *others], shape, ledger, cached=True)
+    digests, other_digests = np.split(read.digests(), [len(pictures)])
+    parts = _without_leaks(split(_inseparable(pictures, ids, digests)), digests)
+
+    classes = in_order(set(labels[parts.training]))
+    ids = _ids(labels, classes)
+    target = classes_target("class", classes, ids[parts.training])
+    training, validating, aside = _examples(pictures, read, ids).split(parts, ledger)
+    for part, rows in zip((training, validating, aside), parts, strict=True):
+        _remark_copies(part, digests[rows], ledger)
+        _remark_unknown(part, ledger)
+    if isinstance(held_out, Path):
+        own = ledgers["Held-out data"]
+        aside = _examples(
+            others, lambda rows: read(rows + len(pictures)), _matched(others, classes, own)
+        ).without_copies(np.isin(other_digests, digests), held_out, own)
+        _remark_unknown(aside, own)
+
+    coding = Coding(_features(training, shape), target)
+    seen = np.concatenate(parts[:2])
+    checksum = zlib.crc32(np.stack([digests[seen], ids[seen]]).astype("<i8").tobytes())
+    note = f"{shape[1]} wide and {shape[0]} high, in {'colour' if shape[2] == 3 else 'grey'}"
+    return Prepared(training, validating, aside, coding, {"Pictures": note}, ledgers, checksum)
 
 
-def unlabelled(source: PathLike, coding: Coding) -> RawExamples:
-    """One picture, or all below a folder, for a trained model."""
-    path = Path(source).expanduser()
-    root, names = (
-        (path.parent, np.array([path.name], object)) if path.is_file() else (path, listed(path))
-    )
-    return RawExamples(names, Reader(root, names, coding.features.raw_shape), unit="file")
+def unlabelled(source: PathLike, coding: Coding, ledger: Ledger) -> RawExamples:
+    """The pages of one file, or all pictures below a folder, for a trained model.
+
+    The ledger gets them and whatever else is there. Reading them may add remarks to it.
+    """
+    pictures = image_folders.listed(Path(source).expanduser(), ledger)
+    return _examples(pictures, Reader(pictures, coding.features.raw_shape, ledger))
 
 
-def labelled(folder: PathLike, coding: Coding) -> RawExamples:
+def labelled(folder: PathLike, coding: Coding, ledger: Ledger) -> RawExamples:
     """`unlabelled`, with the classes that the folders name."""
     assert isinstance(coding.target, Classes)
-    examples = unlabelled(folder, coding)
-    ids = columns.ids_of(_labels(Path(folder), examples.names), coding.target.classes)
-    if (ids < 0).all():
-        raise ValueError(
-            f"No folder in {folder} is named for one of the model's classes, such as "
-            f"{coding.target.classes[0]!r}. Name the folder that holds a folder for each class."
-        )
-    return dataclasses.replace(examples, answers=ids)
+    pictures = _in_classes(Path(folder).expanduser(), ledger)
+    ids = _matched(pictures, coding.target.classes, ledger)
+    examples = _examples(pictures, Reader(pictures, coding.features.raw_shape, ledger), ids)
+    _remark_unknown(examples, ledger)
+    return examples
 
 
-def listed(root: Path) -> np.ndarray:
-    """The pictures below `root`, by their paths from there, in order. Hidden ones are left out."""
-    if not root.is_dir():
-        raise FileNotFoundError(f"There is no folder {root}.")
-    names: list[str] = []
-    seen = set()
-    for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
-        start = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        names += [
-            start + name
-            for name in files
-            if name[0] != "." and name.rpartition(".")[2].lower() in _SUFFIXES
-        ]
-        if len(names) > MAX_IMAGES:
-            raise ValueError(f"{root} holds more pictures than the limit of {MAX_IMAGES:,}.")
-    if not names:
-        raise ValueError(f"{root} holds no pictures, whose names end in {', '.join(_SUFFIXES)}.")
-    return np.array(sorted(names), object)
-
-
-class Reader:
-    """Gives pictures by their indices, upright and resized, with values from 0 to 1.
-
-    With `cached`, it keeps the resized ones in a temporary file, so that each is decoded once.
-    """
-
-    def __init__(
-        self, root: Path, names: np.ndarray, shape: Sequence[int], cached: bool = False
-    ) -> None:
-        self._root, self._names, self._shape = root, names, tuple(shape)
-        self._n_bytes = 2 * int(np.prod(shape))
-        self._is_cached = np.zeros(min(len(names), cached * _CACHE_BYTES // self._n_bytes), bool)
-        self._cache = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._pool = ThreadPoolExecutor()
-        weakref.finalize(self, self._cache.close)
-
-    def __call__(self, indices: np.ndarray) -> np.ndarray:
-        pictures = np.empty((len(indices), *self._shape), np.uint16)
-        unread = []
-        for place, index in enumerate(indices.tolist()):
-            if index < len(self._is_cached) and self._is_cached[index]:
-                self._cache.seek(index * self._n_bytes)
-                self._cache.readinto(pictures[place].data)
-            else:
-                unread.append((place, index))
-        paths = [self._root / self._names[index] for _, index in unread]
-        # Threads only slow down the reading of small files, which is mostly Python.
-        each = self._pool.map if paths and paths[0].stat().st_size > 2**14 else map
-        for (place, index), picture in zip(unread, each(self._decoded, paths), strict=True):
-            pictures[place] = picture
-            if index < len(self._is_cached):
-                self._cache.seek(index * self._n_bytes)
-                self._is_cached[index] = self._cache.write(picture.tobytes()) == self._n_bytes
-        return pictures / np.float32(_WHITE)
-
-    def _decoded(self, path: Path) -> np.ndarray:
-        height, width, n_channels = self._shape
-        with _opened(path) as image:
-            image.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes faster when shrunk
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode in _DEEP_MODES:
-                deep = np.asarray(image, np.float32) * (_WHITE if image.mode == "F" else 1)
-                if not 0 <= deep.min() <= deep.max() <= _WHITE:
-                    raise ValueError("its values are neither of 16 bits nor from 0 to 1")
-                image, factor = Image.fromarray(deep), 1
-            else:
-                if image.has_transparency_data:
-                    white = Image.new("RGBA", image.size, "white")
-                    image = Image.alpha_composite(white, image.convert("RGBA"))
-                image, factor = image.convert("RGB" if n_channels == 3 else "L"), _WHITE // 255
-            small = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-        picture = small.astype(np.uint16).reshape(height, width, -1) * np.uint16(factor)
-        return np.broadcast_to(picture, self._shape)
-
-
-@dataclasses.dataclass(frozen=True)
-class Jitter:
-    """Moves a picture by up to `shift` of its size, and with `flip` mirrors every second one."""
-
-    shift: float
-    flip: bool
-
-    def __call__(self, picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        *moves, coin = rng.uniform(-1, 1, 3)
-        for axis, move in enumerate(moves):
-            size = picture.shape[axis]
-            picture = picture.take(
-                np.arange(size) + round(move * self.shift * size), axis, mode="clip"
-            )
-        return picture[:, ::-1] if self.flip and coin > 0 else picture
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path)
-        with image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"Cannot read the picture {path} ({error}). Save it as PNG or JPEG, or take it out."
-        ) from None
-
-
-def _surveyed(root: Path, names: np.ndarray) -> tuple[tuple[int, int], bool]:
-    """Opens each header. Returns the commonest size, shrunk if need be, and if any has colour."""
-    sizes: collections.Counter[tuple[int, int]] = collections.Counter()
-    has_colour = False
-    for name in progress_bar("Checking pictures", names):
-        with _opened(root / name) as image:
-            # Asking a PNG that has no EXIF data for it would decode all of it.
-            turn = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
-            height, width = image.size if turn in (5, 6, 7, 8) else image.size[::-1]
-            has_colour |= image.mode not in ("1", "L", "LA", *_DEEP_MODES)
-        shrink = min(LONGEST_SIDE / max(height, width), 1)
-        sizes[max(round(height * shrink), 1), max(round(width * shrink), 1)] += 1
-    return max(sizes, key=sizes.__getitem__, default=(0, 0)), has_colour
+def _examples(
+    pictures: Sequence[Picture],
+    read: Callable[[np.ndarray], np.ndarray],
+    ids: np.ndarray | None = None,
+) -> RawExamples:
+    return RawExamples(np.array([picture.name for picture in pictures], object), read, ids, "file")
 
 
 def _training_and_held_out(
     root: Path, held_out: float | PathLike | None
 ) -> tuple[Path, float | Path]:
     """A folder that holds `train` and `test` is split already; those are not its classes."""
-    own = {path.name.lower(): path for path in root.glob("*") if path.is_dir()}
-    training = own.get("train") or own.get("training")
-    if training and any(path.is_dir() for path in training.iterdir()):
+    if not root.is_dir():
+        raise FileNotFoundError(f"There is no folder {root}.")
+    own = _subfolders(root)
+    training = next((own[name] for name in _TRAINING_FOLDERS if name in own), None)
+    if training and _subfolders(training):
         root = training
         if held_out is None:
             held_out = next((own[name] for name in _HELD_OUT_FOLDERS if name in own), None)
@@ -257,12 +126,128 @@ def _training_and_held_out(
     return root, held_out if isinstance(held_out, float | int) else Path(held_out).expanduser()
 
 
-def _labels(root: Path, names: np.ndarray) -> np.ndarray:
-    if loose := next((name for name in names if "/" not in name), None):
+def _subfolders(folder: Path) -> dict[str, Path]:
+    visible = (path for path in sorted(folder.iterdir()) if not image_folders.is_hidden(path.name))
+    return {path.name.lower(): path for path in visible if path.is_dir()}
+
+
+def _count_what_lies_beside(training: Path, held_out: float | Path, ledger: Ledger) -> None:
+    used = [path.resolve() for path in (training, held_out) if isinstance(path, Path)]
+    reason = f"outside {' and '.join(repr(path.name) for path in used)}"
+    for file in (unused := image_folders.files_below(training.parent, ledger, but=used)):
+        image_folders.pass_over(reason, file, ledger)
+    folders = {file.partition("/")[0] for file in unused if "/" in file}
+    if len(used) == 1 and folders and not {f.lower() for f in folders} & {*_HELD_OUT_FOLDERS}:
+        raise ValueError(
+            f"{training} may be the training part, or a class like {min(folders)!r} beside it. If "
+            "it is the training part, name it as the folder to read. If it is a class, rename it."
+        )
+
+
+def _in_classes(root: Path, ledger: Ledger) -> list[Picture]:
+    files = image_folders.files_below(root, ledger)
+    if loose := next((file for file in files if "/" not in file), None):
         raise ValueError(f"{root / loose} has no class. Put each picture in a folder of its class.")
-    shared: dict[str, str] = {}
-    folders = (name.partition("/")[0] for name in names)
-    return np.array([shared.setdefault(folder, folder) for folder in folders], object)
+    return image_folders.pictures_in(root, files, ledger)
+
+
+def _labels(pictures: Sequence[Picture]) -> np.ndarray:
+    folders = (sys.intern(picture.file.partition("/")[0]) for picture in pictures)
+    return np.array(list(folders), object)
+
+
+def _check_classes(root: Path, classes: Sequence[str]) -> None:
+    names = {name.lower() for name in classes}
+    if len(names) > 1 and names <= {*_TRAINING_FOLDERS, *_HELD_OUT_FOLDERS}:
+        raise ValueError(
+            f"The folders in {root}, {' and '.join(classes)}, name parts and not classes. Put the "
+            "pictures in each into a folder for each class."
+        )
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if (other := spellings.setdefault(_composed(name), name)) != name:
+            raise ValueError(
+                f"{root} has two folders called {name!r}, whose accents are encoded in two ways: "
+                f"{other!a} and {name!a}. Move the pictures into one of them."
+            )
+
+
+def _composed(name: str) -> str:
+    """macOS writes a letter and its accent apart, and other systems as one character."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _ids(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    known = {name: index for index, name in enumerate(classes)}
+    return np.array([known.get(label, UNKNOWN) for label in labels])
+
+
+def _matched(pictures: Sequence[Picture], classes: Sequence[str], ledger: Ledger) -> np.ndarray:
+    """The ids of other pictures than training's, whose folders may be spelled another way."""
+    labels = _labels(pictures)
+    counts = collections.Counter(labels)
+    for label in in_order(counts.keys() - set(classes)):
+        alike = [name for name in classes if _composed(name) == _composed(label)] or [
+            name for name in classes if _composed(name).casefold() == _composed(label).casefold()
+        ]
+        # A class that has a folder of its own is not meant by another one.
+        if len(alike) == 1 and alike[0] not in counts:
+            labels[labels == label] = alike[0]
+            ledger.remark(f"taken for the class {alike[0]!r}", f"{label}/", counts[label])
+    if ((ids := _ids(labels, classes)) == UNKNOWN).all():
+        raise ValueError(
+            f"No folder in {pictures[0].root} is named for one of the model's classes, such as "
+            f"{classes[0]!r}. Name the folder that holds a folder for each class."
+        )
+    return ids
+
+
+def _remark_unknown(examples: RawExamples, ledger: Ledger) -> None:
+    if len(names := examples.names[examples.answers == UNKNOWN]):
+        ledger.remark("of a class that training never saw, so a miss", names[0], len(names))
+
+
+def _remark_copies(examples: RawExamples, digests: np.ndarray, ledger: Ledger) -> None:
+    if len(names := np.delete(examples.names, np.unique(digests, return_index=True)[1])):
+        ledger.remark("a copy of another picture in the same part", names[0], len(names))
+
+
+def _inseparable(pictures: Sequence[Picture], ids: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """A value that copies share, and so do the pages of a file if its class has files to spare."""
+    files = np.array([picture.file for picture in pictures], object)
+    starts_a_file = np.append(True, files[1:] != files[:-1])
+    has_enough = np.bincount(ids[starts_a_file])[ids] >= _ENOUGH_FILES
+    return np.where(has_enough, digests[starts_a_file][np.cumsum(starts_a_file) - 1], digests)
+
+
+def _without_leaks(parts: Parts, digests: np.ndarray) -> Parts:
+    """A page that two files share cannot follow both of them, so the later part loses it."""
+    training, validation, held_out = parts
+    validation = validation[~np.isin(digests[validation], digests[training])]
+    seen = digests[np.concatenate([training, validation])]
+    return Parts(training, validation, held_out[~np.isin(digests[held_out], seen)])
+
+
+def _shape_for(pictures: Sequence[Picture], size: Sequence[int] | None) -> tuple[int, ...]:
+    """`size`, or the commonest one, shrunk if need be; and three channels if any has colour."""
+
+    def shrunk(picture: Picture) -> tuple[int, int]:
+        scale = min(LONGEST_SIDE / max(picture.height, picture.width), 1)
+        return max(round(picture.height * scale), 1), max(round(picture.width * scale), 1)
+
+    size = size or collections.Counter(map(shrunk, pictures)).most_common(1)[0][0]
+    return *size, 3 if any(picture.has_colour for picture in pictures) else 1
+
+
+def _features(training: RawExamples, shape: Sequence[int]) -> ImageFeatures:
+    sample = np.unique(np.linspace(0, len(training) - 1, _SAMPLE).astype(int))
+    moments = [
+        (x.mean((0, 1, 2), float), np.square(x).mean((0, 1, 2), float))
+        for x in map(training.read, sample[:, None])
+    ]
+    mean, square = np.mean(moments, axis=0)
+    gain = 1 / np.sqrt(np.maximum(square - mean**2, 1e-8))
+    return ImageFeatures(shape, mean.tolist(), gain.tolist())
 
 
 def _group_of(name: str, pattern: str) -> str:
@@ -273,7 +258,3 @@ def _group_of(name: str, pattern: str) -> str:
     if not match:
         raise ValueError(f"group={pattern!r} matches no part of {name}, so its group is unknown.")
     return match[0]
-
-
-def _raise(error: OSError) -> None:
-    raise error

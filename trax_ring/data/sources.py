@@ -131,7 +131,7 @@ def from_images(
       shift: Training pictures are moved at random by up to this share of their size.
       flip: Whether they are also mirrored at random, which suits photographs but not writing.
     """
-    from trax_ring.data import images
+    from trax_ring.data import images, pixels
 
     if size is not None:
         size = (size, size) if isinstance(size, int) else size
@@ -142,5 +142,5 @@ def from_images(
         folder, held_out=held_out, validation=validation, group=group, size=size, seed=seed
     )
     return PreparedInputs(
-        prepared, batch_size, images.Jitter(shift, flip) if shift or flip else None
+        prepared, batch_size, pixels.Jitter(shift, flip) if shift or flip else None
     )

@@ -19,6 +19,7 @@ from trax_ring.fitting import language
 from trax_ring.fitting.scores import Outcome, Scores, scores_of, truth_in
 from trax_ring.fitting.spreadsheets import write_csv
 from trax_ring.storage.files import PathLike, writing
+from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.tables import TableLike
 from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
@@ -71,7 +72,7 @@ class TrainedModel:
         if isinstance(features := self.coding.features, TableFeatures):
             chunks = tables.labelled_chunks(_table(data), self.coding, self._spelling)
         elif isinstance(features, ImageFeatures):
-            chunks = _cut(images.labelled(_path(data), self.coding))
+            chunks = _cut(images.labelled(_path(data), self.coding, Ledger()))
         else:
             chunks = _cut(arrays.labelled(data, self.coding))  # type: ignore[arg-type]
         return scores_of(map(self.outcome, chunks), self.coding.target)
@@ -95,7 +96,7 @@ class TrainedModel:
         elif keep:
             raise ValueError("keep names columns, and this model does not read a table.")
         elif isinstance(features, ImageFeatures):
-            for examples in _cut(images.unlabelled(_path(data), self.coding)):
+            for examples in _cut(images.unlabelled(_path(data), self.coding, Ledger())):
                 yield _beside(
                     pd.DataFrame({"file": examples.names}), self._columns(self.outcome(examples))
                 )
@@ -108,7 +109,7 @@ class TrainedModel:
         if isinstance(features := self.coding.features, TableFeatures):
             parts = [chunk[0] for chunk in tables.chunks(_table(data), self.coding, self._spelling)]
         elif isinstance(features, ImageFeatures):
-            parts = [images.unlabelled(_path(data), self.coding)]
+            parts = [images.unlabelled(_path(data), self.coding, Ledger())]
         else:
             return np.asarray(data)
         return np.concatenate([part.read(np.arange(len(part))) for part in parts], dtype=np.float32)

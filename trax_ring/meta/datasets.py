@@ -1,7 +1,6 @@
 """Labelled examples from arrays or files, prepared for drawing episodes."""
 
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from trax_ring.meta import parts
 from trax_ring.storage import pickles
 from trax_ring.storage.archives import read_arrays
 from trax_ring.storage.files import PathLike
+from trax_ring.storage.ledger import Ledger
 from trax_ring.support.checks import check_choice, check_unset
 from trax_ring.support.config import configurable
 from trax_ring.support.progress import progress_bar
@@ -223,44 +223,39 @@ def _read_idx(path: Path) -> np.ndarray:
 
 
 def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.ndarray, list[str]]:
-    from PIL import Image, ImageOps
+    """Prints its ledger if anything in the folder is left out or flawed."""
+    from trax_ring.storage import image_folders, images
 
-    readable = {
-        suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
-    }
-    walked = os.walk(folder, followlinks=True)  # a class's folder may be a link
-    files = [
-        file
-        for file in sorted(Path(parent, name) for parent, _, names in walked for name in names)
-        if file.suffix.lower() in readable
-        and file.parent != folder
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
+    files = []
+    for file in sorted(image_folders.files_below(folder, ledger := Ledger()), key=Path):
+        if "/" in file:
+            files.append(file)
+        else:
+            image_folders.pass_over("not in the folder of a class", file, ledger)
     if not files:
         raise ValueError(f"{folder} has no images in sub-folders. Give each class a folder.")
-    images: list[np.ndarray] = []
-    for file in progress_bar(f"Reading {folder.name}", files, unit="image"):
-        try:
-            with Image.open(file) as stored:
-                image = ImageOps.exif_transpose(stored)
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{file} cannot be read as an image ({error}).") from error
-        if image.mode == "F" or (image.mode == "I" and (np.asarray(image) >> 16).any()):
+    pictures = image_folders.pictures_in(folder, files, ledger)
+    sides = None if size is None else _height_and_width(size)
+
+    def decoded(picture: images.Picture) -> tuple[np.ndarray, bool]:
+        flat = images.read(picture, "RGB" if picture.has_colour else "L")
+        return images.resized(flat, *sides or (flat.height, flat.width)), images.is_dim(flat)
+
+    arrays: list[np.ndarray] = []
+    bar = progress_bar(f"Reading {folder.name}", pictures, unit="image")
+    for picture, (array, is_dim) in zip(bar, images.each(decoded, pictures), strict=True):
+        arrays.append(array)
+        if is_dim:
+            ledger.remark(images.DIM, picture.name)
+        if array.shape[:2] != arrays[0].shape[:2]:
             raise ValueError(
-                f"{file} holds values that are not of 8 or 16 bits. Read such images yourself, "
-                "and pass the array to Dataset."
+                f"{picture.path} has {array.shape[:2]} pixels and {pictures[0].path} has "
+                f"{arrays[0].shape[:2]}. Pass size= to bring all images to one size."
             )
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB")
-        if size is not None:
-            image = image.resize(_height_and_width(size)[::-1], Image.Resampling.BILINEAR)
-        images.append(np.atleast_3d(np.asarray(image)))
-        if images[-1].shape[:2] != images[0].shape[:2]:
-            raise ValueError(
-                f"{file} has {images[-1].shape[:2]} pixels and {files[0]} has "
-                f"{images[0].shape[:2]}. Pass size= to bring all images to one size."
-            )
-    shape = max(image.shape for image in images)  # grey images among colour ones become colour
-    labels = [file.parent.relative_to(folder).as_posix() for file in files]
-    return np.stack([np.broadcast_to(image, shape) for image in images]), labels
+    if any(array.dtype != np.uint8 for array in arrays):
+        arrays = [array / np.float32(np.iinfo(array.dtype).max) for array in arrays]
+    if ledger.aside or ledger.remarks:
+        print(f"{folder}: {ledger}")
+    shape = max(array.shape for array in arrays)  # grey images among colour ones become colour
+    labels = [picture.file.rpartition("/")[0] for picture in pictures]
+    return np.stack([np.broadcast_to(array, shape) for array in arrays]), labels

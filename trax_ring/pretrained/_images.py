@@ -1,53 +1,152 @@
-"""Images as a pretrained model expects them."""
+"""Images as a pretrained model expects them. transformers' processor for ConvNeXt is the model."""
 
-from collections.abc import Sequence
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trax_ring.pretrained._source import Source
 from trax_ring.storage.files import PathLike
+from trax_ring.support.progress import progress_bar
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _UNCROPPED_FROM = 384  # pixels; larger inputs are squeezed into the square instead
+_BICUBIC = 3
 
 
 def prepare_images(name: PathLike, images: Sequence[Any]) -> np.ndarray:
     """`[B, H, W, 3]`: images scaled, cropped and normalized as in the training of model `name`.
 
-    Each image is a file, a PIL image or an array of bytes.
+    Each image is a file, a PIL image or an array of bytes. It is turned upright, and put on white
+    where it is clear.
     """
+    if isinstance(images, str | os.PathLike) or not len(images):
+        raise ValueError("Give the images as a list, even if there is only one.")
+    processor = _Processor.of(Source.find(name))
+    bar = progress_bar("Reading images", images)
+    arrays = [processor.pixels(_in_colour(image, index)) for index, image in enumerate(bar)]
+    if len({array.shape for array in arrays}) > 1:
+        raise ValueError(
+            f"The images differ in size, and {name} sets do_resize to false. Give them one size."
+        )
+    return processor.normalized(np.stack(arrays))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Processor:
+    """The keys that act on an image in transformers, with its defaults."""
+
+    do_resize: bool = True
+    size: Any = _UNCROPPED_FROM
+    default_to_square: bool = False
+    crop_pct: float = 224 / 256
+    resample: int = _BICUBIC
+    do_center_crop: bool = False
+    crop_size: Any = None
+    do_rescale: bool = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool = True
+    image_mean: Any = 0.5
+    image_std: Any = 0.5
+    input_data_format: str = "channels_last"
+
+    @classmethod
+    def of(cls, source: Source) -> "_Processor":
+        """The model's settings. Any that cannot be followed is refused by its name."""
+        nested = source.json("processor_config.json").get("image_processor")
+        settings = nested or source.json("preprocessor_config.json")
+        kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
+        if not str(kind).startswith("ConvNext"):
+            raise ValueError(
+                f"{source.name} has no preprocessor_config.json in the form that ResNets use, only "
+                f"{kind}. Scale and normalize the images yourself."
+            )
+        given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if f.name in settings}
+        # A null turns a step off, and leaves a number at its default.
+        self = cls(**{k: v for k, v in given.items() if v is not None or k.startswith("do_")})
+        refused = {
+            "size": self.do_resize and not self._edge,
+            "default_to_square": self.default_to_square and isinstance(self.size, int),
+            "crop_size": self.do_center_crop and not self._crop,
+            "input_data_format": self.input_data_format != "channels_last",
+        }
+        if key := next(filter(refused.get, refused), None):
+            raise ValueError(
+                f"{source.name} prepares images with {key}={getattr(self, key)!r}, which is not "
+                "supported. Scale and normalize the images yourself."
+            )
+        return self
+
+    def pixels(self, image: "Image") -> np.ndarray:
+        """One image, scaled and cropped."""
+        if self.do_resize and self._edge >= _UNCROPPED_FROM:
+            image = image.resize((self._edge, self._edge), self.resample)
+        elif self.do_resize:
+            shorter = int(self._edge / self.crop_pct)
+            width, height = (shorter * side // min(image.size) for side in image.size)
+            image = _centre(image.resize((width, height), self.resample), self._edge, self._edge)
+        return np.asarray(_centre(image, *self._crop) if self.do_center_crop else image)
+
+    def normalized(self, pixels: np.ndarray) -> np.ndarray:
+        """The model's input, from bytes."""
+        batch = pixels.astype(np.float32)
+        if self.do_rescale:
+            batch *= self.rescale_factor
+        if self.do_normalize:
+            batch -= np.float32(self.image_mean)
+            batch /= np.float32(self.image_std)
+        return batch
+
+    @property
+    def _edge(self) -> int:
+        """The side of the scaled image; zero if `size` has another form."""
+        size = self.size.get("shortest_edge") if isinstance(self.size, Mapping) else self.size
+        return size if isinstance(size, int) else 0
+
+    @property
+    def _crop(self) -> tuple[int, ...]:
+        """The height and width of the last crop; nothing if `crop_size` has another form."""
+        match self.crop_size:
+            case int(side):
+                return side, side
+            case [int(height), int(width)] | {"height": int(height), "width": int(width)}:
+                return height, width
+        return ()
+
+
+def _centre(image: "Image", height: int, width: int) -> "Image":
+    """What lies outside a smaller image is black."""
+    top, left = (image.height - height) // 2, (image.width - width) // 2
+    return image.crop((left, top, left + width, top + height))
+
+
+def _in_colour(given: Any, index: int) -> "Image":
     from PIL import Image, ImageOps
 
-    source = Source.find(name)
-    settings = source.json("preprocessor_config.json")
-    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    if not str(kind).startswith("ConvNext"):
-        raise ValueError(
-            f"{source.name} has no preprocessor_config.json in the form that ResNets use, only "
-            f"{kind}. Scale and normalize the images yourself."
-        )
-    size = settings.get("size", _UNCROPPED_FROM)
-    size = size["shortest_edge"] if isinstance(size, dict) else size
+    from trax_ring.storage import images
 
-    def pixels(given: Any) -> np.ndarray:
-        if isinstance(given, str | Path):
-            with Image.open(Path(given).expanduser()) as file:
-                given = ImageOps.exif_transpose(file)
-        image = (given if isinstance(given, Image.Image) else Image.fromarray(given)).convert("RGB")
-        if not settings.get("do_resize", True):
-            return np.asarray(image)
-        width, height = size, size
-        if size < _UNCROPPED_FROM:
-            shorter = int(size / (settings.get("crop_pct") or 224 / 256))
-            width, height = (shorter * edge // min(image.size) for edge in image.size)
-        scaled = np.asarray(image.resize((width, height), settings.get("resample", 3)))
-        return scaled[(height - size) // 2 :, (width - size) // 2 :][:size, :size]
-
-    batch = np.stack([pixels(image) for image in images]).astype(np.float32)
-    if settings.get("do_rescale", True):
-        batch *= settings.get("rescale_factor", 1 / 255)
-    if settings.get("do_normalize", True):
-        batch -= np.float32(settings.get("image_mean", 0.5))
-        batch /= np.float32(settings.get("image_std", 0.5))
-    return batch
+    name, caveat = f"Image {index}", None
+    if isinstance(given, str | os.PathLike):
+        picture = images.single(Path(given).expanduser())
+        with images.expecting_large_pictures():
+            flat, name, caveat = images.read(picture, "RGB"), picture.path, picture.caveat
+    elif isinstance(given, Image.Image):
+        flat = images.flattened(ImageOps.exif_transpose(given), "RGB", name)
+    else:
+        array = np.asarray(given)
+        try:
+            flat = images.flattened(Image.fromarray(array), "RGB", name)
+        except TypeError:
+            raise ValueError(
+                f"{name} is an array of {array.dtype} with the shape {array.shape}. Give bytes "
+                "(uint8) of the shape [height, width] or [height, width, 3]."
+            ) from None
+    # A model that learns from such pictures adapts to them, but a pretrained one cannot.
+    if flat.mode == "F" and (flaw := images.DIM if images.is_dim(flat) else caveat):
+        raise ValueError(f"{name} {flaw}. Scale it to bytes, with 255 for white, and pass those.")
+    return images.in_bytes(flat, "RGB")

@@ -1,0 +1,261 @@
+"""The one reader of image files, which Pillow decodes.
+
+`pages` looks at a file's headers, and `read` gives one of its pictures as a person would see it:
+upright, and on white where it is clear.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from trax_ring.storage.files import PathLike
+from trax_ring.storage.ledger import Ledger
+
+MAX_PIXELS = 120_000_000
+"""The most in one picture, and in all that threads decode at the same time."""
+WHITE = 2**16 - 1
+DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+QUARTER_TURNS = (5, 6, 7, 8)
+"""The orientations that swap height and width."""
+DIM = "has 16 bits but uses at most 12, so that it is nearly black"
+
+_TAG = ExifTags.Base
+_STRIP_PIXELS = 2**20
+_THREADS_FROM_PIXELS = 2**14  # reading a smaller picture is mostly Python, which threads slow down
+_PREVIEW_OR_MASK = 0b101  # in a TIFF's NewSubfileType
+_LATER_FRAME = "a later frame of an animation"
+_PREVIEW = "a preview, layer or mask of another picture"
+
+Mode = Literal["L", "RGB"]
+_Result = TypeVar("_Result")
+
+
+class Picture(NamedTuple):
+    """A file below `root`, or one of its pages, as its header describes it when upright.
+
+    Attributes:
+      page: Counted from 0.
+      caveat: How Pillow's values fall short of the file's, if they do.
+    """
+
+    root: str
+    file: str
+    page: int
+    height: int
+    width: int
+    has_colour: bool
+    is_jpeg: bool
+    caveat: str | None
+
+    @property
+    def name(self) -> str:
+        """The file's path from the root, and the number of any page after the first."""
+        return f"{self.file}#page={self.page + 1}" if self.page else self.file
+
+    @property
+    def path(self) -> str:
+        """Where the file is."""
+        return os.path.join(self.root, self.file)  # noqa: PTH118  (a Path costs a tenth of a read)
+
+
+def pages(root: str, file: str, ledger: Ledger) -> list[Picture]:
+    """The pictures in a file. The ledger gets them, and the frames that are not pictures apart."""
+    with opened(os.path.join(root, file)) as image:  # noqa: PTH118
+        n_frames = max(getattr(image, "n_frames", 1), 1)
+        found = [_described(image, root, file, 0)]
+        if image.format in ("TIFF", "DCX"):
+            is_minor = [_is_minor(image)]
+            for page in range(1, n_frames):
+                image.seek(page)
+                found.append(_described(image, root, file, page))
+                is_minor.append(_is_minor(image))
+            found = [picture for picture in found if not is_minor[picture.page]] or found[:1]
+        # A camera's .jpg has its preview as a second frame, and a PSD its layers.
+        has_previews = image.format in ("TIFF", "PSD", "MPO") and file[-4:].lower() != ".mpo"
+    ledger.n_read += n_frames
+    if n_frames > len(found):
+        ledger.set_aside(_PREVIEW if has_previews else _LATER_FRAME, file, n_frames - len(found))
+    for picture in found:
+        if picture.caveat:
+            ledger.remark(picture.caveat, picture.name)
+    return found
+
+
+def single(path: PathLike) -> Picture:
+    """The picture in a file that must hold no other."""
+    with expecting_large_pictures():
+        first, *others = pages("", os.fspath(path), ledger := Ledger())
+    if others or _LATER_FRAME in ledger.aside:
+        raise ValueError(f"{path} has several pages or frames. Give each as a file of its own.")
+    return first
+
+
+@contextlib.contextmanager
+def opened(path: str, page: int = 0) -> Iterator[Image.Image]:
+    """A page that is not decoded yet. Whatever goes wrong with it is a ValueError that names it."""
+    Image.init()
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+    with open(path, "rb") as file:  # noqa: PTH123
+        try:
+            image = Image.open(file, formats=("PNG", "JPEG", *Image.ID))  # the usual ones first
+            if image.format == "EPS":
+                raise ValueError("it is PostScript, which is a program")
+            if page:
+                image.seek(page)
+            yield image
+        except MemoryError:
+            raise
+        except Exception as error:  # Pillow's plugins raise errors of every type at a damaged file.
+            is_unknown = isinstance(error, Image.UnidentifiedImageError)
+            cause = "it is damaged, or in a format that Pillow lacks" if is_unknown else error
+            raise ValueError(
+                f"Cannot read the picture {path}: {cause}. Save it again as PNG or JPEG, or take "
+                "it out."
+            ) from error
+
+
+def expecting_large_pictures() -> contextlib.AbstractContextManager[Any]:
+    """Spares the warning that Pillow gives below our own limit. It is not for worker threads."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+
+
+def read(picture: Picture, mode: Mode, at_least: int | None = None) -> Image.Image:
+    """The upright picture, `flattened`. A JPEG may be shrunk to sides of `at_least`, for speed."""
+    with opened(picture.path, picture.page) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        ImageOps.exif_transpose(image, in_place=True)
+    return flattened(image, mode, picture.path)
+
+
+def flattened(image: Image.Image, mode: Mode, name: str) -> Image.Image:
+    """On white and in `mode`; but grey of more than 8 bits becomes floats from 0 to `WHITE`."""
+    if image.mode == mode and not image.has_transparency_data:
+        return image
+    flat = Image.new("F" if image.mode in DEEP_MODES else mode, image.size)
+    for top, strip in _strips(image):
+        flat.paste(
+            _in_floats(strip, name) if flat.mode == "F" else _on_white(strip, mode), (0, top)
+        )
+    return flat
+
+
+def resized(flat: Image.Image, height: int, width: int) -> np.ndarray:
+    """`[height, width, channels]`: bytes, or of a deep picture 16 bits."""
+    if flat.size != (width, height):
+        flat = flat.resize((width, height), Image.Resampling.BILINEAR)
+    values = np.asarray(flat).reshape(height, width, -1)
+    return values.astype(np.uint16) if flat.mode == "F" else values
+
+
+def is_dim(flat: Image.Image) -> bool:
+    """Whether a picture of 16 bits uses at most 12, as those of many cameras and scanners do."""
+    return flat.mode == "F" and 0 < np.max(flat.getextrema()) < 2**12
+
+
+def digest(flat: Image.Image, mode: Mode) -> int:
+    """64 bits that depend on the pixels alone, and not on the format or depth that held them."""
+    hashed = hashlib.sha256(b"%d %d" % flat.size)
+    for _, strip in _strips(flat):
+        if strip.mode == "F":
+            values = np.asarray(strip).round()
+            if (values % (WHITE // 255)).any():
+                hashed.update(values.astype(np.uint16).tobytes())
+                continue
+            strip = in_bytes(strip, mode)
+        hashed.update(strip.tobytes())
+    return int.from_bytes(hashed.digest()[:8], signed=True)
+
+
+def in_bytes(flat: Image.Image, mode: Mode) -> Image.Image:
+    """A flattened picture in `mode`, even if it was deep."""
+    if flat.mode != "F":
+        return flat
+    return flat.point(lambda value: value * (255 / WHITE) + 0.5).convert("L").convert(mode)
+
+
+def each(work: Callable[[Picture], _Result], pictures: Sequence[Picture]) -> Iterator[_Result]:
+    """`map`, in as many threads as have room to decode the largest of the pictures."""
+    for start in range(0, len(pictures), 64):
+        some = pictures[start : start + 64]
+        largest = max(picture.height * picture.width for picture in some)
+        n_threads = min(MAX_PIXELS // largest, os.cpu_count() or 1)
+        with expecting_large_pictures():
+            if n_threads < 2 or largest < _THREADS_FROM_PIXELS:
+                results = list(map(work, some))
+            else:
+                with ThreadPoolExecutor(n_threads) as pool:
+                    results = list(pool.map(work, some))
+        yield from results
+
+
+def _described(image: Image.Image, root: str, file: str, page: int) -> Picture:
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, so it must be made smaller")
+    # Asking a PNG that has no EXIF data for it would decode all of it.
+    is_turned = "exif" in image.info and image.getexif().get(_TAG.Orientation) in QUARTER_TURNS
+    height, width = image.size if is_turned else image.size[::-1]
+    has_colour = image.mode not in ("1", "L", "LA", *DEEP_MODES)
+    is_jpeg = image.format in ("JPEG", "MPO")
+    return Picture(root, file, page, height, width, has_colour, is_jpeg, _caveat(image))
+
+
+def _is_minor(image: Any) -> bool:
+    return image.format == "TIFF" and bool(
+        image.tag_v2.get(_TAG.NewSubfileType, 0) & _PREVIEW_OR_MASK
+    )
+
+
+def _caveat(image: Any) -> str | None:
+    """What Pillow does to the samples without a word."""
+    narrowed = "has more than 8 bits with colour or transparency, and is read at 8"
+    if image.format == "TIFF":
+        tags = image.tag_v2
+        if image.mode in DEEP_MODES:
+            is_negative = tags.get(_TAG.PhotometricInterpretation) == 0
+            return "stores white as zero, and is read as its negative" if is_negative else None
+        if np.max(tags.get(_TAG.SampleFormat, 1)) == 2:
+            return "has signed bytes, which are read without their sign"
+        return narrowed if np.max(tags.get(_TAG.BitsPerSample, 1)) > 8 else None
+    if image.mode in DEEP_MODES:
+        return (
+            "is deep and partly clear, and is read as opaque" * image.has_transparency_data or None
+        )
+    for codec, _, _, how in image.tile if image.mode != "1" else ():
+        if re.search(r";16[BLN]|SGI16", f"{codec}{how}") or ("ppm" in codec and how[-1] > 255):
+            return narrowed
+    return None
+
+
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Bands of rows with their tops, so that no step makes another copy of a large picture."""
+    n_rows = max(_STRIP_PIXELS // image.width, 1)
+    if n_rows >= image.height:
+        yield 0, image
+        return
+    for top in range(0, image.height, n_rows):
+        yield top, image.crop((0, top, image.width, min(top + n_rows, image.height)))
+
+
+def _on_white(image: Image.Image, mode: Mode) -> Image.Image:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return (image.convert("RGB") if image.mode == "LAB" else image).convert(mode)
+
+
+def _in_floats(image: Image.Image, name: str) -> Image.Image:
+    values = np.asarray(image, np.float32) * (WHITE if image.mode == "F" else 1)
+    if not 0 <= values.min() <= values.max() <= WHITE:
+        raise ValueError(
+            f"{name} holds values that are neither of 16 bits nor floats from 0 to 1, so what is "
+            "white is not known. Scale them to one of those ranges."
+        )
+    return Image.fromarray(values)
