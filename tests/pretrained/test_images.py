@@ -49,6 +49,7 @@ def test_a_last_crop_is_made_and_a_processors_settings_come_first(tmp_path):
     [
         {"size": {"height": 8, "width": 8}},
         {"default_to_square": True},
+        {"resample": "nearest-exact"},
         {"crop_size": {"shortest_edge": 4}, "do_center_crop": True},
         {"input_data_format": "channels_first"},
     ],

@@ -46,6 +46,10 @@ def forms(tmp_path, monkeypatch):
     return tmp_path / "set"
 
 
+def arrays_in(source):
+    return list(images.read(image_folders.listed(source, Ledger()), np.array))
+
+
 def as_fit_reads(folder):
     return Reader(image_folders.listed(folder, Ledger()), (8, 6, 3), Ledger())(
         np.arange(len(FILES))
@@ -107,7 +111,7 @@ def test_all_that_a_folder_holds_is_used_or_counted(tmp_path):
     pictures = image_folders.listed(tmp_path, ledger := Ledger())
     names = ["deeper/b.png", "film.gif", "film.png", "scan.tif", "scan.tif#page=3"]
     assert [picture.name for picture in pictures] == [f"a/{name}" for name in names]
-    np.testing.assert_array_equal(images.read(pictures[-1], "L"), TURNED)
+    np.testing.assert_array_equal(next(images.read(pictures[-1:], np.array)), TURNED)
     assert ledger.n_used == len(pictures)
     assert ledger.aside == {
         "hidden": (2, ".git"),
@@ -124,9 +128,6 @@ def test_all_that_a_folder_holds_is_used_or_counted(tmp_path):
 @pytest.mark.filterwarnings("ignore:(Corrupt EXIF|Truncated File)")
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "gif", "jp2", "webp", "bmp", "heic"])
 def test_a_file_that_is_cut_off_is_refused_until_it_is_taken_out(tmp_path, suffix):
-    def read_all():
-        return [images.read(picture, "L") for picture in image_folders.listed(tmp_path, Ledger())]
-
     PLAIN.save(tmp_path / "whole.png")
     cut = tmp_path / f"cut.{suffix}"
     if suffix == "heic":
@@ -135,18 +136,18 @@ def test_a_file_that_is_cut_off_is_refused_until_it_is_taken_out(tmp_path, suffi
         Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64), dtype="u1")).save(cut)
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
     with pytest.raises(ValueError, match=f"Cannot read the picture .*cut.{suffix}.* take it out"):
-        read_all()
+        arrays_in(tmp_path)
     cut.unlink()
-    assert len(read_all()) == 1
+    assert len(arrays_in(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("values", [np.float32(GREY), np.int32(GREY) - 9, GREY * np.float32("nan")])
 def test_values_without_a_known_white_are_refused_until_they_are_scaled(tmp_path, values):
     Image.fromarray(values).save(tmp_path / "a.tif")
-    with pytest.raises(ValueError, match=r"a\.tif holds values .* Scale them"):
-        images.read(images.single(tmp_path / "a.tif"), "L")
+    with pytest.raises(ValueError, match=r"a\.tif: its values .* Scale them"):
+        arrays_in(tmp_path)
     Image.fromarray(np.float32(np.nan_to_num(values) + 9) / 255).save(tmp_path / "a.tif")
-    assert images.read(images.single(tmp_path / "a.tif"), "L").size == PLAIN.size
+    assert arrays_in(tmp_path)[0].shape == GREY.shape
 
 
 def test_twelve_bits_in_sixteen_lose_none_and_are_counted(tmp_path):
@@ -157,15 +158,25 @@ def test_twelve_bits_in_sixteen_lose_none_and_are_counted(tmp_path):
     assert ledger.remarks == {images.DIM: (1, "a.png")}
 
 
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_each_page_has_its_own_size_depth_and_orientation(tmp_path, compression):
+    pages = [(TURNED, 6), (PLAIN.convert("P"), 1), (TURNED, 6), (DEEP, 1), (PLAIN.rotate(180), 3)]
+    with TiffImagePlugin.AppendingTiffWriter(str(tmp_path / "a.tif"), new=True) as file:
+        for page, turn in pages:
+            tags = {ExifTags.Base.Orientation: turn}
+            page.save(file, "tiff", tiffinfo=tags, compression=compression)
+            file.newFrame()
+    read = Reader(image_folders.listed(tmp_path, Ledger()), (8, 6, 1), Ledger())
+    order = np.array([0, 1, 2, 3, 4, 4, 2, 2, 0])
+    np.testing.assert_allclose(255 * read(order)[..., 0], [GREY] * len(order), atol=0.01)
+
+
 @pytest.mark.parametrize(("side", "most"), [(9500, 1), (6000, 3)])
-def test_threads_decode_no_more_at_once_than_one_picture_may_have(side, most, monkeypatch):
-    def work(picture):
-        threads.add(threading.get_ident())
+def test_threads_decode_no_more_at_once_than_one_picture_may_have(forms, side, most, monkeypatch):
+    def reduce(flat):
         time.sleep(0.01)
-        return picture.page
+        return threading.get_ident()
 
     monkeypatch.setattr(images.os, "cpu_count", lambda: 64)
-    threads = set()
-    pictures = [images.Picture("", "", page, side, side, True, False, None) for page in range(6)]
-    assert list(images.each(work, pictures)) == list(range(6))
-    assert len(threads) <= most
+    large = [p._replace(height=side, width=side) for p in image_folders.listed(forms, Ledger())]
+    assert 1 <= len(set(images.read(large, reduce))) <= most

@@ -43,7 +43,9 @@ def read(path: Path) -> Picture:
     """The upright image in a file. Raises ValueError if only a part of it could be read."""
     header = images.single(path)
     check_size(header.height, header.width, patch_size=1)
-    with images.opened(header.path, header.page) as image:
+    with images.opened(header.path) as image:
+        if header.page:  # it comes after its preview
+            image.seek(header.page)
         picture = _picture(image)
         is_unsigned = isinstance(image, TiffImageFile) and 2 not in image.tag_v2.get(
             _TAG.SampleFormat, ()

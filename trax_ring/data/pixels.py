@@ -1,11 +1,13 @@
 """Pictures as arrays of one shape, which are decoded when they are needed."""
 
 import dataclasses
+import functools
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from PIL import Image
 
 from trax_ring.storage import images
 from trax_ring.storage.images import WHITE, Picture
@@ -64,21 +66,19 @@ class Reader:
             and _sides(picture) in sizes
             and _sides(picture)[0] >= 2 * self._least_side
         ]
-        in_full = images.each(
-            lambda picture: images.digest(images.read(picture, self._mode), self._mode),
-            [self._pictures[index] for index in again],
-        )
+        digest = functools.partial(images.digest, mode=self._mode)
+        in_full = images.read([self._pictures[index] for index in again], digest, self._mode)
         digests[again] = list(progress_bar("Looking for copies", in_full, total=len(again)))
         return digests
 
     def _decoded(self, indices: Sequence[int], digests: bool) -> Iterator[tuple[np.ndarray, int]]:
-        def decode(picture: Picture) -> tuple[np.ndarray, int, bool]:
-            flat = images.read(picture, self._mode, self._least_side)
+        def reduce(flat: Image.Image) -> tuple[np.ndarray, int, bool]:
             small, values = images.resized(flat, *self._shape[:2]), np.empty(self._shape, np.uint16)
             values[:] = small if small.dtype == np.uint16 else small * np.uint16(WHITE // 255)
             return values, images.digest(flat, self._mode) if digests else 0, images.is_dim(flat)
 
-        results = images.each(decode, [self._pictures[index] for index in indices])
+        pictures = [self._pictures[index] for index in indices]
+        results = images.read(pictures, reduce, self._mode, self._least_side)
         for index, (values, digest, is_dim) in zip(indices, results, strict=True):
             if is_dim and index not in self._dim:
                 self._dim.add(index)

@@ -237,13 +237,12 @@ def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.nda
     pictures = image_folders.pictures_in(folder, files, ledger)
     sides = None if size is None else _height_and_width(size)
 
-    def decoded(picture: images.Picture) -> tuple[np.ndarray, bool]:
-        flat = images.read(picture, "RGB" if picture.has_colour else "L")
+    def reduce(flat: Any) -> tuple[np.ndarray, bool]:
         return images.resized(flat, *sides or (flat.height, flat.width)), images.is_dim(flat)
 
     arrays: list[np.ndarray] = []
     bar = progress_bar(f"Reading {folder.name}", pictures, unit="image")
-    for picture, (array, is_dim) in zip(bar, images.each(decoded, pictures), strict=True):
+    for picture, (array, is_dim) in zip(bar, images.read(pictures, reduce), strict=True):
         arrays.append(array)
         if is_dim:
             ledger.remark(images.DIM, picture.name)

@@ -1,4 +1,4 @@
-"""Images as a pretrained model expects them. transformers' processor for ConvNeXt is the model."""
+"""Images as a pretrained model expects them. transformers' processor for ConvNeXt is the guide."""
 
 import dataclasses
 import os
@@ -29,7 +29,7 @@ def prepare_images(name: PathLike, images: Sequence[Any]) -> np.ndarray:
         raise ValueError("Give the images as a list, even if there is only one.")
     processor = _Processor.of(Source.find(name))
     bar = progress_bar("Reading images", images)
-    arrays = [processor.pixels(_in_colour(image, index)) for index, image in enumerate(bar)]
+    arrays = [_prepared(image, index, processor) for index, image in enumerate(bar)]
     if len({array.shape for array in arrays}) > 1:
         raise ValueError(
             f"The images differ in size, and {name} sets do_resize to false. Give them one size."
@@ -72,6 +72,7 @@ class _Processor:
         refused = {
             "size": self.do_resize and not self._edge,
             "default_to_square": self.default_to_square and isinstance(self.size, int),
+            "resample": self.resample not in range(6),
             "crop_size": self.do_center_crop and not self._crop,
             "input_data_format": self.input_data_format != "channels_last",
         }
@@ -125,28 +126,28 @@ def _centre(image: "Image", height: int, width: int) -> "Image":
     return image.crop((left, top, left + width, top + height))
 
 
-def _in_colour(given: Any, index: int) -> "Image":
+def _prepared(given: Any, index: int, processor: _Processor) -> np.ndarray:
     from PIL import Image, ImageOps
 
     from trax_ring.storage import images
 
-    name, caveat = f"Image {index}", None
+    def reduce(flat: Image.Image, caveat: str | None = None) -> np.ndarray:
+        # A model that learns from such pictures adapts to them, but a pretrained one cannot.
+        if flat.mode == "F" and (flaw := images.DIM if images.is_dim(flat) else caveat):
+            raise images.Unreadable(f"it {flaw}. Scale it to bytes, with 255 for white.")
+        return processor.pixels(images.in_bytes(flat, "RGB"))
+
     if isinstance(given, str | os.PathLike):
         picture = images.single(Path(given).expanduser())
-        with images.expecting_large_pictures():
-            flat, name, caveat = images.read(picture, "RGB"), picture.path, picture.caveat
-    elif isinstance(given, Image.Image):
-        flat = images.flattened(ImageOps.exif_transpose(given), "RGB", name)
-    else:
-        array = np.asarray(given)
-        try:
-            flat = images.flattened(Image.fromarray(array), "RGB", name)
-        except TypeError:
-            raise ValueError(
-                f"{name} is an array of {array.dtype} with the shape {array.shape}. Give bytes "
-                "(uint8) of the shape [height, width] or [height, width, 3]."
-            ) from None
-    # A model that learns from such pictures adapts to them, but a pretrained one cannot.
-    if flat.mode == "F" and (flaw := images.DIM if images.is_dim(flat) else caveat):
-        raise ValueError(f"{name} {flaw}. Scale it to bytes, with 255 for white, and pass those.")
-    return images.in_bytes(flat, "RGB")
+        return next(images.read([picture], lambda flat: reduce(flat, picture.caveat), "RGB"))
+    try:
+        image = given if isinstance(given, Image.Image) else Image.fromarray(np.asarray(given))
+    except TypeError:
+        raise ValueError(
+            f"Image {index} is an array of {np.asarray(given).dtype} with the shape "
+            f"{np.shape(given)}. Give bytes (uint8), as [height, width] or [height, width, 3]."
+        ) from None
+    try:
+        return reduce(images.flattened(ImageOps.exif_transpose(image), "RGB"))
+    except images.Unreadable as error:
+        raise ValueError(f"Cannot use image {index}: {error}") from None

@@ -1,11 +1,12 @@
 """The one reader of image files, which Pillow decodes.
 
-`pages` looks at a file's headers, and `read` gives one of its pictures as a person would see it:
+`pages` looks at a file's headers, and `read` gives its pictures as a person would see them:
 upright, and on white where it is clear.
 """
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import warnings
@@ -28,6 +29,8 @@ QUARTER_TURNS = (5, 6, 7, 8)
 DIM = "has 16 bits but uses at most 12, so that it is nearly black"
 
 _TAG = ExifTags.Base
+_PAGED = ("TIFF", "DCX")
+_AT_A_TIME = 128
 _STRIP_PIXELS = 2**20
 _THREADS_FROM_PIXELS = 2**14  # reading a smaller picture is mostly Python, which threads slow down
 _PREVIEW_OR_MASK = 0b101  # in a TIFF's NewSubfileType
@@ -36,6 +39,10 @@ _PREVIEW = "a preview, layer or mask of another picture"
 
 Mode = Literal["L", "RGB"]
 _Result = TypeVar("_Result")
+
+
+class Unreadable(ValueError):
+    """What is wrong with a picture and what to do, for a caller who knows its name."""
 
 
 class Picture(NamedTuple):
@@ -71,7 +78,7 @@ def pages(root: str, file: str, ledger: Ledger) -> list[Picture]:
     with opened(os.path.join(root, file)) as image:  # noqa: PTH118
         n_frames = max(getattr(image, "n_frames", 1), 1)
         found = [_described(image, root, file, 0)]
-        if image.format in ("TIFF", "DCX"):
+        if image.format in _PAGED:
             is_minor = [_is_minor(image)]
             for page in range(1, n_frames):
                 image.seek(page)
@@ -99,8 +106,8 @@ def single(path: PathLike) -> Picture:
 
 
 @contextlib.contextmanager
-def opened(path: str, page: int = 0) -> Iterator[Image.Image]:
-    """A page that is not decoded yet. Whatever goes wrong with it is a ValueError that names it."""
+def opened(path: str) -> Iterator[Image.Image]:
+    """An image that is not decoded yet. Whatever goes wrong is a ValueError that names it."""
     Image.init()
     # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
     with open(path, "rb") as file:  # noqa: PTH123
@@ -108,11 +115,11 @@ def opened(path: str, page: int = 0) -> Iterator[Image.Image]:
             image = Image.open(file, formats=("PNG", "JPEG", *Image.ID))  # the usual ones first
             if image.format == "EPS":
                 raise ValueError("it is PostScript, which is a program")
-            if page:
-                image.seek(page)
             yield image
         except MemoryError:
             raise
+        except Unreadable as error:
+            raise ValueError(f"Cannot read the picture {path}: {error}") from None
         except Exception as error:  # Pillow's plugins raise errors of every type at a damaged file.
             is_unknown = isinstance(error, Image.UnidentifiedImageError)
             cause = "it is damaged, or in a format that Pillow lacks" if is_unknown else error
@@ -127,24 +134,55 @@ def expecting_large_pictures() -> contextlib.AbstractContextManager[Any]:
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
-def read(picture: Picture, mode: Mode, at_least: int | None = None) -> Image.Image:
-    """The upright picture, `flattened`. A JPEG may be shrunk to sides of `at_least`, for speed."""
-    with opened(picture.path, picture.page) as image:
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        ImageOps.exif_transpose(image, in_place=True)
-    return flattened(image, mode, picture.path)
+def read(
+    pictures: Sequence[Picture],
+    reduce: Callable[[Image.Image], _Result],
+    mode: Mode | None = None,
+    at_least: int | None = None,
+) -> Iterator[_Result]:
+    """Decodes the pictures, in as many threads as have room for the largest of them.
+
+    Args:
+      reduce: Makes something small of each upright and `flattened` picture, which it may not keep.
+      mode: By default, colour for the pictures that have it.
+      at_least: A JPEG may be shrunk in decoding, which is faster, to sides of this length.
+    """
+
+    def of_one_file(pages: Sequence[Picture]) -> list[_Result]:
+        results = []
+        with opened(pages[0].path) as image:  # once, since a TIFF's pages are a linked list
+            for page in pages:
+                if image.format in _PAGED:
+                    image.seek(page.page)
+                if at_least and page.is_jpeg:
+                    image.draft(None, (at_least, at_least))
+                ImageOps.exif_transpose(image, in_place=True)
+                results.append(
+                    reduce(flattened(image, mode or ("RGB" if page.has_colour else "L")))
+                )
+        return results
+
+    for start in range(0, len(pictures), _AT_A_TIME):
+        some = pictures[start : start + _AT_A_TIME]
+        files = [list(same) for _, same in itertools.groupby(some, lambda p: (p.root, p.file))]
+        largest = max(picture.height * picture.width for picture in some)
+        n_threads = min(MAX_PIXELS // largest, os.cpu_count() or 1)
+        with expecting_large_pictures():
+            if n_threads < 2 or largest < _THREADS_FROM_PIXELS:
+                done = list(map(of_one_file, files))
+            else:
+                with ThreadPoolExecutor(n_threads) as pool:
+                    done = list(pool.map(of_one_file, files))
+        yield from itertools.chain.from_iterable(done)
 
 
-def flattened(image: Image.Image, mode: Mode, name: str) -> Image.Image:
+def flattened(image: Image.Image, mode: Mode) -> Image.Image:
     """On white and in `mode`; but grey of more than 8 bits becomes floats from 0 to `WHITE`."""
     if image.mode == mode and not image.has_transparency_data:
         return image
     flat = Image.new("F" if image.mode in DEEP_MODES else mode, image.size)
     for top, strip in _strips(image):
-        flat.paste(
-            _in_floats(strip, name) if flat.mode == "F" else _on_white(strip, mode), (0, top)
-        )
+        flat.paste(_in_floats(strip) if flat.mode == "F" else _on_white(strip, mode), (0, top))
     return flat
 
 
@@ -152,8 +190,9 @@ def resized(flat: Image.Image, height: int, width: int) -> np.ndarray:
     """`[height, width, channels]`: bytes, or of a deep picture 16 bits."""
     if flat.size != (width, height):
         flat = flat.resize((width, height), Image.Resampling.BILINEAR)
-    values = np.asarray(flat).reshape(height, width, -1)
-    return values.astype(np.uint16) if flat.mode == "F" else values
+    if flat.mode == "F":
+        return np.asarray(flat).astype(np.uint16)[..., None]
+    return np.ndarray((height, width, len(flat.mode)), np.uint8, flat.tobytes())
 
 
 def is_dim(flat: Image.Image) -> bool:
@@ -182,24 +221,9 @@ def in_bytes(flat: Image.Image, mode: Mode) -> Image.Image:
     return flat.point(lambda value: value * (255 / WHITE) + 0.5).convert("L").convert(mode)
 
 
-def each(work: Callable[[Picture], _Result], pictures: Sequence[Picture]) -> Iterator[_Result]:
-    """`map`, in as many threads as have room to decode the largest of the pictures."""
-    for start in range(0, len(pictures), 64):
-        some = pictures[start : start + 64]
-        largest = max(picture.height * picture.width for picture in some)
-        n_threads = min(MAX_PIXELS // largest, os.cpu_count() or 1)
-        with expecting_large_pictures():
-            if n_threads < 2 or largest < _THREADS_FROM_PIXELS:
-                results = list(map(work, some))
-            else:
-                with ThreadPoolExecutor(n_threads) as pool:
-                    results = list(pool.map(work, some))
-        yield from results
-
-
 def _described(image: Image.Image, root: str, file: str, page: int) -> Picture:
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, so it must be made smaller")
+        raise Unreadable(f"it has more than {MAX_PIXELS:,} pixels. Shrink it, or take it out.")
     # Asking a PNG that has no EXIF data for it would decode all of it.
     is_turned = "exif" in image.info and image.getexif().get(_TAG.Orientation) in QUARTER_TURNS
     height, width = image.size if is_turned else image.size[::-1]
@@ -226,9 +250,8 @@ def _caveat(image: Any) -> str | None:
             return "has signed bytes, which are read without their sign"
         return narrowed if np.max(tags.get(_TAG.BitsPerSample, 1)) > 8 else None
     if image.mode in DEEP_MODES:
-        return (
-            "is deep and partly clear, and is read as opaque" * image.has_transparency_data or None
-        )
+        is_clear = image.has_transparency_data
+        return "has 16 bits and a clear value, which is read as opaque" if is_clear else None
     for codec, _, _, how in image.tile if image.mode != "1" else ():
         if re.search(r";16[BLN]|SGI16", f"{codec}{how}") or ("ppm" in codec and how[-1] > 255):
             return narrowed
@@ -251,11 +274,11 @@ def _on_white(image: Image.Image, mode: Mode) -> Image.Image:
     return (image.convert("RGB") if image.mode == "LAB" else image).convert(mode)
 
 
-def _in_floats(image: Image.Image, name: str) -> Image.Image:
+def _in_floats(image: Image.Image) -> Image.Image:
     values = np.asarray(image, np.float32) * (WHITE if image.mode == "F" else 1)
     if not 0 <= values.min() <= values.max() <= WHITE:
-        raise ValueError(
-            f"{name} holds values that are neither of 16 bits nor floats from 0 to 1, so what is "
-            "white is not known. Scale them to one of those ranges."
+        raise Unreadable(
+            "its values are neither of 16 bits nor floats from 0 to 1, so what is white is not "
+            "known. Scale them to one of those ranges."
         )
     return Image.fromarray(values)
