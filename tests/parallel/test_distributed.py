@@ -126,7 +126,6 @@ def test_count_and_id_come_from_the_launcher(monkeypatch):
 @pytest.mark.parametrize(
     ("host", "resolved", "bound"),
     [
-        ("node0", "127.0.1.1", "[::]"),
         ("node0", "192.0.2.7", "node0"),
         ("localhost", "127.0.0.1", "localhost"),
         ("127.0.0.1", "127.0.0.1", "127.0.0.1"),
@@ -141,3 +140,21 @@ def test_the_coordinator_listens_where_the_others_will_call(host, resolved, boun
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args: [(0, 0, 0, "", (resolved, 0))])
     distributed.initialize(f"{host}:1234", 2, 0)
     assert options["coordinator_bind_address"] == f"{bound}:1234"
+
+
+@pytest.mark.parametrize("resolved", ["127.0.1.1", "::1", "0.0.0.0"])
+def test_a_name_that_only_this_machine_reaches_is_refused_and_the_advice_works(
+    resolved, monkeypatch
+):
+    """Nothing is looked up or opened here."""
+    options = {}
+    monkeypatch.setattr(jax.config, "update", lambda name, value: None)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **kw: options.update(kw))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: [(0, 0, 0, "", (resolved, 0))])
+    with pytest.raises(ValueError, match=rf"'node0' for {resolved}.* or 127\.0\.0\.1:1234"):
+        distributed.initialize("node0:1234", 2, 0)
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        distributed.initialize(":1234", 2, 0)
+    assert not options
+    distributed.initialize("127.0.0.1:1234", 2, 0)
+    assert options["coordinator_bind_address"] == "127.0.0.1:1234"

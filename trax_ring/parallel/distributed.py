@@ -1,5 +1,6 @@
 """Joining several processes, on one machine or many, into one run."""
 
+import contextlib
 import ipaddress
 import os
 import socket
@@ -28,7 +29,7 @@ def initialize(
 
     Args:
       coordinator: `HOST:PORT` on the machine of process 0, which listens on that address only.
-        If that machine takes its name for a loopback address, it listens on all of its own.
+        A name that the machine takes for a loopback address is refused, except `localhost`.
       n_processes: How many take part; by default what srun or mpirun says.
       process_id: This one's number, from 0; likewise.
       timeout: Seconds to wait for a process that is late, or has fallen silent.
@@ -37,7 +38,8 @@ def initialize(
         if count in os.environ and number in os.environ:
             n_processes = int(os.environ[count]) if n_processes is None else n_processes
             process_id = int(os.environ[number]) if process_id is None else process_id
-    if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
+    host, _, port = coordinator.rpartition(":")
+    if not (host.strip("[] ") and port.isdigit()):
         raise ValueError(f"The coordinator must be given as HOST:PORT; got {coordinator!r}.")
     if n_processes is None or process_id is None or not 0 <= process_id < n_processes:
         raise ValueError(
@@ -45,7 +47,8 @@ def initialize(
             f"number, or start through srun or mpirun; got {n_processes} and {process_id}."
         )
     check_counts(timeout=timeout)
-    bind_address = _bind_address(coordinator) if process_id == 0 else coordinator
+    if process_id == 0:
+        _check_host(host, port)
     # The trainer handles SIGTERM itself, to stop all processes at one step.
     jax.config.update("jax_enable_preemption_service", False)
     # On JAX 0.12, processes hang in a collective if some of them load its program from the cache.
@@ -55,22 +58,28 @@ def initialize(
         n_processes,
         process_id,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=bind_address,
+        coordinator_bind_address=coordinator,  # by default JAX listens on every address
         initialization_timeout=timeout,
         heartbeat_timeout_seconds=timeout,
         shutdown_timeout_seconds=timeout,
     )
 
 
-def _bind_address(coordinator: str) -> str:
+def _check_host(host: str, port: str) -> None:
     """Debian and Ubuntu resolve a machine's own name to 127.0.1.1, which no other one reaches."""
-    host, _, port = coordinator.rpartition(":")
-    if host.lower() == "localhost" or host.startswith("[") or host.replace(".", "").isdigit():
-        return coordinator
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host.strip("[]"))
+        return
+    if host.lower() == "localhost":
+        return
     try:
-        found = socket.getaddrinfo(host, None)
+        found = [ipaddress.ip_address(at[0]) for *_, at in socket.getaddrinfo(host, None)]
     except socket.gaierror as error:
         raise ValueError(f"The coordinator's host {host!r} is unknown here: {error}") from error
-    if all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found):
-        return f"[::]:{port}"
-    return coordinator
+    wild = [address for address in found if address.is_unspecified]
+    if wild or all(address.is_loopback for address in found):
+        raise ValueError(
+            f"This machine takes the coordinator's host {host!r} for {(wild or found)[0]}, which "
+            "is not the address that other machines reach it by. Give that address in numbers "
+            f"(`hostname -I` lists them), or 127.0.0.1:{port} if all processes run here."
+        )
