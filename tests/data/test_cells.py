@@ -59,13 +59,19 @@ def days(*dates):
         (["0 days 01:02:03", "1 day, 0:00:00.5", "-1 days +23:00:00"], [3723, 86400.5, -3600]),
         (pd.to_timedelta([90, 30], "s"), [90, 30]),
         ([decimal.Decimal("1.234"), decimal.Decimal("2.500")], [1.234, 2.5]),
-        (["2024/03/05 10:00 AM GMT+2", "5 March 2024 10:00 CET"], days("2024-03-05 08:00", "2024-03-05 09:00")),
-        (["13/02/2024", "01/02/2024", "2024-02-01T12:00:00+06:00"], days("2024-02-13", "2024-02-01", "2024-02-01 06:00")),
+        (
+            ["2024/03/05 10:00 AM GMT+2", "5 May 2024 10:00 CET"],
+            days("2024-03-05 08:00", "2024-05-05 09:00"),
+        ),
+        (
+            ["13/02/2024", "01/02/2024", "2024-02-01T12:00:00+06:00"],
+            days("2024-02-13", "2024-02-01", "2024-02-01 06:00"),
+        ),
         (["15-Mar-50", "15-Mar-97", "1-Jan-05"], days("1950-03-15", "1997-03-15", "2005-01-01")),
         (["03.04.2024", "05.04.2024"], days("2024-04-03", "2024-04-05")),
         ([20240305, 20231231], days("2024-03-05", "2023-12-31")),
     ],
-)  # fmt: skip
+)
 def test_cells_are_what_a_person_takes_them_for(cells, right):
     np.testing.assert_allclose(values(cells), right, 1e-12)
 
@@ -137,10 +143,7 @@ def test_labels_are_kept_as_they_were_written(tmp_path, written, typed):
     found = inputs.coding.target.labels.tolist()
     assert sorted(map(repr, found)) == sorted(map(repr, typed or written))
     assert ("are kept apart" in str(inputs)) == bool(labels.lookalikes(written))
-    assert (
-        sorted(data.from_table(frame, "y").coding.target.labels) == sorted(written)
-        or "." in written[0]
-    )
+    assert sorted(data.from_table(frame, "y").coding.target.labels) == sorted(written)
 
 
 def test_counts_are_numbers_and_codes_of_classes_are_not():

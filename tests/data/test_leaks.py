@@ -21,7 +21,7 @@ def rows_in(part):
 
 @pytest.mark.parametrize(
     "frame",
-    [NOISE, NOISE[["a", "y"]], pd.DataFrame(RNG.integers(0, 2, (100, 12))).assign(y=NOISE.y)],
+    [NOISE, NOISE[["a", "y"]], pd.DataFrame(RNG.integers(0, 2, (100, 20))).assign(y=NOISE.y)],
 )
 def test_copies_stay_in_one_part(frame):
     thrice = pd.concat([frame] * 3).sample(frac=1, random_state=0).assign(order=range(300))
@@ -31,7 +31,9 @@ def test_copies_stay_in_one_part(frame):
     ):
         sets = list(map(rows_in, parts(inputs.prepared)))
         assert sum(map(len, sets)) == len(set.union(*sets))
-        assert sum(map(len, parts(inputs.prepared))) == 300 and 50 < len(inputs.held_out) < 70
+        assert (
+            sum(map(len, parts(inputs.prepared))) == 300 and 50 < len(inputs.prepared.held_out) < 70
+        )
 
 
 def test_rows_that_are_equal_by_chance_are_no_copies():
@@ -69,13 +71,21 @@ def test_the_training_data_is_refused_as_the_held_out_part():
         (RNG.permutation(150)[:100], False),
         ([f"R-{i}" for i in range(100)], False),
         ([f"patient {i // 2}" for i in range(100)], False),
-        ([f"{first} {last}" for first in ("Aa", "Bb", "Cc", "Dd", "Ee") for last in ("Vv", "Ww", "Xx", "Yy", "Zz")] * 4, False),
+        (
+            [
+                f"{first} {last}"
+                for first in ("Aa", "Bb", "Cc", "Dd", "Ee")
+                for last in ("Vv", "Ww", "Xx", "Yy", "Zz")
+            ]
+            * 4,
+            False,
+        ),
         (RNG.integers(18, 90, 100), True),
         (RNG.integers(0, 10**6, 100), True),
         (np.sort(RNG.lognormal(12, 1, 100).astype(int)), True),
         ([f"shop {i // 4}" for i in range(100)], True),
     ],
-)  # fmt: skip
+)
 def test_row_numbers_and_names_are_no_features_whatever_they_are_called(cells, is_feature):
     coding = data.from_table(SORTED.assign(nr=cells), "y").coding
     assert ("'nr'" in str(coding.to_dict())) == is_feature

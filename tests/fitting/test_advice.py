@@ -42,7 +42,7 @@ def advice_in(message):
     [
         table(["1,234", "2,500"]),
         table(["01/02/2024", "03/04/2024"]),
-        table([f"24-03-{day:02}" for day in range(1, 13)]),
+        table([f"12-03-{day:02}" for day in range(1, 13)]),
         table([f"15-Mar-{year}" for year in range(20, 61)]),
         table(["0:45", "3:20", "1:01:05"]),
         table([*np.arange(30) / 4, "<5"]),

@@ -36,7 +36,8 @@ def test_predictions_have_the_targets_type(stamped):
 def test_an_export_agrees_with_predict_and_nothing_private_travels(stamped, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     run, frame = stamped
-    assert cli.main(["export", str(run), "-o", str(path := tmp_path / "model.onnx")]) == 0
+    path = tmp_path / "model.onnx"
+    assert cli.main(["export", str(run), "-o", str(path)]) == 0
     model = TrainedModel(run)
     [found] = onnxruntime.InferenceSession(path).run(None, {"input": model.raw(frame)})
     np.testing.assert_allclose(found, model.predict(frame).iloc[:, 1:], atol=1e-5)

@@ -95,7 +95,9 @@ class ColumnReader:
             self._count("empty", cells, cells.series.isna().to_numpy())
             return Column(slot.column, "text", cells.series.to_numpy())
         if slot.kind == "category":
-            values = labels.LabelFormat().read(cells)
+            values = labels.LabelFormat(is_verbatim=any("." in x for x in slot.categories)).read(
+                cells
+            )
             self._compare_labels(cells, values)
             return Column(slot.column, "category", values)
         if slot.kind == "number":

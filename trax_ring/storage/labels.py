@@ -18,6 +18,7 @@ TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "ja", "vrai", "oui
 TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "nein", "faux", "non"), False)
 UNKNOWN = -1
 _ALSO_NAMES = ("Na", "Nan", "Nat")
+_WHOLE = re.compile(r"-?\d+([.,]00?)?")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 Labels: TypeAlias = np.ndarray | pd.Categorical
@@ -30,10 +31,12 @@ class LabelFormat:
     Attributes:
       marks: The texts that stand for an empty cell.
       renamed: Spellings that are taken for another one.
+      is_verbatim: Whether 1.0 stays so. Programs write that for 1 beside an empty cell.
     """
 
     marks: Sequence[str] = ()
     renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_verbatim: bool = False
 
     kind = "category"
 
@@ -42,8 +45,8 @@ class LabelFormat:
         column = cells.series if cells.is_typed else cells.series.astype(TEXT)
         codes, spellings = pd.factorize(column)
         names = [" ".join(unicodedata.normalize("NFC", str(x)).split()) for x in spellings]
-        # A column of whole numbers is written as 1.0 once it has had an empty cell.
-        if all(re.fullmatch(r"-?\d+([.,]0\d??)?", x) or _is_mark(x) for x in names):
+        are_whole = all(_WHOLE.fullmatch(x) or not x or _is_mark(x) for x in names)
+        if are_whole and not self.is_verbatim:
             names = [re.sub(r"[.,]0{1,2}$", "", name) for name in names]
         kept = [self.renamed.get(x, x) if x and x not in self.marks else None for x in names]
         of_spelling, labels = pd.factorize(np.array([*kept, None], object))
@@ -59,7 +62,8 @@ def label_format(cells: Cells, *, has_marks: bool, folds_case: bool) -> LabelFor
       has_marks: Whether texts such as 'NA' may stand for an empty cell.
       folds_case: Whether 'Basic' is 'basic'. 'Yes' is always 'yes', and 'Aa' is never 'AA'.
     """
-    counts = counted(LabelFormat().read(cells))
+    is_verbatim = not (has_marks or cells.is_typed)
+    counts = counted(LabelFormat(is_verbatim=is_verbatim).read(cells))
     marks = [name for name in counts if has_marks and _is_mark(name) and name not in _ALSO_NAMES]
     names = [name for name in counts if name not in marks]
     are_truths = all(folded(name) in TRUTHS for name in names)
@@ -69,7 +73,7 @@ def label_format(cells: Cells, *, has_marks: bool, folds_case: bool) -> LabelFor
     for usual, *others in lookalikes(names):
         if are_truths or (folds_case and _are_one_word([usual, *others])):
             renamed |= dict.fromkeys(others, usual)
-    return LabelFormat(marks, renamed)
+    return LabelFormat(marks, renamed, is_verbatim)
 
 
 def counted(labels: Labels) -> dict[str, int]:
