@@ -79,9 +79,14 @@ def meta_learning(folder, **options):
     return job.learner.weights, job.stop_reason
 
 
-def em(folder, points=X[0], search=None, restarts=1, seed=0, **options):
+def em(folder, points=X[0], search=None, restarts=1, seed=0, force=False, **options):
     conf = variational.ExpConfig(
-        checkpoint_dir=folder, checkpoint_frequency=3, seed=seed, n_devices=1, restarts=restarts
+        checkpoint_dir=folder,
+        checkpoint_frequency=3,
+        seed=seed,
+        n_devices=1,
+        restarts=restarts,
+        force=force,
     )
     model, search = variational.BSC(2, 3), search or variational.RandomSamplingConfig(2, 1)
     job = variational.Training(conf, search, model, points, **options)
@@ -225,6 +230,20 @@ def test_a_finished_run_writes_nothing(job, finished):
     before = files_in(finished(job).folder)
     job(finished(job).folder)
     assert files_in(finished(job).folder) == before
+
+
+@each_job
+def test_a_users_file_named_like_a_report_is_written_over_only_by_force(job, tmp_path):
+    for name in ("config.gin", "metrics.jsonl"):
+        (tmp_path / name).write_text('{"mine": 1}\n')
+        with pytest.raises(FileExistsError, match=f"{name} exists.*force=True"):
+            job(tmp_path)
+        assert [file.read_text() for file in tmp_path.iterdir()] == ['{"mine": 1}\n']
+        (tmp_path / name).unlink()
+    if job in (train, loop, em, reinforce):
+        (tmp_path / "metrics.jsonl").write_text('{"mine": 1}\n')
+        job(tmp_path, force=True)
+        assert saved_step(tmp_path) == 4
 
 
 class OtherAgent(rl.PolicyGradientTrainer):

@@ -195,6 +195,35 @@ def test_missing_shards_are_named(tmp_path):
         checkpoints.read(tmp_path)
 
 
+@pytest.mark.usefixtures("four_devices")
+def test_shards_are_read_back_from_below_a_path_that_is_a_glob_pattern(tmp_path):
+    with pytest.raises(ValueError, match=r"neither \*\* nor"):
+        trainer(folder=tmp_path / "rate=2**-3", shard_weights=True)
+    folder = tmp_path / "widths=[512,512]" / "a*b?"
+    result(trainer(folder=folder, checkpoints_at=[1], shard_weights=True), 2)
+    assert_close(result(trainer(folder=folder, shard_weights=True)), on_one_device("mlp"))
+    assert checkpoints.read(folder / "model_1.pkl.gz")["step"] == 1
+
+
+@pytest.mark.usefixtures("four_devices")
+def test_shards_that_do_not_read_back_replace_none(tmp_path, monkeypatch):
+    def spoilt(contents, checkpoint, name):
+        contents, wait = start_writing(contents, checkpoint, name)
+        wait()
+        (shards.home_of(checkpoint) / name / "manifest.ocdbt").unlink()
+        return contents, lambda: None
+
+    folder, start_writing = tmp_path / "run", shards.start_writing
+    result(trainer(folder=folder, shard_weights=True), 1)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="could not be read back"):
+        patch.setattr(shards, "start_writing", spoilt)
+        (failing := trainer(folder=folder, shard_weights=True)).train(2, eval_frequency=0)
+    failing.close()
+    assert checkpoints.read(folder)["step"] == len(list(folder.glob("model.shards/*"))) == 1
+    moved = folder.rename(tmp_path / "moved")
+    assert_close(result(trainer(folder=moved, shard_weights=True)), on_one_device("mlp"))
+
+
 def test_accumulate_and_remat_each_lower_the_activations_that_a_run_announces(capsys):
     def activations(**options):
         tokens = np.zeros((8, 64), np.int32)

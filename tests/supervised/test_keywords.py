@@ -132,6 +132,7 @@ ANOTHER = {
 ELSEWHERE = {
     "data_per_process": "test_distributed, as it needs several processes",
     **dict.fromkeys(["accumulate", "remat", "shard_weights"], "test_sharding: only memory changes"),
+    "force": "test_jobs, as it needs a file in the way",
     "pad_batches": "below",
     "restore_data_position": "below",
 }

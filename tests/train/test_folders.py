@@ -5,6 +5,7 @@ import itertools
 import shutil
 from pathlib import Path
 
+import gin
 import jax
 import optax
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from tests.supervised import toys
 from trax_ring import data, optimizers
 from trax_ring import layers as tl
-from trax_ring.supervised import checkpoints, rules, trainer_lib
+from trax_ring.supervised import checkpoints, configuration, rules, trainer_lib
 from trax_ring.train import plan
 
 
@@ -109,6 +110,34 @@ def test_a_run_that_does_nothing_writes_nothing(folder, tmp_path):
     assert toys.files_in(folder) == before
     trainer_lib.train(tmp_path / "new", network(), **(options | {"steps": 0}))
     assert not toys.files_in(tmp_path / "new")
+
+
+def test_a_configuration_that_was_edited_outlasts_a_fresh_start_and_a_resume(folder):
+    def afresh(**options):
+        (folder / "model.pkl.gz").unlink()
+        train(folder, **options)
+        return {file.name: file.read_text() for file in folder.glob("*.gin")}
+
+    gin.bind_parameter("Trainer.checkpoints_at", ())
+    written = afresh()
+    assert "checkpoints_at = ()" in written["config.gin"] and len(written) == 1
+    for name in ("config.gin", "config_2.gin"):
+        (folder / name).write_text(mine := f"# my note\n{written['config.gin']}")
+    assert afresh() == {
+        "config.gin": mine,
+        "config_2.gin": mine,
+        "config_0.gin": written["config.gin"],
+    }
+    train(folder, 3)
+    assert (folder / "config_2.gin").read_text() == mine and (folder / "config_2_2.gin").exists()
+    assert afresh(force=True)["config.gin"] == written["config.gin"]
+
+
+def test_force_reaches_a_job_that_does_not_take_it(tmp_path):
+    (tmp_path / "learning_curve.png").write_text("mine")
+    with pytest.raises(FileExistsError, match="force=True"):
+        configuration.run(tmp_path, train)
+    assert configuration.run(tmp_path, train, force=True).step == 2
 
 
 def test_kept_checkpoints_are_not_written_over_by_a_new_run(folder):

@@ -32,13 +32,13 @@ def run(args: argparse.Namespace) -> None:
     if folder := next(filter(Path.is_dir, outputs), None):
         raise ValueError(f"{folder} is a folder. Choose another place with -o.")
     with writing(outputs, force=args.force) as partials:
-        _train(training, args.steps)
+        _train(training, args.steps, args.force)
         _track(training, *partials)
     recording, plot, page = outputs
     print(f"   Wrote {plot} and {page}.\nNext, try: trax-ring track {recording} -o angles.csv")
 
 
-def _train(folder: Path, steps: int | None) -> None:
+def _train(folder: Path, steps: int | None, force: bool = False) -> None:
     import gin
 
     from trax_ring.supervised import configuration
@@ -47,7 +47,7 @@ def _train(folder: Path, steps: int | None) -> None:
     length = [] if steps is None else [f"steps = {steps}"]
     configuration.parse("ring_small.gin", [*length, "train.n_devices = 1", "train.loggers = []"])
     try:
-        state, wanted = configuration.run(folder), gin.query_parameter("%steps")
+        state, wanted = configuration.run(folder, force=force), gin.query_parameter("%steps")
     finally:
         gin.clear_config()
     if state.failed or state.step < wanted:

@@ -109,7 +109,7 @@ def _train(
         )
     gin.parse_config(gin_text)
     loggers = [_EpochLines(inputs.steps_per_epoch, evaluated), *file_loggers()]
-    state = trainer_lib.train(folder, inputs=inputs, loggers=loggers)
+    state = trainer_lib.train(folder, inputs=inputs, loggers=loggers, force=force)
     with atomic_path(file) as partial:
         partial.write_text(gin_text, encoding="utf-8")
     if state.failed:

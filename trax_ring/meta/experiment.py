@@ -19,7 +19,7 @@ from trax_ring.meta.tasks import Tasks
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.supervised import checkpoints, trainer_lib
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import built, configurable
+from trax_ring.support.config import built, configurable, forcing
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback, RunView
 from trax_ring.train.history import History
@@ -213,16 +213,18 @@ class Experiment(AbstractContextManager["Experiment"]):
 
 
 @configurable
-def train_experiment(output_dir: PathLike, steps: int | None = None) -> trainer_lib.TrainerState:
+def train_experiment(
+    output_dir: PathLike, steps: int | None = None, force: bool = False
+) -> trainer_lib.TrainerState:
     """A job for `trax-ring train`: trains the `Experiment` that gin describes."""
-    with Experiment(gin.REQUIRED, output_dir=output_dir) as experiment:
+    with Experiment(gin.REQUIRED, output_dir=output_dir, **forcing(force)) as experiment:
         return experiment.train(steps)
 
 
 @configurable
-def evaluate_experiment(output_dir: PathLike) -> None:
+def evaluate_experiment(output_dir: PathLike, force: bool = False) -> None:
     """A job for `trax-ring train`: only evaluates the `Experiment` that gin describes."""
-    with Experiment(gin.REQUIRED, output_dir=output_dir) as experiment:
+    with Experiment(gin.REQUIRED, output_dir=output_dir, **forcing(force)) as experiment:
         experiment.evaluate()
 
 

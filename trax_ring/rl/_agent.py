@@ -46,6 +46,7 @@ class Agent(Stoppable):
       timestep_to_np: Replaces that of `task`.
       random_seed: Makes the run repeatable. If episodes end within their epoch, a resumed run
         then equals an unbroken one.
+      force: Write over files in `output_dir` that are named like a run's reports.
 
     Attributes:
       current_epoch: How many epochs are complete.
@@ -67,6 +68,7 @@ class Agent(Stoppable):
         output_dir: PathLike | None = None,
         timestep_to_np: Converter | None = None,
         random_seed: int | None = None,
+        force: bool = False,
     ) -> None:
         if n_trajectories_per_epoch and n_interactions_per_epoch:
             raise ValueError("Give n_trajectories_per_epoch or n_interactions_per_epoch, not both.")
@@ -88,12 +90,13 @@ class Agent(Stoppable):
         self._eval_steps: Sequence[int | None] = eval_steps or [task.max_steps]
         self._only_eval = only_eval
         self._output_dir = None if output_dir is None else Path(output_dir).expanduser()
-        self._random_seed = random_seed
+        self._random_seed, self._force = random_seed, force
         self._rng = np.random.default_rng(
             np.random.randint(2**31) if random_seed is None else random_seed
         )
         if self._output_dir:
             run_folder.refuse_other_jobs(self._output_dir, "reinforcement learning")
+            run_folder.check_reports(self._output_dir, (), force, "force=True")
         self.init_from_file()
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import configurable, unless_bound
+from trax_ring.support.config import configurable, forcing, unless_bound
 from trax_ring.support.types import Batch
 from trax_ring.train.callbacks import Callback, RunView
 from trax_ring.train.history import History
@@ -58,6 +58,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
       eval_episodes: Episodes in each. With 0 the latest policy is kept in place of the best.
       random_seed: Makes an unbroken run repeatable.
       callbacks, loggers: The `Trainer`'s, for which a rollout with its update is a step.
+      force: As the `Trainer`'s.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         random_seed: int | None = None,
         callbacks: Sequence[Any] | None = None,
         loggers: Sequence[Any] | None = None,
+        force: bool = False,
     ) -> None:
         check_counts(n_envs=n_envs, n_epochs=n_epochs, n_minibatches=n_minibatches)
         check_counts(2, rollout_length=rollout_length)
@@ -130,7 +132,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
                 update_rule=_proximal.Minibatches(n_minibatches),
                 restore_data_position=False,
                 defined_by={"environment": _name_of(self._envs), **spaces.facts, **facts},
-                **options,
+                **options | forcing(force),
             )
             resources.callback(self._trainer.close)
             self._judge = _Judge(self, eval_envs, eval_episodes, body, self._trainer.run.seed)
@@ -233,10 +235,13 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
 
 @configurable
 def train_ppo(
-    output_dir: PathLike, steps: int = 200_000, target_return: float | None = None
+    output_dir: PathLike,
+    steps: int = 200_000,
+    target_return: float | None = None,
+    force: bool = False,
 ) -> PPO:
     """A job for `trax-ring train`: trains the `PPO` that gin describes."""
-    with PPO(output_dir=output_dir) as agent:
+    with PPO(output_dir=output_dir, **forcing(force)) as agent:
         return agent.train(steps, target_return)
 
 

@@ -18,7 +18,7 @@ from trax_ring.rl.task import Preprocessor, RLTask
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts, check_unset
-from trax_ring.support.config import configurable, unless_bound
+from trax_ring.support.config import configurable, forcing, unless_bound
 from trax_ring.train import lr_schedules
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
 from trax_ring.train.plan import Calendar, every
@@ -118,7 +118,7 @@ class PolicyAgent(Agent):
             metrics=self.policy_metrics,
             restore_data_position=False,
             defined_by=self._definition(),
-            **options,
+            **options | forcing(self._force),
         )
         if not self._n_updates and not self._owes_training:  # format 1 does not store the count
             expected = self.current_epoch * policy_train_steps_per_epoch
@@ -301,13 +301,14 @@ def train_rl(
     n_epochs: int = 100,
     agent_class: Callable[..., Agent] = PolicyGradient,
     target_return: float | None = None,
+    force: bool = False,
 ) -> Agent:
     """Trains an agent on `RLTask()`, both set up by gin, and returns it.
 
     It stops after `n_epochs` in all, resumed ones included, or once an epoch's collected
     trajectories have a mean return of `target_return`.
     """
-    agent = agent_class(task=RLTask(), output_dir=output_dir)
+    agent = agent_class(task=RLTask(), output_dir=output_dir, **forcing(force))
     with contextlib.closing(agent):
         agent.run(n_epochs, n_epochs_is_total_epochs=True, target_return=target_return)
     return agent

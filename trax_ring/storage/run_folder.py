@@ -1,7 +1,9 @@
 """A run's output folder, which belongs to one run, and which only its chief writes to."""
 
 import contextlib
+import itertools
 import shutil
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ LAST = "model"
 SUFFIX = ".pkl.gz"
 START_AFRESH = "To start afresh, choose another output_dir or move that one away."
 
+_SIGNATURE = "\n# Written by trax_ring, which replaces it only while it has the checksum "
 _SIGNS_OF_JOBS = {
     "training": ("model.pkl*", f"model_[0-9]*{SUFFIX}", f"highest_*{SUFFIX}", f"lowest_*{SUFFIX}"),
     "reinforcement learning": ("rl.pkl", f"policy/{LAST}{SUFFIX}"),
@@ -68,24 +71,32 @@ def refuse_other_jobs(folder: Path, job: str | None) -> None:
             )
 
 
-def check_reports(folder: Path, inputs: Sequence[Path], force: bool) -> None:
+def check_reports(
+    folder: Path, inputs: Sequence[Path], force: bool, switch: str = "--force"
+) -> None:
     """A run may write over its own reports. Without a run, files so named are the user's."""
-    has_run = any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_RUN)
+    has_run = any((folder / sign).exists() for sign in _SIGNS_OF_A_RUN)
     is_resumed = checkpoint_in(folder) is not None  # which leaves config.gin as it is
     names = [name for name in _REPORTS if not (is_resumed and name == "config.gin")]
-    check_outputs([folder / name for name in names], inputs, force or has_run)
+    check_outputs([folder / name for name in names], inputs, force or has_run, switch)
+
+
+def hand_over(folder: Path) -> None:
+    """Lets the next run in `folder` take the reports there for its own."""
+    if any((folder / name).exists() for name in _REPORTS):
+        (folder / ".lock").touch()
 
 
 class Folder:
-    """Writes nothing if it has no path.
+    """Writes nothing if it has no path. Only with `force` does it replace a user's config.gin.
 
     Attributes:
       notes: Text files by name, which are written once the run has done something.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, force: bool = False) -> None:
         self.notes: dict[str, str] = {}
-        self._path = path
+        self._path, self._force = path, force
         self._claim: Any = None
         self._work: Any = None
         self._known = self._stamp()
@@ -137,12 +148,20 @@ class Folder:
             ) from error
 
     def note_configuration(self, text: str, step: int) -> None:
-        """Notes `config.gin`. A resume may be reading that, and puts its own beside it."""
-        first = self._path / "config.gin" if self._path else None
-        if not (step and first and first.exists()):
-            self.notes["config.gin"] = text
-        elif first.read_bytes() != text.encode():
-            self.notes[f"config_{step}.gin"] = text
+        """Notes `config.gin`, or a file beside it if that is a resumed run's or the user's."""
+        if self._path is None:
+            return
+        others = (f"config_{step}_{number}.gin" for number in itertools.count(2))
+        for name in itertools.chain(["config.gin", f"config_{step}.gin"], others):
+            if not (file := self._path / name).exists():
+                break
+            there = file.read_text(encoding="utf-8", errors="replace")
+            if there in (text, _signed(text)):
+                return
+            is_ours = there == _signed(there.rpartition(_SIGNATURE)[0])
+            if self._known is None and (is_ours or self._force):
+                break
+        self.notes[name] = _signed(text)
 
     def write_notes(self) -> None:
         """Writes those of `notes` that are not written yet."""
@@ -155,9 +174,10 @@ class Folder:
         """Copies a checkpoint of Trax's aside, since Trax cannot resume from what replaces it."""
         if self._path is None or (self._path / "trax_original").exists():
             return
-        (self._path / "trax_original").mkdir()
-        for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob("config.gin")):
-            shutil.copy(file, self._path / "trax_original")
+        with atomic_path(self._path / "trax_original") as partial:
+            partial.mkdir()
+            for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob("config.gin")):
+                shutil.copy(file, partial)
 
     def _stamp(self) -> tuple[int, ...] | None:
         if self._path is None or (path := checkpoint_in(self._path)) is None:
@@ -176,3 +196,8 @@ class Folder:
                     "or choose another output_dir."
                 ) from None
             yield
+
+
+def _signed(text: str) -> str:
+    """With a last line by which a file that nobody has edited is known."""
+    return f"{text}{_SIGNATURE}{zlib.crc32(text.encode()):08x}.\n"

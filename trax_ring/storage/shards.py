@@ -1,11 +1,13 @@
 """The sharded arrays of a checkpoint, which Orbax keeps in a folder beside its file.
 
 `model.pkl.gz` names one folder in `model.shards`, and has a note in the place of each such array.
-The folder is whole before the file names it, and is removed only when the file no longer does.
+The folder reads back before the file names it, and is removed only when the file no longer does.
 """
 
 import contextlib
 import dataclasses
+import glob
+import math
 import os
 import re
 import shutil
@@ -20,6 +22,7 @@ from trax_ring.support.types import Tree
 
 _ARRAY_FIELDS = ("flat_weights", "flat_state", "slots", "other_tasks", "marked_model")
 _NOTE = "in_shards"
+_READ_BACK_BYTES = 2**28
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +34,24 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @property
+    def n_bytes(self) -> int:
+        """Its size in memory."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 def home_of(checkpoint: Path) -> Path:
     """Where the folder of a checkpoint's shards lies."""
     return checkpoint.with_name(f"{checkpoint.name.removesuffix('.pkl.gz')}.shards")
+
+
+def check_folder(folder: Path) -> None:
+    """Refuses a run's folder below which Orbax cannot work at all."""
+    if odd := next((p for p in folder.absolute().parts[1:] if "**" in p or "\\" in p), None):
+        raise ValueError(
+            f"Sharded weights cannot be saved below a folder called {odd}. Choose an output_dir "
+            "whose path has neither ** nor a backslash."
+        )
 
 
 def start_writing(
@@ -57,9 +74,32 @@ def start_writing(
         return contents, lambda: None
     import orbax.checkpoint as orbax
 
-    writer = orbax.AsyncCheckpointer(orbax.PyTreeCheckpointHandler(use_compression=False))
-    writer.save((home_of(checkpoint) / name).absolute(), args=orbax.args.PyTreeSave(arrays))
+    folder = (home_of(checkpoint) / name).absolute()
+    # Orbax joins the databases of the processes by globbing their whole path, brackets and all.
+    # Below a path that is such a pattern, the arrays go into plain files instead.
+    is_pattern = glob.escape(str(folder)) != str(folder)
+    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=not is_pattern, use_compression=False)
+    writer = orbax.AsyncCheckpointer(handler)
+    writer.save(folder, args=orbax.args.PyTreeSave(arrays))
     return contents | notes | {"shards": name}, writer.close
+
+
+def read_back(contents: dict[str, Any], checkpoint: Path) -> None:
+    """Raises OSError unless the shards just written can be read. Those that cannot are removed.
+
+    It reads the smallest array, and further ones up to a limit that keeps a large run fast.
+    """
+    leaves = jax.tree.leaves(_array_fields(unread(contents, checkpoint)))
+    arrays = sorted((x for x in leaves if isinstance(x, StoredArray)), key=lambda x: x.n_bytes)
+    totals = np.cumsum([array.n_bytes for array in arrays])
+    try:
+        read(arrays[: max(int(np.sum(totals <= _READ_BACK_BYTES)), 1)])
+    except ValueError as error:
+        shutil.rmtree(arrays[0].folder, ignore_errors=True)
+        raise OSError(
+            f"{checkpoint} was not written, as it could not be read back. {error} Any earlier "
+            "checkpoint is whole. Move the run to another folder, and resume it there."
+        ) from error
 
 
 def share(name: str, checkpoint: Path, copy: Path) -> None:

@@ -3,13 +3,15 @@
 import copy
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gin
 
+from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import trainer_lib
-from trax_ring.support.config import configurable
+from trax_ring.support.config import configurable, forcing
 from trax_ring.train.gin_files import parse, shipped_configs
 
 __all__ = ["parse", "run", "shipped_configs"]
@@ -20,7 +22,7 @@ def run(output_dir: PathLike, job: Callable[..., Any] | None = None, force: bool
     """Calls `job(output_dir)`: `trainer_lib.train`, unless the configuration binds `run.job`.
 
     `train.steps` sets the length of any job that takes `steps`, `epochs` or `n_epochs`. `force`
-    goes to a job that takes it.
+    lets it write over files that are named like its reports.
     """
     for_train = gin.get_bindings(trainer_lib.train, resolve_references=False)
     if "output_dir" in for_train:
@@ -36,10 +38,12 @@ def run(output_dir: PathLike, job: Callable[..., Any] | None = None, force: bool
         options = {name: copy.deepcopy(for_train["steps"]) for name in lengths if for_train}
         if force and "force" in parameters:
             options["force"] = True
+        elif force:
+            run_folder.hand_over(Path(output_dir).expanduser())
         return job(output_dir, **options)
     if "model" not in for_train:
         raise ValueError(
             "The configuration sets no train.model. Give --config_file a file of your own or "
             f"one of: {', '.join(shipped_configs())}."
         )
-    return trainer_lib.train(output_dir)
+    return trainer_lib.train(output_dir, **forcing(force))

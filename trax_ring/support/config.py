@@ -95,6 +95,11 @@ def unless_bound(target: Callable[..., Any], **defaults: Any) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if name not in bound}
 
 
+def forcing(force: bool) -> dict[str, Any]:
+    """The keyword that passes `force` on. Passing False would overrule a binding of gin's."""
+    return {"force": True} if force else {}
+
+
 def factory(function: Builder) -> Builder:
     """`configurable` for a function that builds a layer or an initializer; records its recipe."""
 

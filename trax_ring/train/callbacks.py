@@ -297,7 +297,12 @@ class KeepBest(_Ranking):
         name = f"{end}_{self.metric.replace('/', '_')}"
         names = [name] if run.step == ranked[0] else []
         run.save(*names, *([f"{name}_{run.step}"] if self.k > 1 else []))
-        if run.is_chief and run.output_dir and self.k > 1:
+        # Weights that are not finite were not saved, and so take the place of none.
+        if (
+            run.is_chief
+            and run.output_dir
+            and (run.output_dir / f"{name}_{run.step}{SUFFIX}").exists()
+        ):
             for step in ranked[self.k :]:
                 (beaten := run.output_dir / f"{name}_{step}{SUFFIX}").unlink(missing_ok=True)
                 shards.remove(beaten)

@@ -36,12 +36,15 @@ class Keeper:
         self._plan, self._cluster, self._learner, self._path = plan, cluster, learner, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
-        self.folder = run_folder.Folder(path if cluster.is_chief else None)
+        if path:  # before the folder is claimed, which makes its reports a run's
+            run_folder.check_reports(path, (), plan.settings.force, "force=True")
+        self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
         self.has_begun = self.has_unsaved_work = self._holds_traxs_files = False
         self._writing: Future[None] | None = None
-        if self.saves and plan.settings.cuts_weights:
+        if path and self.saves and plan.settings.cuts_weights:
+            shards.check_folder(path)
             importlib.import_module("orbax.checkpoint")  # A broken install must not cost a step.
 
     def read(self, path: Path) -> dict[str, Any]:
@@ -130,6 +133,8 @@ class Keeper:
 
         def finish() -> None:
             await_shards()
+            if self._cluster.is_chief:
+                shards.read_back(contents, first)
             self.folder.write_checkpoint(contents, names)
 
         writer = ThreadPoolExecutor(1)

@@ -109,9 +109,8 @@ class JsonLines(Logger):
 
     def _drop_after(self, step: int) -> None:
         lines = self._path.read_bytes().splitlines(keepends=True)
-        kept = [
-            line for line in lines if line.endswith(b"}\n") and json.loads(line)["step"] <= step
-        ]
+        whole = (line for line in lines if line.startswith(b'{"step": ') and line.endswith(b"}\n"))
+        kept = [line for line in whole if json.loads(line)["step"] <= step]
         if kept != lines:
             with atomic_path(self._path) as partial:
                 partial.write_bytes(b"".join(kept))

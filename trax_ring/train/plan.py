@@ -56,6 +56,7 @@ class Settings:
         Our Transformers need none.
       accumulate: Run each batch through the model in this many parts, for one update.
       remat: Path patterns of layers that are computed again for the gradient, to save memory.
+      force: Start a run in a folder that has files named like its reports, and write over them.
     """
 
     loggers: Sequence[Logger | Callable[[], Logger]] | None = None
@@ -73,6 +74,7 @@ class Settings:
     split_weights: Mapping[str, int | None] | None = None
     accumulate: int = 1
     remat: Patterns | None = None
+    force: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, "tensor_parallel", "accumulate")

@@ -37,7 +37,7 @@ class ExpConfig:
       checkpoint_dir: A folder for checkpoints. A run that is already there is resumed.
       checkpoint_frequency: Epochs between checkpoints; the last epoch always has one.
       n_devices: How many devices share the points; by default all, of all processes.
-      force: Write the log over a file that is there, unless that holds the data.
+      force: Write the log and reports over files that are there, unless one holds the data.
     """
 
     batch_size: int = 1

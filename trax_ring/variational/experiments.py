@@ -22,7 +22,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import unless_bound
+from trax_ring.support.config import forcing, unless_bound
 from trax_ring.support.progress import progress_bar
 from trax_ring.train.plan import Calendar
 from trax_ring.train.rules.variational_em import SPLITS, VariationalEM
@@ -68,9 +68,11 @@ class _Experiment:
         }
         self._given_weights = None if model._awaits_init() else model.weights
         self._has_run = False
-        if conf.checkpoint_dir and conf.restarts > 1:
+        if conf.checkpoint_dir:
             folder = Path(conf.checkpoint_dir).expanduser()
-            run_folder.refuse_other_jobs(folder, "variational EM with restarts")
+            if conf.restarts > 1:
+                run_folder.refuse_other_jobs(folder, "variational EM with restarts")
+            run_folder.check_reports(folder, (), conf.force, "ExpConfig(force=True)")
         self._trainer = self._new_trainer(watchers)
 
     @property
@@ -215,7 +217,7 @@ class _Experiment:
             reconstruct=bool(self._reconstructing_steps),
             keep_best_states=conf.keep_best_states,
         )
-        given = {"n_devices": conf.n_devices, **watchers}
+        given = {"n_devices": conf.n_devices, **forcing(conf.force), **watchers}
         trainer = em_trainer(
             self._model,
             rule,
