@@ -181,7 +181,11 @@ def test_pictures(of_pictures, capsys):
 def test_an_export_gives_the_numbers_of_predict(request, tmp_path, kind, form):
     library = pytest.importorskip({"onnx": "onnxruntime", "keras": "keras"}[form])
     folder, path = request.getfixturevalue(kind), tmp_path / f"model.{form}"
-    new = folder.parent / "new" if kind == "of_pictures" else NEW.replace("größer", "unseen")
+    new = (
+        folder.parent / "new"
+        if kind == "of_pictures"
+        else NEW.assign(plan=["unseen", "basic", "größer"] * 20)
+    )
     assert command("export", folder, "-o", path) == 0
     model = TrainedModel(folder)
     if form == "onnx":

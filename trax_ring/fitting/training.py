@@ -111,7 +111,7 @@ def _train(
 ) -> trainer_lib.TrainerState:
     loggers = [_EpochLines(inputs.steps_per_epoch, evaluated), *file_loggers()]
     with folders.holding(folder, gin_text, inputs.facts(), force) as facts:
-        return _run(inputs, gin_text, folder, loggers=loggers, defined_by=facts)
+        return _run(inputs, gin_text, folder, loggers=loggers, defined_by=facts, force=force)
 
 
 def _run(
