@@ -58,14 +58,15 @@ def test_a_stray_quote_costs_no_row(tmp_path, monkeypatch, separator, later, blo
 
 
 def test_what_is_no_row_is_counted_with_its_first_line(tmp_path):
-    text = "Sales\n\nshop,x\na,1\n\n,\nshop,x\nb,2\nc,4\nTotal,7\n\nSource: us\n\n"
+    text = "Sales\n\nshop,x\n,kg\na,1\n\n,\nshop,x\nb,2\nc,4\nTotal,7\n\nSource: us\n\n"
     frame, ledger = read(tmp_path / "a.csv", text)
-    assert frame.shop.to_dict() == {4: "a", 8: "b", 9: "c"}
+    assert frame.shop.to_dict() == {5: "a", 9: "b", 10: "c"}
     assert ledger.aside == {
         "above the header": (1, "line 1"),
-        "empty": (3, "line 5"),
-        "the header once more": (1, "line 7"),
-        "a total or a note under the table": (2, "line 10"),
+        "units under the header": (1, "line 4"),
+        "empty": (3, "line 6"),
+        "the header once more": (1, "line 8"),
+        "a total or a note under the table": (2, "line 11"),
     }
 
 
@@ -125,7 +126,7 @@ def test_an_encoding_is_found_and_stated(tmp_path, encoding, towns, n_plain):
     text = "x,town\n" + "12.5,Oslo\n" * n_plain + "".join(f"1,{town}\n" for town in towns)
     frame, ledger = read(tmp_path / "a.csv", text.encode(encoding))
     assert frame.town[n_plain:].tolist() == towns
-    assert (encoding in str(ledger)) == encoding.startswith("cp")
+    assert (encoding in str(ledger)) == (encoding != "utf-8")
 
 
 def test_a_stated_encoding_overrules(tmp_path):

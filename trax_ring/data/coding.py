@@ -40,6 +40,11 @@ class Slot:
     gain: float = 0.0
     has_gaps: bool = False
 
+    @property
+    def is_used(self) -> bool:
+        """False for a number that never varied."""
+        return bool(self.gain) or self.kind not in ("number", "day")
+
 
 @dataclasses.dataclass(frozen=True)
 class TableFeatures:

@@ -52,22 +52,14 @@ class Column:
 def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool) -> Column:
     """A whole column, as the user has stated it or else as its cells show.
 
-    In a table that `is_typed`, text is text, be it digits or 'NA'.
+    In a table that `is_typed`, the text 'NA' is no empty cell.
     """
     kind = stated.kind if stated else formats.kind_of(cells)
-    if (
-        not stated
-        and is_typed
-        and cells.has_text.any()
-        and cells.matches(r"\d+").sum() == cells.series.count()
-    ):
-        kind = "category"
     if kind == "ignore":
         return Column(cells.name, kind, cells.series.to_numpy(), notes=["that was asked for"])
     if kind in ("category", "label"):
-        return of_labels(
-            cells, has_marks=kind == "category" and not is_typed, folds_case=kind == "category"
-        )
+        is_tidied = kind == "category"
+        return of_labels(cells, has_marks=is_tidied and not is_typed, folds_case=is_tidied)
     column = _measured(cells, formats.settled(cells, stated or Stated(kind), evidence))
     if not stated and kind == "number" and (pattern := formats.counts_days(cells, column.values)):
         return _measured(cells, DateFormat(pattern=pattern))
@@ -133,6 +125,9 @@ def description(column: Column, slots: Sequence[Slot]) -> str:
     else:
         text = str(column.format) if slots[0].gain else "one number throughout, which is not used"
     notes = [f"{n_empty:,} empty"] if (n_empty := pd.isna(column.values).sum()) else []
+    if column.kind == "category":
+        rare = column.values[labels.ids_of(column.values, names) == labels.UNKNOWN]
+        notes += [f"{len(rare):,} with a rarer value, such as {first!r:.40}" for first in rare[:1]]
     if column.kind == "number" and slots[0].gain and _may_be_serials(column.values):
         notes += [f"if they are a spreadsheet's dates, give {formats.option(column.name, 'date')}"]
     return "; ".join([text, *notes, *column.notes])

@@ -8,8 +8,9 @@ import pandas as pd
 
 from trax_ring.data import columns
 from trax_ring.data.coding import Coding, Slot, TableFeatures, TextFeatures
-from trax_ring.data.later_columns import ColumnReader, Profile
+from trax_ring.data.later_columns import ColumnReader
 from trax_ring.data.prepared import RawExamples
+from trax_ring.data.profiles import Matcher, Profile
 from trax_ring.data.targets import Classes
 from trax_ring.data.text_columns import tokens_in
 from trax_ring.storage import labels, text_files
@@ -49,47 +50,40 @@ class Reader:
         pages = [page] if page in text_files.CODE_PAGES else text_files.CODE_PAGES
         self._table = open_table(source, [*self._slots, *also], locale.encoding, pages)
         self._names = dict(zip(self._slots, self._table.find(self._slots), strict=True))
+        self._table.find([name for name, stated in kinds.items() if stated != "ignore"])
         self._also, self.name = self._table.find(also), self._table.name
-        witnesses = [*self._names.values(), *self._also]
+        witnesses = list(dict.fromkeys([*self._names.values(), *self._also]))
         self._evidence = Evidence(
             dataclasses.replace(locale, separator=self._table.grid.separator),
-            lambda: (
-                chunk[list(dict.fromkeys(witnesses))] for chunk in self._table.chunks(Ledger())
-            ),
+            lambda: (chunk[witnesses] for chunk in self._table.chunks(Ledger())),
             usual,
         )
 
     def chunks(self) -> Iterator[tuple[RawExamples, pd.DataFrame]]:
         """Each chunk's examples, and its cells in the columns `also`."""
         features = self._features
-        readers = {name: self._reader(slot) for name, slot in self._slots.items()}
+        readers = {name: self._reader(slot, slot.is_used) for name, slot in self._slots.items()}
         for frame in self._table.chunks(self._ledger):
             read = [readers[name].read(Cells(frame[own])) for name, own in self._names.items()]
             if isinstance(features, TextFeatures):
                 raw = tokens_in(frame[self._names[features.slots[0].column]], features)
             else:
                 raw = features.raw_of(columns.numbers_of(read, features.slots))
-            unit = str(frame.index.name)
-            yield (
-                RawExamples(frame.index.to_numpy(), raw.__getitem__, None, unit),
-                frame[self._also],
-            )
+            lines, unit = frame.index.to_numpy(), str(frame.index.name)
+            yield RawExamples(lines, raw.__getitem__, unit=unit), frame[self._also]
         for reader in readers.values():
             reader.check()
 
     def labelled(self) -> Iterator[RawExamples]:
         """The examples that have a target, which is the first of `also`, with their answers."""
         target, n_rows = self._target, 0
-        is_classes = isinstance(target, Classes)
-        slot = (
-            Slot(target.name, "category", target.classes)
-            if isinstance(target, Classes)
-            else Slot(target.name, "number")
-        )
+        slot = Slot(target.name, "number")
+        if isinstance(target, Classes):
+            slot = Slot(target.name, "category", target.classes)
         reader = self._reader(slot, is_compared=False)
         for examples, others in self.chunks():
             answers = reader.read(cells := Cells(others.iloc[:, 0])).values
-            answers = labels.ids_of(answers, slot.categories) if is_classes else answers
+            answers = labels.ids_of(answers, slot.categories) if slot.categories else answers
             if (is_empty := np.isnan(answers)).any():
                 self._ledger.set_aside("without a target", cells.place(is_empty), is_empty.sum())
             if len(rows := np.flatnonzero(~is_empty)):
@@ -98,7 +92,8 @@ class Reader:
         if not n_rows:
             raise ValueError(f"The target {target.name!r} is empty in every row to be scored.")
 
-    def _reader(self, slot: Slot, is_compared: bool = True) -> ColumnReader:
+    def _reader(self, slot: Slot, is_compared: bool) -> ColumnReader:
         profile = Profile.of(slot, self._features.profiles.get(slot.column))
         stated = self._stated.get(folded(slot.column))
-        return ColumnReader(slot, profile, stated, self._evidence, self._ledger, is_compared)
+        matcher = Matcher(profile, stated, self._evidence, self._ledger)
+        return ColumnReader(slot, matcher, is_compared)

@@ -11,6 +11,7 @@ from trax_ring.storage.formats import FEW_VALUES
 
 _NAME_OF_AN_ID = re.compile(r"(?i:^unnamed: \d+$|^(index|row|#)$|(^|[\W_])id$)|[a-z]I[dD]$")
 _NAME_OF_A_PERSON = re.compile(r"\S+@\S+|[^\W\d_][\w.'’-]*(,? [^\W\d_][\w.'’-]*){1,3}")
+_NAME_OF_A_YEAR = re.compile(r"(?i)year|^yr$|jahr|année|año")
 _FEW_ROWS = 3
 _ROWS_THAT_SHOW_A_COPY = 30
 
@@ -21,7 +22,8 @@ def copies_in(
     """A number for each row, which it shares with its copies alone.
 
     Rows with equal features are copies, unless that is how the data is: columns with few values
-    give equal rows by chance, and later data will have those rows too.
+    give equal rows by chance, and later data will have those rows too. So will it have a row that
+    is here five times or more, if that is a tenth of all, has several answers, or is one value.
 
     Args:
       sets: A number from 0 up for each row, shared by rows with equal features.
@@ -36,9 +38,8 @@ def copies_in(
     for codes in varying:  # by how often other rows have each of the values
         expected *= (np.bincount(codes)[codes] - sizes) / np.maximum(n_rows - sizes, 1)
     if columns:
-        is_usual |= (len(varying) == 1) | (
-            pd.Series(answers).groupby(sets).transform("nunique") > 1
-        ).to_numpy()
+        n_answers = pd.Series(answers).groupby(sets).transform("nunique").to_numpy()
+        is_usual |= (n_answers > 1) | (len(varying) == 1)
     by_chance = (expected >= sizes / 2) | (is_usual & (sizes >= 5))
     return np.where(by_chance, n_rows + np.arange(n_rows), sets)
 
@@ -65,7 +66,7 @@ def why_no_feature(column: Column) -> str | None:
             return "it seems to hold people's names or addresses"
     if column.kind == "number" and not (filled % 1).any():
         is_named_so = len(counts) > len(filled) / _FEW_ROWS and _NAME_OF_AN_ID.search(column.name)
-        if is_named_so or _numbers_rows(filled, len(counts)):
+        if is_named_so or (_numbers_rows(filled, len(counts)) and not _are_years(column)):
             return "it numbers the rows"
     return None
 
@@ -78,10 +79,11 @@ def gives_away(column: Column, target: Column) -> bool:
         return True
     if len(own) < _ROWS_THAT_SHOW_A_COPY or not (np.ptp(own) and np.ptp(answers)):
         return False
-    if target.format:
-        return bool(column.format) and abs(np.corrcoef(own, answers)[0, 1]) > 1 - 1e-6
-    n_classes = len(np.unique(answers))
-    return len(np.unique(own)) == n_classes == len(np.unique(own + 1j * answers))
+    if target.format and column.format and abs(np.corrcoef(own, answers)[0, 1]) > 1 - 1e-6:
+        return True
+    n_answers = len(np.unique(answers))
+    is_one_to_one = len(np.unique(own)) == n_answers == len(np.unique(own + 1j * answers))
+    return is_one_to_one and n_answers <= len(own) / (5 if target.format else 2)
 
 
 def _numbers_rows(values: np.ndarray, n_distinct: int) -> bool:
@@ -92,6 +94,10 @@ def _numbers_rows(values: np.ndarray, n_distinct: int) -> bool:
     is_even = abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99
     is_sorted = len(np.unique(np.sign(np.diff(values)))) == 1
     return bool(ties_by_chance > 5 + 4 * n_ties or (is_sorted and is_even))
+
+
+def _are_years(column: Column) -> bool:
+    return bool(_NAME_OF_A_YEAR.search(column.name) and np.nanmax(column.values) < 2200)
 
 
 def _are_names(texts: pd.Index) -> bool:

@@ -15,7 +15,7 @@ from trax_ring.data.targets import Classes, Target
 from trax_ring.data.text_columns import TextReading, tokens_in
 from trax_ring.data.whole_table import WholeTable
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, folded
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
 from trax_ring.storage.tables import TableLike
@@ -50,10 +50,10 @@ def prepare(
         _copies([c.values for c in used], answers.ranks(), is_text=bool(text)) if used else None,
     )
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
-    target = target_columns.target_of(answers.part(parts.training), table.has_text_target)
-    profiles = (
-        {target.name: columns.profile_of(answers.part(parts.training))} if answers.format else {}
+    target = target_columns.target_of(
+        learned := answers.part(parts.training), table.has_text_target
     )
+    profiles = {target.name: columns.profile_of(learned)} if answers.format else {}
 
     features: TableFeatures
     if text:
@@ -74,7 +74,9 @@ def prepare(
         aside = aside.without_copies(_are_copies(aside, whole, bool(text)), reader.name, ledger)
     if answers.notes:
         notes = {"Labels": "; ".join(answers.notes), **notes}
-    checksum = _checksum(raw[np.concatenate(parts[:2])], answers.ranks()[parts.validation])
+    checksum = _checksum(
+        features, raw[np.concatenate(parts[:2])], answers.ranks()[parts.validation]
+    )
     return Prepared(training, validating, aside, coding, notes, ledgers, checksum)
 
 
@@ -107,9 +109,8 @@ def _coded(answers: Column, target: Target) -> np.ndarray:
 
 def _unlearned_classes(answers: Column, whole: RawExamples, target: Target) -> dict[str, Ledger]:
     """A ledger of the classes, if the split has left some out of training."""
-    if not isinstance(target, Classes) or not len(
-        rows := np.flatnonzero(whole.answers == labels.UNKNOWN)
-    ):
+    rows = np.flatnonzero(whole.answers == labels.UNKNOWN)
+    if not (isinstance(target, Classes) and len(rows)):
         return {}
     n_missing = len(set(answers.values[rows]))
     ledger = Ledger("classes", len(target.classes) + n_missing)
@@ -133,8 +134,12 @@ def _are_copies(held_out: RawExamples, seen: RawExamples, is_text: bool) -> np.n
     return np.isin(copies[len(seen) :], copies[: len(seen)])
 
 
-def _checksum(raw: np.ndarray, answers: np.ndarray) -> int:
+def _checksum(features: TableFeatures, raw: np.ndarray, answers: np.ndarray) -> int:
     """The same for any order of the columns, and any spelling of their cells."""
     numbers = np.nan_to_num(raw.astype(np.float32), nan=np.inf)
-    sums = sorted(zlib.crc32(column.tobytes()) for column in numbers.T)
+    names = [folded(slot.column) for slot in features.slots]
+    names += map(str, range(numbers.shape[1] - len(names)))  # further tokens, and remainders
+    sums = sorted(
+        zlib.crc32(name.encode() + x.tobytes()) for name, x in zip(names, numbers.T, strict=True)
+    )
     return zlib.crc32(np.array(sums).tobytes() + answers.astype(np.float32).tobytes())

@@ -8,6 +8,7 @@ import pandas as pd
 
 from trax_ring.data import columns, leaks, target_columns
 from trax_ring.data.columns import Column
+from trax_ring.data.targets import in_order
 from trax_ring.storage import formats, labels
 from trax_ring.storage.cells import Cells
 from trax_ring.storage.formats import Stated
@@ -40,9 +41,10 @@ class WholeTable:
                 )
             frames.append(frame)
         self.frame = whole = pd.concat(frames)
-        # A table of nothing but text declares no types.
-        self._is_typed = table.grid.is_typed and not all(map(self._is_text, table.columns))
+        self._is_typed = table.grid.is_typed
         self.has_text_target = self._is_typed and self._is_text(self.target)
+        # A table of nothing but text has had its types taken away.
+        self._has_types = self._is_typed and not all(map(self._is_text, table.columns))
         witnesses = [self.target, *self.candidates()]
         locale = dataclasses.replace(
             locale, separator=table.grid.separator, encoding=table.grid.encoding
@@ -56,23 +58,18 @@ class WholeTable:
 
     def candidates(self) -> list[str]:
         """The columns that may become features."""
-        left_out = {
-            self.target,
-            *(c for c, stated in self._stated.items() if stated.kind == "ignore"),
-        }
-        return [name for name in self.frame if name not in left_out]
+        others = self.frame.columns.drop(self.target)
+        return [name for name in others if self._stated.get(name) != Stated("ignore")]
 
     def answers_and_times(self, time: str | None) -> tuple[Column, np.ndarray | None]:
         """The target and the times to split by. Rows that lack either are set aside."""
         cells = Cells(self.frame[self.target])
-        answers = target_columns.read(
-            cells, self._stated.get(self.target), self._evidence, self._is_typed
-        )
+        answers = target_columns.read(cells, self._kind_of(cells), self._evidence, self._is_typed)
         is_kept = self._with_value(answers, "without a target", np.ones(len(cells), bool))
         times = None
         if time:
-            stated = self._stated.get(time)
-            column = self._read(time, None if stated == Stated("ignore") else stated)
+            stated = self._stated.get(time) if time in self.candidates() else None
+            column = columns.read(Cells(self.frame[time]), stated, self._evidence, self._is_typed)
             if not column.format:
                 raise ValueError(f"To split by time, {time!r} must hold dates or numbers.")
             is_kept = self._with_value(column, "without a time", is_kept)
@@ -82,34 +79,24 @@ class WholeTable:
 
     def groups(self, name: str) -> np.ndarray:
         """A number for each row's group. Spellings that may be one group are one."""
-        column = columns.of_labels(
-            cells := Cells(self.frame[name]), has_marks=not self._is_typed, folds_case=True
-        )
+        cells = Cells(self.frame[name])
+        column = columns.of_labels(cells, has_marks=not self._is_typed, folds_case=True)
         if (is_empty := pd.isna(column.values)).any():
             raise ValueError(
                 f"The split needs {name!r} in every row, and it is empty in "
                 f"{cells.place(is_empty)}. Fill it, or take the row out."
             )
-        one = {
-            x: first
-            for first, *rest in labels.lookalikes(labels.counted(column.values))
-            for x in rest
-        }
-        return dataclasses.replace(
-            column, values=pd.Series(column.values, dtype=object).replace(one).to_numpy()
-        ).ranks()
+        names = labels.counted(column.values)
+        rarer = {other for _, *others in labels.lookalikes(names) for other in others}
+        return labels.ids_of(column.values, in_order(names.keys() - rarer))
 
     def features(self, answers: Column, group: str | None, time: str | None) -> list[Column]:
         """Every other column, as a feature or as ignored. What the user states is not doubted."""
         read = {
-            name: self._read(
-                name, self._stated.get(name, Stated("label") if name == group else None)
-            )
-            for name in self.frame.columns.drop(self.target)
+            name: self._read(name, name == group) for name in self.frame.columns.drop(self.target)
         }
-        sets = leaks.equal_rows(
-            [answers.values, *(c.values for c in read.values() if c.kind != "ignore")]
-        )
+        filled = [column.values for column in read.values() if column.kind != "ignore"]
+        sets = leaks.equal_rows([answers.values, *filled])
         firsts = np.sort(np.unique(sets, return_index=True)[1])
         for name in (name for name in read if name not in self._stated):
             reason = None if name == time else leaks.why_no_feature(read[name].part(firsts))
@@ -118,15 +105,24 @@ class WholeTable:
             elif leaks.gives_away(read[name], answers):
                 raise ValueError(
                     f"The column {name!r} is the target {answers.name!r} in another form, so a "
-                    f"model would only copy it. Leave it out with "
+                    "model would only copy it. Leave it out with "
                     f"{formats.option(name, 'ignore')}. If it is known before the target is, "
-                    "keep it with "
-                    f"{formats.option(name, read[name].kind)}."
+                    f"keep it with {formats.option(name, read[name].kind)}."
                 )
         return list(read.values())
 
-    def _read(self, name: str, stated: Stated | None) -> Column:
-        return columns.read(Cells(self.frame[name]), stated, self._evidence, self._is_typed)
+    def _read(self, name: str, is_group: bool) -> Column:
+        cells = Cells(self.frame[name])
+        stated = self._stated.get(name, Stated("label")) if is_group else self._kind_of(cells)
+        return columns.read(cells, stated, self._evidence, self._is_typed)
+
+    def _kind_of(self, cells: Cells) -> Stated | None:
+        """What the user has stated; or the table, by storing digits as text."""
+        if cells.name in self._stated or cells.is_typed or not self._has_types:
+            return self._stated.get(cells.name)
+        return (
+            Stated("category") if 0 < cells.matches(r"\d+").sum() == cells.series.count() else None
+        )
 
     def _is_text(self, name: str) -> bool:
         values = self.frame[name].dropna().head(1000).astype(object)
@@ -136,7 +132,6 @@ class WholeTable:
         if (is_empty := pd.isna(column.values) & is_kept).sum() == is_kept.sum():
             raise ValueError(f"The column {column.name!r} is empty in every row of {self.name}.")
         if is_empty.any():
-            self.ledger.set_aside(
-                reason, Cells(self.frame[column.name]).place(is_empty), is_empty.sum()
-            )
+            first = Cells(self.frame[column.name]).place(is_empty)
+            self.ledger.set_aside(reason, first, is_empty.sum())
         return is_kept & ~is_empty

@@ -44,7 +44,8 @@ def body_length(last: pd.DataFrame, widths: np.ndarray, rows: Rows, ledger: Ledg
 def _may_be_footer(last: pd.DataFrame, i: int) -> bool:
     """Whether a row is a note, starts with a total's word, or lacks a label like the one above."""
     row, above = last.iloc[i], last.iloc[i - 1]
-    return _is_note(row) or bool(_word_in(row)) or _filled(row).index[0] > _filled(above).index[0]
+    own_start, start_above = (min(_filled(x).index, default=0) for x in (row, above))
+    return _is_note(row) or bool(_word_in(row)) or own_start > start_above
 
 
 def _filled(row: pd.Series) -> pd.Series:

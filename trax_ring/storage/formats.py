@@ -19,9 +19,8 @@ Measure = NumberFormat | DateFormat | DurationFormat
 FEW_VALUES = 20
 
 _MEASURES = {kind.kind: kind for kind in (NumberFormat, DateFormat, DurationFormat)}
-_PATTERNS = {"number": numbers.ANY_NUMBER, "date": times.ANY_DATE, "duration": times.ANY_DURATION}
+_KINDS_OF_DTYPES = {"b": "category", "m": "duration", "M": "date"}
 _WORD = rf"{LETTER}(?:{LETTER}|[ .,'/-])*"
-_NEARLY_ALL = 0.9
 _NAME_OF_A_DATE = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|dob|born)|date$|[_ ](at|on)$")
 _SERIALS = range(7306, 58441)  # from 1920 to 2060
 _PIVOTS, _LATEST_YEAR = np.arange(15, 70), 2040
@@ -71,28 +70,23 @@ def kind_of(cells: Cells) -> str:
     if isinstance(cells.series.dtype, pd.CategoricalDtype):
         return "category"
     if cells.is_typed:
-        return {"b": "category", "m": "duration", "M": "date"}.get(
-            cells.series.dtype.kind, "number"
-        )
+        return _KINDS_OF_DTYPES.get(cells.series.dtype.kind, "number")
     if not cells.has(r"[^-\d.]|.-|\..*\.|^0\d"):  # as in most columns
         return "number"
-    is_number = ~np.isnan(cells.typed_numbers)
-    for kind in ("date", "duration", "number"):
-        fits = cells.matches(_PATTERNS[kind]) | (is_number & (kind == "number"))
-        if kind == "number" and _are_codes(cells, fits):
-            return "category"
-        others = cells.has_text & ~fits
-        if not others.any() and (fits.any() or kind == "number"):
+    n_filled = (cells.has_text | ~np.isnan(cells.typed_numbers)).sum()
+    for kind, pattern in (("date", times.ANY_DATE), ("duration", times.ANY_DURATION)):
+        if 2 * cells.matches(pattern).sum() > n_filled:
             return kind
-        # A few odd cells do not make categories of measurements. They are explained, or refused.
-        values, odd = (cells.series[which].astype(str) for which in (fits, others))
-        is_varied = fits.any() and (
-            kind != "number" or values.nunique() > FEW_VALUES or _has_fractions(values)
-        )
-        is_most = len(values) > _NEARLY_ALL * (len(values) + len(odd))
-        if is_varied and (is_most or (odd.nunique() <= 5 and 2 * len(values) > len(odd))):
-            return kind
-    return "category"
+    is_number = cells.matches(numbers.ANY_NUMBER) | ~np.isnan(cells.typed_numbers)
+    if _are_codes(cells, is_number):
+        return "category"
+    if not (is_odd := cells.has_text & ~is_number).any():
+        return "number"
+    # A few odd cells do not make categories of measurements. They are explained, or refused.
+    values, odd = (cells.series[which].astype(str) for which in (is_number, is_odd))
+    is_varied = values.nunique() > FEW_VALUES or _has_fractions(values)
+    are_few = len(odd) < len(values) / 9 or (odd.nunique() <= 5 and len(odd) < 2 * len(values))
+    return "number" if is_varied and are_few else "category"
 
 
 def counts_days(cells: Cells, values: np.ndarray) -> str:
@@ -134,11 +128,7 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
     """Numbers are read as the dates that they stand for in a spreadsheet, or in a log."""
     if cells.series.dtype.kind == "M" or stated.pattern:
         return DateFormat(pattern=stated.pattern)
-    counts = (
-        NumberFormat(",").read(cells).values
-        if cells.matches(r"\d+,\d+").any()
-        else NumberFormat().read(cells).values
-    )
+    counts = NumberFormat("," if "," in cells.signs else ".").read(cells).values
     if len(counts := counts[~np.isnan(counts)]) and not cells.matches(times.OPEN_ORDER).any():
         size = np.median(counts)
         pattern = times.UNIX if size > 1e8 else times.COMPACT if size > 1e7 else times.SERIAL
@@ -171,9 +161,9 @@ def read(cells: Cells, format: Measure) -> tuple[np.ndarray, np.ndarray]:
         is_word = (counts > 2).to_numpy() & ~words.isin(labels.TRUTHS).to_numpy()
     if (is_odd & ~is_word).any():
         raise ValueError(
-            f"{cells.shown(is_odd & ~is_word)} is not a {format.kind} like the others, which are "
-            f"{format}. Correct or empty that cell; or, when training, read the column as "
-            f"categories with {option(cells.name, 'category')}."
+            f"{cells.shown(is_odd & ~is_word)} is not a {format.kind}, in a column of {format}. "
+            "Correct or empty that cell; or, when training, read the column as categories with "
+            f"{option(cells.name, 'category')}."
         )
     return np.where(np.isinf(values), np.nan, values), is_word
 

@@ -123,7 +123,7 @@ def _keys(labels: Iterable[str], names: Iterable[str]) -> list[object]:
         truths.get(
             text, decimal.Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
         )
-        for text in map(folded, labels)
+        for text in (folded(label).removesuffix(".") for label in labels)
     ]
 
 

@@ -100,9 +100,8 @@ class Evidence:
             field: _agreed(answer for (of, _), answer in self._answers.items() if of == field)
             for field in (_DECIMAL.field, _ORDER.field)
         }
-        return dataclasses.replace(
-            self.stated, **{k: v for k, v in agreed.items() if v is not None}
-        )
+        known = {field: answer for field, answer in agreed.items() if answer is not None}
+        return dataclasses.replace(self.stated, **known)
 
     def _answer(self, question: _Question, cells: Cells, likely: Callable[[Cells], Any]) -> Any:
         if (key := (question.field, cells.name)) in self._answers:
@@ -126,14 +125,7 @@ class Evidence:
     def _proofs_in_table(self, question: _Question) -> dict[str, Any]:
         """Those of the first chunk that has any, by column."""
         if question.field not in self._proofs:
-            of_chunks = (
-                {
-                    name: x
-                    for name in chunk
-                    if (x := _proof(question, Cells(chunk[name]))) is not None
-                }
-                for chunk in self._chunks()
-            )
+            of_chunks = (_proofs(question, chunk) for chunk in self._chunks())
             self._proofs[question.field] = next(filter(None, of_chunks), {})
         return self._proofs[question.field]
 
@@ -144,16 +136,18 @@ class Evidence:
         groups = cells.matches(r".*\.\d\d0").any() and cells.matches(r"-?\d+").any()
         if groups or cells.has("[,€]"):
             return None
-        separator = self.stated.separator
-        return (
-            "."
-            if separator in (None, ",", " ") or (separator != ";" and self._usual.decimal == ".")
-            else None
-        )
+        if self.stated.separator in (None, ",", " "):
+            return "."
+        return "." if self.stated.separator != ";" and self._usual.decimal == "." else None
 
     def _likely_order(self, cells: Cells) -> bool | None:
         """In dates with points, the day goes first."""
         return None if cells.has(r"^\D*\d\d?[-/]") else True
+
+
+def _proofs(question: _Question, chunk: pd.DataFrame) -> dict[str, Any]:
+    found = {name: _proof(question, Cells(chunk[name])) for name in chunk}
+    return {name: answer for name, answer in found.items() if answer is not None}
 
 
 def _proof(question: _Question, cells: Cells) -> Any:

@@ -1,6 +1,7 @@
 """The one reader of tables: delimited text, workbooks, Parquet and DataFrames, in chunks."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.storage import delimited, footers, sheets, text_files
-from trax_ring.storage.cells import folded
+from trax_ring.storage.cells import MARKS, folded
 from trax_ring.storage.files import PathLike
 from trax_ring.storage.grids import TEXT, Grid, Row, blank_rows, is_filled
 from trax_ring.storage.ledger import Ledger
@@ -17,6 +18,8 @@ from trax_ring.storage.ledger import Ledger
 MAX_COLUMNS = 5000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
+_SAMPLE_ROWS = 10
+_NUMBER = re.compile(r"^\W*\d")
 
 TableLike: TypeAlias = PathLike | pd.DataFrame
 
@@ -58,13 +61,10 @@ class Table:
             for name in names
         }
         if missing := [name for name, own in found.items() if len(own) != 1]:
-            encoding = self.grid.encoding or text_files.UTF_8
-            hint = f" Note that {text_files.stated_encoding(encoding)}."
+            hint = f" Note that {self._encoding_note}." if self._encoding_note else ""
             raise ValueError(
                 f"{self.name} has no column {', '.join(map(repr, missing[:10]))}. Its columns are: "
-                f"{', '.join(self.columns[:40]):.1000}{', ...' * (len(self.columns) > 40)}."
-                + hint
-                * (encoding != text_files.UTF_8)
+                f"{', '.join(self.columns[:40]):.1000}{', ...' * (len(self.columns) > 40)}.{hint}"
             )
         return [found[name][0] for name in names]
 
@@ -84,11 +84,15 @@ class Table:
             raise ValueError(f"{self.name} has no rows under its header.")
         yield from self._checked(pending)
 
+    @property
+    def _encoding_note(self) -> str | None:
+        return text_files.note_on(self.grid.encoding)
+
     def _rows(self, ledger: Ledger) -> Iterator[pd.DataFrame]:
         """Chunks without empty rows and repeated headers. A last column has each row's width."""
         unit, width = self.grid.unit, len(self.columns)
-        if self.grid.encoding not in (None, text_files.UTF_8, "utf-16"):
-            ledger.assume(text_files.stated_encoding(str(self.grid.encoding)))
+        if self._encoding_note:
+            ledger.assume(self._encoding_note)
         if above := [row for row in self.grid.head if row.number < self.header.number]:
             ledger.n_read += len(above)
             ledger.set_aside("above the header", f"{unit} {above[0].number}", len(above))
@@ -116,6 +120,9 @@ class Table:
                 cells = (rows[i] if is_header.all() else rows[i][is_header]).astype(TEXT)
                 is_header[is_header] = (cells.str.strip() == label).to_numpy(bool, na_value=False)
         yield "the header once more", is_header
+        under = [row for row in self.grid.head if row.number > self.header.number][:_SAMPLE_ROWS]
+        if under[1:] and _holds_units(under[0], under[1:]):
+            yield "units under the header", rows.index == under[0].number
 
     def _checked(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         widths, unit = rows.iloc[:, -1], self.grid.unit
@@ -178,6 +185,18 @@ def _header_in(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[
     ]
     n_wanted, _, place = max(marks, default=(0, False, 0))
     return n_wanted, -place
+
+
+def _holds_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has only words or signs, each above a column of numbers."""
+
+    def has_numbers(i: int) -> bool:
+        return 2 * sum(bool(_NUMBER.match("".join(cells[i : i + 1]))) for _, cells in below) > len(
+            below
+        )
+
+    filled = [i for i, cell in enumerate(row.cells) if cell and folded(cell) not in MARKS]
+    return bool(filled) and all(has_numbers(i) and not _NUMBER.match(row.cells[i]) for i in filled)
 
 
 def _names(table: str, grid: Grid, place: int) -> list[str]:

@@ -49,6 +49,8 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         ) from None
 
 
-def stated_encoding(encoding: str) -> str:
-    """The words for an encoding that was not the usual one."""
+def note_on(encoding: str | None) -> str | None:
+    """What to tell of an encoding other than UTF-8."""
+    if encoding is None or encoding.startswith(UTF_8):
+        return None
     return f"the text is in {encoding}; if letters look wrong, give encoding= (--encoding)"

@@ -122,8 +122,8 @@ def _table(file: File, grid: Grid, declared: Sequence[vendors.Vendor], notes: No
     if faults := gathered.faults:
         others = f", as are {len(faults) - 1} more" if faults[1:] else ""
         notes.warn(place.name, f"{faults[0]}; the row is treated as missing{others}.")
-    if grid.encoding in text_files.CODE_PAGES:
-        notes.assume(place.name, f"{text_files.stated_encoding(grid.encoding)}.")
+    if note := text_files.note_on(grid.encoding):
+        notes.assume(place.name, f"{note}.")
     columns = {
         i: dataclasses.replace(column, unit=store.DATE) if i in gathered.dated else column
         for i, column in header.columns.items()
