@@ -42,6 +42,7 @@ nav:
   - Start:
       - Home: README.md
       - docs/fit.md
+      - tables.md
       - docs/tour.md
       - docs/faq.md
       - docs/migration.md
