@@ -1,11 +1,13 @@
 """What transformers computes, for text_accuracy.py and the tests. It needs PyTorch.
 
 python benchmarks/text_reference.py tiny tests/pretrained/tiny   # seeded random models
+python -m benchmarks.text_reference tokens                     # their tokenizers and samples
 python benchmarks/text_reference.py NAME_OR_FOLDER OUT.npz
 """
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,14 @@ TINY = {
     "resnet": ("ResNetForImageClassification", {**_RESNET, "hidden_sizes": [8, 16]}),
     "resnet_basic": ("ResNetModel", {**_RESNET, "hidden_sizes": [4, 6], "layer_type": "basic"}),
 }
+_GREEDY = {"do_sample": False, "suppress_tokens": [0]}
+SAMPLING = [
+    ("generation_config.json", _GREEDY),
+    ("generation_config.json", _GREEDY | {"repetition_penalty": 5.0}),
+    ("generation_config.json", _GREEDY | {"no_repeat_ngram_size": 2}),
+    ("generation_config.json", {"do_sample": True, "top_k": 1, "suppress_tokens": [*range(20)]}),
+    ("config.json", _GREEDY | {"no_repeat_ngram_size": 1}),
+]
 
 
 def write_tiny(folder: Path) -> None:
@@ -51,6 +61,41 @@ def write_tiny(folder: Path) -> None:
         model.save_pretrained(folder / name)
         (folder / name / "generation_config.json").unlink(missing_ok=True)
         np.savez_compressed(folder / name / "expected.npz", **results(str(folder / name)))
+
+
+def write_tokens() -> None:
+    from tests.pretrained import tiny_tokenizers as tiny
+
+    lines = []
+    for name, files in tiny.CASES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer = hf.AutoTokenizer.from_pretrained(tiny.write(Path(folder), files))
+        ids, cut = tokenizer(tiny.TEXTS).input_ids, {"truncation": True, "max_length": tiny.LENGTH}
+        pair = tokenizer(*tiny.PAIR, **cut)
+        found = {
+            "ids": ids,
+            "texts": tokenizer.batch_decode(ids, skip_special_tokens=True),
+            "cut": tokenizer(tiny.TEXTS[0], **cut).input_ids,
+            "pair": [pair.input_ids, pair.get("token_type_ids", [0] * tiny.LENGTH)],
+            "pad_id": tokenizer.pad_token_id or 0,
+        }
+        lines.append(f"{json.dumps(name)}: {json.dumps(found)}")
+    tiny.EXPECTED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def write_samples(folder: Path) -> None:
+    from tests.pretrained.tiny_models import copy_of, edit
+
+    cases, prompt = [], "abc d"
+    for file, config in SAMPLING:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = copy_of("gpt2", Path(scratch, "gpt2"))
+            edit(path / file, **config)
+            ids = hf.AutoTokenizer.from_pretrained(path)(prompt, return_tensors="pt")
+            model = hf.AutoModelForCausalLM.from_pretrained(path)
+        tokens = model.generate(**ids, max_new_tokens=12)[0, -12:].tolist()
+        cases.append({"file": file, "config": config, "prompt": prompt, "tokens": tokens})
+    (folder / "tiny_sampling.json").write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n")
 
 
 def results(name: str) -> dict[str, np.ndarray]:
@@ -101,5 +146,8 @@ if __name__ == "__main__":
     hf.logging.disable_progress_bar()
     if sys.argv[1] == "tiny":
         write_tiny(Path(sys.argv[2]))
+    elif sys.argv[1] == "tokens":
+        write_tokens()
+        write_samples(Path("tests/pretrained"))
     else:
         np.savez(sys.argv[2], **results(sys.argv[1]))

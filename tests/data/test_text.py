@@ -1,5 +1,6 @@
 import importlib
 import io
+import json
 import string
 import sys
 from unittest import mock
@@ -10,7 +11,7 @@ import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.pretrained.tiny_models import copy_of
+from tests.pretrained.tiny_models import TEMPLATE, copy_of
 from trax_ring import data, models, optimizers, pretrained, text
 from trax_ring import layers as tl
 from trax_ring.data import texts
@@ -138,6 +139,33 @@ def test_bad_text_is_explained(tmp_path):
             data.from_text(tmp_path, BYTES)
     with pytest.raises(ValueError, match="as BERT does"):
         data.from_text(tmp_path, BYTES, held_out=0).suited_to(models.BERT(n_layers=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "record"),
+    [
+        ("chat.jsonl", {"messages": [{"role": "user", "content": "Hi there"}]}),
+        ("chat.txt", [{"conversations": [{"from": "human", "value": "Hi there"}]}]),
+    ],
+)
+def test_conversations_are_refused_until_they_are_written_as_text(name, record, tmp_path):
+    (tmp_path / name).write_text(f"{json.dumps(record)}\n" * 2)
+    with pytest.raises(ValueError, match=r"holds conversations.*tokenizer\.chat"):
+        data.from_text(tmp_path / name, BYTES)
+    tokenizer = text.ByteTokenizer()
+    tokenizer.chat_template = TEMPLATE
+    laid_out = tokenizer.chat([{"role": "user", "content": "Hi there"}], prompt_reply=False)
+    (tmp_path / "text.txt").write_text(laid_out)
+    inputs = data.from_text(tmp_path / "text.txt", tokenizer, held_out=0)
+    assert tokenizer.decode(inputs.tokens[0]) == "u Hi there"
+
+
+def test_records_are_learned_as_json_only_from_a_txt_file(tmp_path):
+    (path := tmp_path / "notes.jsonl").write_text('{"text": "Hi"}')
+    with pytest.raises(ValueError, match=r"holds records.*name in \.txt"):
+        data.from_text(path, BYTES)
+    inputs = data.from_text(path.rename(tmp_path / "notes.txt"), BYTES, held_out=0)
+    assert BYTES.decode(inputs.tokens[0]) == '{"text": "Hi"}'
 
 
 def test_tfds_repeats_the_chosen_fields_of_the_right_split(monkeypatch):

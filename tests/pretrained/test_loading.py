@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.pretrained.tiny_models import TINY, copy_of, expected, outputs
+from tests.pretrained.tiny_models import TINY, copy_of, edit, expected, outputs
 from trax_ring import layers as tl
 from trax_ring import models, pretrained, shapes
 
 NAMES = sorted(folder.name for folder in TINY.iterdir())
+WINDOW = {"use_sliding_window": True, "sliding_window": 4}
 
 
 def assert_close(found, wanted):
@@ -89,7 +90,12 @@ def test_shards_old_names_and_bfloat16_are_read(tmp_path):
         ("llama", {"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"tie_word_embeddings": True}, "lm_head.weight"),
-        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
+        ("gpt2", {"num_hidden_layers": 1}, r"has a tensor transformer\.h\.1"),
+        ("gpt2", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ("gpt2", {"configuration_files": ["config.4.0.json"]}, "configuration_files"),
+        ("llama", {"per_layer_config": {"0": {"rms_norm_eps": 1}}}, "per_layer_config"),
+        ("qwen2", WINDOW | {"layer_types": None, "max_window_layers": 1}, "use_sliding_window"),
+        ("qwen2", WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert", {"is_decoder": True}, "is_decoder"),
         ("resnet", {"hidden_act": "gelu"}, "hidden_act"),
@@ -98,6 +104,60 @@ def test_shards_old_names_and_bfloat16_are_read(tmp_path):
 def test_what_would_change_the_numbers_is_refused_by_name(name, changes, named, tmp_path):
     with pytest.raises(ValueError, match=named):
         pretrained.load(copy_of(name, tmp_path / name, **changes))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        WINDOW | {"max_window_layers": 0},  # layer_types overrules it
+        WINDOW | {"layer_types": None, "max_window_layers": 2},
+        WINDOW | {"layer_types": None, "max_window_layers": 0, "sliding_window": 64},
+        {"a_key_that_transformers_does_not_know": 1},
+    ],
+)
+def test_what_changes_no_number_is_not_refused(changes, tmp_path):
+    model = pretrained.build(copy_of("qwen2", tmp_path / "qwen2", **changes))
+    assert model._recipe[:3] == pretrained.build(TINY / "qwen2")._recipe[:3]
+
+
+def test_the_tokenizer_decides_which_token_is_padding(tmp_path):
+    folder, wanted = copy_of("bert", tmp_path / "bert", pad_token_id=2), expected("bert")
+    assert 2 in wanted["inputs"] and pretrained.tokenizer(folder).pad_id == 0
+    assert_close(outputs(pretrained.load(folder), wanted["inputs"]), wanted["hidden"])
+    # The model needs only the padding of a tokenizer that we could not run.
+    edit(folder / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
+    assert "PaddingMask(0)" in str(pretrained.build(folder))
+
+
+def test_a_classifier_refuses_a_pair_without_its_segments(tmp_path):
+    folder, pairs = copy_of("bert_classifier", tmp_path / "bert"), [("a", "b c"), ("d e f", "g")]
+    tokenizer = pretrained.tokenizer(folder)
+    with pytest.raises(ValueError, match="Use batch_pairs"):
+        tokenizer.batch(pairs)
+    tokens, segments = tokenizer.batch_pairs(pairs)
+    assert segments.tolist() == [[0, 0, 0, 1, 1, 1, 0], [0, 0, 0, 0, 0, 1, 1]]
+    default = pretrained.load(folder)
+    for given in (tokens, (tokens, segments)):
+        with pytest.raises(ValueError, match="takes_segments=True"):
+            default(given)
+    advised = pretrained.load(folder, takes_segments=True)
+    assert_close(outputs(advised, (tokens, 0 * segments)), outputs(default, tokens))
+
+
+def test_a_peft_adapter_is_refused_until_it_is_moved_away(tmp_path):
+    folder = copy_of("gpt2", tmp_path / "gpt2")
+    edit(folder / "adapter_config.json", peft_type="LORA")
+    with pytest.raises(ValueError, match=r"PEFT adapter.*move adapter_config\.json away"):
+        pretrained.load(folder)
+    (folder / "adapter_config.json").rename(tmp_path / "adapter_config.json")
+    assert str(pretrained.load(folder)) == str(pretrained.build(TINY / "gpt2"))
+
+
+def test_a_head_that_differs_from_the_table_it_is_tied_to_is_refused(tmp_path):
+    other = {"cls.predictions.decoder.weight": np.zeros((29, 8), np.float32)}
+    folder = rewrite(copy_of("bert", tmp_path / "bert"), lambda tensors: tensors | other)
+    with pytest.raises(ValueError, match=r"decoder\.weight differs"):
+        pretrained.load(folder, head="masked")
 
 
 def test_missing_and_damaged_files_are_explained(tmp_path):

@@ -25,11 +25,15 @@ def outputs(model, inputs):
     return np.asarray(run(inputs, model.weights, model.state))
 
 
+def edit(path, **changes):
+    old = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(old | changes))
+
+
 def copy_of(name, folder, **changes):
     """The model with a vocabulary of 29 tokens, and with these changes to its config."""
     shutil.copytree(TINY / name, folder)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
+    edit(folder / "config.json", **changes)
     if name.startswith("bert"):
         pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "##s", *LETTERS]
         (folder / "vocab.txt").write_text("\n".join(pieces) + "\n")

@@ -1,5 +1,6 @@
 import collections
 import functools
+import json
 
 import jax
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.pretrained.tiny_models import TEMPLATE, TINY, copy_of, expected, outputs
+from tests.pretrained import tiny_tokenizers
+from tests.pretrained.tiny_models import TEMPLATE, TINY, copy_of, edit, expected, outputs
 from trax_ring import layers as tl
-from trax_ring import models, pretrained, shapes, text
+from trax_ring import cli, models, pretrained, shapes, text
 from trax_ring.supervised import decoding
 
 BYTES = text.ByteTokenizer()
@@ -96,6 +98,55 @@ def test_a_stream_gives_whole_characters_and_no_part_of_a_stop(start, length, co
     pieces = list(text.stream(READS_SCRIPT, BYTES, "a", **options))
     assert "".join(pieces) == (SCRIPT[1:start] if completes else SCRIPT[1:])
     assert "".join(pieces) == text.generate(READS_SCRIPT, BYTES, "a", **options)
+
+
+@pytest.mark.parametrize(
+    ("rest", "n_cut", "wanted"), [("바람 the", 0, "바람 the"), (" 바람", 1, " 바\ufffd\ufffd")]
+)
+def test_byte_tokens_after_a_prompt_that_ends_in_them(rest, n_cut, wanted, tmp_path):
+    tokenizer = pretrained.tokenizer(
+        tiny_tokenizers.write(tmp_path, tiny_tokenizers.CASES["llama"])
+    )
+    ids, n_given = tokenizer.encode("강물소리" + rest), len(tokenizer.encode("강물소리"))
+    table = np.eye(tokenizer.vocab_size, dtype=np.float32)[np.resize(ids[1:], 32)]
+    model = tl.Fn("Recite", lambda tokens: table[None, : tokens.shape[1]])
+    pieces = text.stream(model, tokenizer, "강물소리", len(ids) - n_given - n_cut, 0)
+    assert "".join(pieces) == wanted
+
+
+@pytest.mark.parametrize("case", json.loads((TINY.parent / "tiny_sampling.json").read_text()))
+def test_the_models_generation_config_gives_the_tokens_of_transformers(case, tmp_path):
+    folder = copy_of("gpt2", tmp_path / "gpt2")
+    edit(folder / case["file"], **case["config"])
+    tokenizer = pretrained.tokenizer(folder)
+    found = text.generate(tiny("gpt2"), tokenizer, case["prompt"], len(case["tokens"]), seed=0)
+    assert found == tokenizer.decode(case["tokens"])
+
+
+def test_a_call_overrules_the_generation_config():
+    model = tl.Fn("Fixed", lambda x: 0 * x[..., None] + np.log([5, 3, 1.5, 0.5]))
+    tokenizer = text.ByteTokenizer()
+    for config, options, wanted in [
+        ({"top_k": 2}, {}, {0, 1}),
+        ({"top_k": 2}, {"top_k": 3}, {0, 1, 2}),
+        ({"min_p": 0.2}, {}, {0, 1, 2}),
+        ({"do_sample": False}, {}, {0}),
+        ({"do_sample": False}, {"top_k": 2}, {0, 1}),
+    ]:
+        tokenizer.generation_config = config
+        assert set(text.generate(model, tokenizer, "\0", 40, seed=0, **options).encode()) == wanted
+
+
+def test_a_way_of_generating_that_we_lack_is_refused_until_it_is_passed_over(tmp_path, capsys):
+    folder = copy_of("gpt2", tmp_path / "gpt2")
+    edit(folder / "generation_config.json", num_beams=4, max_length=20, use_cache=True)
+    tokenizer = pretrained.tokenizer(folder)
+    with pytest.raises(ValueError, match=r"sets num_beams to 4.*--no-generation-config"):
+        text.generate(tiny("gpt2"), tokenizer, "ab", 5, 0)
+    tokenizer.generation_config = {}
+    words = ["generate", str(folder), "ab", "--max-tokens=5", "--temperature=0"]
+    assert cli.main([*words, "--no-generation-config"]) == 0
+    assert capsys.readouterr().out == text.generate(tiny("gpt2"), tokenizer, "ab", 5, 0) + "\n"
 
 
 def test_each_row_stops_for_itself():

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="NAME_OR_DIR", help="a model on the hub, its folder, or a run's folder")
     add("prompt", metavar="PROMPT", help="the text; - reads it from the standard input")
     add("--max-tokens", type=int, default=100, metavar="N", help="at most (default: 100)")
-    add("--temperature", type=float, default=1.0, metavar="T", help="0 is greedy (default: 1)")
+    add("--temperature", type=float, metavar="T", help="0 is greedy (default: the model's, or 1)")
     add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this; repeatable")
@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--chat",
         action=argparse.BooleanOptionalAction,
         help="send PROMPT as a user's message (default: if the model has a chat template)",
+    )
+    add(
+        "--no-generation-config",
+        action="store_true",
+        help="pass over the way of sampling that the model's files ask for",
     )
     add("--system", metavar="TEXT", help="the system message of a chat")
 
@@ -29,6 +34,8 @@ def run(args: argparse.Namespace) -> None:
 
     prompt = sys.stdin.read() if args.prompt == "-" else args.prompt
     tokenizer = pretrained.tokenizer(args.model)
+    if args.no_generation_config:
+        tokenizer.generation_config = {}
     if args.system and args.chat is False:
         raise ValueError("--system is a part of a chat. Leave it out, or leave out --no-chat.")
     if args.chat or args.system or (args.chat is None and tokenizer.chat_template):

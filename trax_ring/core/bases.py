@@ -27,13 +27,68 @@ class Base:
       name: The name on the hub, or an absolute folder.
       revision: The commit on the hub.
       options: What else `pretrained.load` needs to build the same model.
+      token_ids: The special tokens that the model was told of by its tokenizer.
+      facts: The settings and the tokenizer that the answers depend on, as text by their names.
       digests: Those of all arrays as they were loaded.
     """
 
     name: str
     revision: str | None
     options: Mapping[str, Any]
+    token_ids: Mapping[str, int]
+    facts: Mapping[str, str]
     digests: frozenset[str]
+
+    def record(self) -> dict[str, Any]:
+        """What finds and builds the same model again, in plain containers."""
+        mappings = {"options": self.options, "token_ids": self.token_ids, "facts": self.facts}
+        plain = {name: dict(mapping) for name, mapping in mappings.items()}
+        return {"name": self.name, "revision": self.revision, **plain}
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """What a model was last trained to answer, which says what its outputs mean.
+
+    Attributes:
+      coding: What `Coding.to_dict` gives, if the data had a coding.
+      loss: The names of the layers in the loss.
+    """
+
+    coding: Mapping[str, Any] | None
+    loss: tuple[str, ...]
+
+    @classmethod
+    def of(cls, contents: Mapping[str, Any]) -> "Training | None":
+        """That of the run with these checkpoint contents; None for a file of weights alone."""
+        if not isinstance(definition := contents.get("definition"), Mapping):
+            return None
+        return cls(contents.get("coding"), tuple(name for name, _ in definition.get("loss", ())))
+
+
+def note_training(model: "Layer", training: Training | None) -> None:
+    """Leaves `training` with the last layer that has weights, so that a new head is without it."""
+    for head in _weighted(model)[-1:]:
+        head._trained_for = training
+
+
+def training_of(model: "Layer") -> Training | None:
+    """Undoes `note_training`."""
+    return next((head._trained_for for head in _weighted(model)[-1:]), None)
+
+
+def _weighted(model: "Layer") -> list["Layer"]:
+    return [layer for layer in trees.walk(model) if layer._weight_names]
+
+
+def check_unchanged(record: Mapping[str, Any], facts: Mapping[str, str]) -> None:
+    """Refuses a base of which a fact is not what a run recorded."""
+    for name, then in record.get("facts", {}).items():
+        if facts.get(name, then) != then:
+            raise ValueError(
+                f"{record['name']} has changed since the model started from it: {name} was {then}, "
+                f"and is now {facts[name]}. Undo that change, or train again in a new folder."
+            )
 
 
 def digest(array: Array) -> str:
@@ -70,9 +125,8 @@ def referring_to_base(contents: dict[str, Any], model: "Layer") -> dict[str, Any
         is_at_hand = isinstance(arrays[i], np.ndarray)  # and not in shards on many machines
         if is_at_hand and leaf.is_frozen and (found := digest(arrays[i])) in base.digests:
             arrays[i], left_out[i] = None, found
-    record: dict[str, Any] = {"name": base.name, "revision": base.revision}
-    record["structure"] = structure_of(model)
-    record |= {"options": dict(base.options), "adapters": adapters, "left_out": left_out}
+    record = base.record() | {"structure": structure_of(model)}
+    record |= {"adapters": adapters, "left_out": left_out}
     if marked := contents.get("marked_model"):  # the best weights so far
         kept = [
             None if i in left_out and digest(a) == left_out[i] else a
@@ -84,12 +138,15 @@ def referring_to_base(contents: dict[str, Any], model: "Layer") -> dict[str, Any
 
 def completed(contents: Mapping[str, Any], model: "Layer", source: object) -> dict[str, Any]:
     """Undoes `referring_to_base`, with the arrays that `model` holds."""
-    left_out = contents.get("base", {}).get("left_out")
+    record = contents.get("base", {})
+    left_out = record.get("left_out")
+    if record and (base := base_of(model)) and (left_out or base.name == record["name"]):
+        check_unchanged(record, base.facts)
     if not left_out:
         return dict(contents)
     held = {digest(array): array for array in jax.tree.leaves(model.weights)}
     if not held.keys() >= set(left_out.values()):
-        name, revision = contents["base"]["name"], contents["base"]["revision"]
+        name, revision = record["name"], record["revision"]
         arguments = f"{name!r}, revision={revision!r}" if revision else repr(name)
         raise ValueError(
             f"{source} holds only adapters, and this model lacks the weights that they were "
@@ -104,4 +161,4 @@ def completed(contents: Mapping[str, Any], model: "Layer", source: object) -> di
     whole = {**contents, "flat_weights": filled(contents["flat_weights"])}
     if marked := contents.get("marked_model"):
         whole["marked_model"] = [filled(marked[0]), marked[1]]
-    return whole | {"base": contents["base"] | {"left_out": {}}}
+    return whole | {"base": record | {"left_out": {}}}

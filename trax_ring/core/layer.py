@@ -12,7 +12,7 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core import loading, modes, ownership, products, scopes, trees, variants
-from trax_ring.core.bases import Base
+from trax_ring.core.bases import Base, Training
 from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.paths import Patterns
 from trax_ring.core.stack import as_items
@@ -46,6 +46,8 @@ class Layer:
     """What paths call the arrays, in the order of the tree. By default, their keys or indices."""
     _pretrained_base: Base | None = None
     """Where the weights came from, if they are pretrained."""
+    _trained_for: Training | None = None
+    """What the outputs were trained to mean, if this is the last layer with weights."""
     _lora_settings: tuple[int, float] | None = None
     """The rank and alpha, if this is a low-rank adapter."""
     _parts: dict[str, "Layer"] | None = None

@@ -81,6 +81,7 @@ def load_layer(
             setattr(layer, field, jax.tree.map(jnp.asarray, tree))
         ownership.mark(layer)
     scope.commit("weights", "state", "origin")
+    bases.note_training(layer, bases.Training.of(contents))
     return layer.weights, layer.state
 
 

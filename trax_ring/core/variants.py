@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 
 Path = tuple[Any, ...]
 
-_BOOKKEEPING = {"_recipe", "_stored", "_rng_seed", "_caller", "_cached", "_name", "_default_mode"}
+_BOOKKEEPING = {
+    "_recipe",
+    "_stored",
+    "_rng_seed",
+    "_caller",
+    "_cached",
+    "_name",
+    "_default_mode",
+    "_trained_for",
+}
 _IN_A_LAYER = object()
 
 

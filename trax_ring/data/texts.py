@@ -1,5 +1,6 @@
 """Text files as rows of tokens for a language model."""
 
+import json
 import math
 import numbers
 import re
@@ -23,6 +24,8 @@ from trax_ring.support.types import Batch
 Paths = PathLike | Sequence[PathLike]
 
 SUFFIXES = (".txt", ".text", ".md", ".rst")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TURNS = ({"role", "content"}, {"from", "value"})  # as OpenAI and ShareGPT write them
 _MAX_BYTES = 2**31
 _PIECE = 100_000  # characters; a tokenizer needs a hundred times the memory of its text
 _END_OF_WORD = re.compile(r"(?<=\w)(?= \w)|(?<=\w)(?=\n)|(?<=。)")
@@ -147,7 +150,8 @@ def _tokens(
     closing = closing or list(tokenizer.end_ids[:1])
     documents = []
     with progress_bar("Tokenizing", total=sum(f.stat().st_size for f in files), unit="B") as bar:
-        for text in map(_read, files):
+        for file in files:
+            _refuse_records(file, text := _read(file))
             for document in filter(str.strip, text.split("\n") if by_line else [text]):
                 parts = [np.array(opening, np.int32)]
                 for piece in _pieces(document):
@@ -174,6 +178,32 @@ def _read(path: Path) -> str:
     except UnicodeError as error:
         raise ValueError(f"{path} is no plain text: {error}. Save it as text in UTF-8.") from error
     return re.sub(r"\r\n?", "\n", text)
+
+
+def _refuse_records(path: Path, text: str) -> None:
+    """A model that read JSON as prose would learn its brackets and keys."""
+    try:
+        first, _ = json.JSONDecoder().raw_decode(text.lstrip())
+    except (ValueError, RecursionError):
+        return
+    if _is_chat(first):
+        raise ValueError(
+            f"{path} holds conversations, which cannot be learned from yet: the model would learn "
+            "their JSON. Write what tokenizer.chat(messages, prompt_reply=False) gives for each "
+            "to a .txt file, and name that."
+        )
+    if isinstance(first, dict | list) and path.suffix.lower() in _JSON_SUFFIXES:
+        raise ValueError(
+            f"{path} holds records, and the model would learn their JSON. Write their texts to a "
+            ".txt file. If it is to learn JSON, end this file's name in .txt."
+        )
+
+
+def _is_chat(value: object) -> bool:
+    """Whether JSON holds a turn of a conversation, at any depth."""
+    if isinstance(value, dict):
+        return any(keys <= value.keys() for keys in _TURNS) or _is_chat(list(value.values()))
+    return isinstance(value, list) and any(map(_is_chat, value))
 
 
 def _pieces(text: str) -> Iterator[str]:

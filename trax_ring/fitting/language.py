@@ -60,7 +60,7 @@ def evaluate(run: PathLike, paths: PathLike) -> Scores:
 
 def scores_of(run: PathLike, inputs: data.TextInputs) -> Scores:
     """The scores on the held-out part, with those of the pretrained model as the baseline."""
-    own, n_tokens = _scores(checkpoints.load_model(run)[0], inputs)
+    own, n_tokens = _scores(pretrained.load(run), inputs)
     baseline, _ = _scores(pretrained.base_of_run(checkpoints.read(run)), inputs)
     return Scores(own, baseline, n_tokens, unit="tokens")
 

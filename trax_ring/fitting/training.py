@@ -58,8 +58,7 @@ def fit(
     check_counts(epochs=epochs)
     check_counts(0, seed=seed)
     folder = Path(output_dir).expanduser()
-    is_local = pretrained is not None and Path(pretrained).expanduser().is_dir()
-    name = str(Path(pretrained or "").expanduser().resolve() if is_local else pretrained or "")
+    name = hub.pinned(pretrained, folder) if pretrained else ""
     reader, arguments = _reader_and_arguments(data, target, name, {"seed": seed, **options})
     sources = [value for value in arguments.values() if isinstance(value, Path)]
     own_files = [folder / name for name in (GIN_FILE, HELD_OUT_FILE, PAGE_FILE)]

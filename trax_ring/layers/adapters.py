@@ -118,4 +118,5 @@ def _copy_with(model: Layer, new: Mapping[Layer, Layer]) -> Layer:
     known = {id(array): array for array in jax.tree.leaves((model.weights, model.state))}
     for old, layer in new.items():
         layer._given_name, layer._pretrained_base = old._given_name, old._pretrained_base
+        layer._trained_for = old._trained_for
     return copy.deepcopy(model, known | {id(old): layer for old, layer in new.items()})

@@ -7,10 +7,13 @@ block_N/feed_forward/{up, down, norm}
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.support.config import factory
+from trax_ring.support.types import Array
 
 __all__ = ["BERT"]
 
@@ -37,6 +40,8 @@ def BERT(
     epsilon: float = 1e-12,
     ff_activation: Callable[[], tl.Layer] = tl.Gelu,
     mode: str = "train",
+    *,
+    separator_id: int | None = None,
 ) -> tl.Layer:
     """`tokens [B, L] ->` what `head` says: an encoder in which each token sees all but padding.
 
@@ -46,6 +51,8 @@ def BERT(
         "sequence" `[B, n_classes]`, "token" `[B, L, n_classes]` and "masked" `[B, L, vocab_size]`.
       takes_segments: Whether a second input `[B, L]` says which text of a pair each token is in.
       head_dropout: The dropout before a classifier, if it is not `dropout`.
+      separator_id: The token that ends each text of a pair. If it is given, a call outside `jit`
+        refuses a pair that comes without its segments.
     """
     if head not in HEADS:
         raise ValueError(f"head must be one of {', '.join(map(repr, HEADS))}; got {head!r}.")
@@ -65,6 +72,11 @@ def BERT(
             name=f"block_{index}",
         )
 
+    def one_segment(tokens: Array) -> tuple[Array, Array]:
+        if separator_id is not None and not isinstance(tokens, jax.core.Tracer):
+            _refuse_pairs(np.asarray(tokens), pad_id, separator_id)
+        return tokens, jnp.zeros_like(tokens)
+
     def table(name: str, n_rows: int) -> tl.Layer:
         return tl.Named(name, tl.Embedding(n_rows, d_model, kernel_initializer=_SMALL))
 
@@ -82,7 +94,7 @@ def BERT(
         top += [tl.Serial(transform, tl.Unembedding(embedding), bias, tl.Add(), name="head")]
 
     return tl.Serial(
-        [] if takes_segments else tl.Fn("OneSegment", lambda x: (x, jnp.zeros_like(x)), n_out=2),
+        [] if takes_segments else tl.Fn("OneSegment", one_segment, n_out=2),
         tl.Select([0, 1, 0]),
         tl.Parallel(embedding, table("segments", n_segments), tl.PaddingMask(pad_id)),
         tl.Add(),
@@ -93,3 +105,15 @@ def BERT(
         tl.Select([0], n_in=2),
         top,
     )
+
+
+def _refuse_pairs(rows: np.ndarray, pad_id: int, separator_id: int) -> None:
+    for number, row in enumerate(rows):
+        is_separator = row[row != pad_id] == separator_id
+        if is_separator.sum() == 2 and is_separator[-1]:
+            raise ValueError(
+                f"Row {number} is a pair of texts, whose score would be wrong without its "
+                "segments. Load the model with takes_segments=True, and give it what "
+                "tokenizer.batch_pairs gives. For one text that spells out a separator, give "
+                "segments of zeros."
+            )

@@ -7,6 +7,7 @@ from typing import Any
 
 from trax_ring import layers as tl
 from trax_ring import models
+from trax_ring.pretrained._settings import FIXED_IN_CONFIGS, check, unimplemented
 
 Config = Mapping[str, Any]
 Arguments = dict[str, Any]
@@ -20,12 +21,6 @@ _ACTIVATIONS = {
     "silu": tl.Swish,
     "swish": tl.Swish,
     "tanh": tl.Tanh,
-}
-_PLAIN = {
-    "quantization_config": None,
-    "auto_map": None,
-    "pruned_heads": None,
-    "add_cross_attention": False,
 }
 
 
@@ -41,6 +36,8 @@ class Family:
       prefix: What the names of the tensors below the head start with, if there is a head.
       layers: For patterns of our layers' paths, the names of their tensors. `~` is the prefix.
       unused: Matches the tensors that a file may hold although the model does not need them.
+      copies: The tensors that a file may repeat under the name of a head, with their originals.
+      aliases: Other keys for some of `keys`, which overrule them.
       transposes: Whether a block's matrices are stored as `[outputs, inputs]`.
     """
 
@@ -51,18 +48,19 @@ class Family:
     prefix: str
     layers: Mapping[str, str]
     unused: str
+    copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     transposes: bool = True
 
     def arguments(self, config: Config) -> Arguments:
         """The arguments of `model`, apart from those of the head."""
-        for key, value in (_PLAIN | dict(self.fixed)).items():
-            if config.get(key) not in (None, {}, value):
-                raise unimplemented(key, config[key])
+        check("config.json", config, {**FIXED_IN_CONFIGS, **self.fixed})
+        config = {**config, **{key: config[a] for a, key in self.aliases.items() if a in config}}
         found = {ours: config.get(key, absent) for ours, (key, absent) in self.keys.items()}
         if "pad_id" in found:
             found["pad_id"] = found["pad_id"] or 0
         if activation := found.get("ff_activation"):
-            if activation not in _ACTIVATIONS:
+            if str(activation) not in _ACTIVATIONS:
                 raise unimplemented(self.keys["ff_activation"][0], activation)
             found["ff_activation"] = _ACTIVATIONS[activation]
         return found
@@ -99,12 +97,26 @@ class _Llama(Family):
     is_qwen: bool = False
 
     def arguments(self, config: Config) -> Arguments:
-        if set(config.get("layer_types") or ()) - {"full_attention"}:
-            raise unimplemented("layer_types", sorted(set(config["layer_types"])))
         has_bias = bool(config.get("attention_bias")) and not self.is_qwen
         biases = {"qkv_bias": has_bias or self.is_qwen, "output_bias": has_bias}
         biases["ff_bias"] = bool(config.get("mlp_bias")) and not self.is_qwen
-        return super().arguments(config) | biases | _rotary_arguments(config)
+        found = super().arguments(config) | biases | _rotary_arguments(config)
+        self._check_windows(config, found)
+        return found
+
+    def _check_windows(self, config: Config, found: Arguments) -> None:
+        """Refuses a sliding window, if some layer has it and some input can be longer."""
+        is_on = self.is_qwen and config.get("use_sliding_window")
+        window = config.get("sliding_window", 4096) if is_on else None
+        limits = window is not None and window < found["max_len"]
+        listed = config.get("layer_types") or ()
+        if limits and not listed and config.get("max_window_layers", 28) < found["n_layers"]:
+            raise unimplemented("use_sliding_window", True)
+        allowed = (
+            {"full_attention", "sliding_attention"} if window and not limits else {"full_attention"}
+        )
+        if kinds := set(listed) - allowed:
+            raise unimplemented("layer_types", sorted(kinds))
 
     def config(self, arguments: Arguments) -> dict[str, Any]:
         scaling: dict[str, Any] | None = None
@@ -139,16 +151,13 @@ class _ResNet(Family):
 def _rotary_arguments(config: Config) -> Arguments:
     key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
     rope = {"rope_theta": config.get("rope_theta", 10000.0), **(config.get(key) or {})}
+    longest = "original_max_position_embeddings"
+    rope |= {longest: config[longest]} if config.get(longest) else {}
     kind = rope.get("rope_type", rope.get("type", "default"))
     needed = {
         "default": (),
         "linear": ("factor",),
-        "llama3": (
-            "factor",
-            "original_max_position_embeddings",
-            "high_freq_factor",
-            "low_freq_factor",
-        ),
+        "llama3": ("factor", longest, "high_freq_factor", "low_freq_factor"),
     }.get(kind)
     if needed is None or {*needed} - rope.keys() or rope.get("partial_rotary_factor", 1) != 1:
         raise unimplemented(key, config[key])
@@ -158,14 +167,6 @@ def _rotary_arguments(config: Config) -> Arguments:
         "rotary_stretch": float(stretch),
         "rotary_stretch_between": tuple(llama3[0] / factor for factor in llama3[1:]) or None,
     }
-
-
-def unimplemented(key: str, value: object) -> ValueError:
-    """The refusal of a setting."""
-    return ValueError(
-        f"The model's config sets {key} to {value!r}, which trax_ring does not implement. Without "
-        "it the outputs would be wrong, so choose a model that does not use it."
-    )
 
 
 _GPT2 = Family(
@@ -200,6 +201,13 @@ _GPT2 = Family(
         "head": "lm_head",
     },
     unused=r".*\.attn\.(masked_)?bias",
+    copies={"lm_head.weight": "~wte.weight"},
+    aliases={
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    },
     transposes=False,
 )
 
@@ -220,12 +228,7 @@ _LLAMA = _Llama(
         "ff_activation": ("hidden_act", "silu"),
         "tie_embeddings": ("tie_word_embeddings", False),
     },
-    fixed={
-        "partial_rotary_factor": 1,
-        "rope_interleaved": False,
-        "use_sliding_window": False,
-        "is_causal": True,
-    },
+    fixed={"partial_rotary_factor": 1, "rope_interleaved": False, "is_causal": True},
     prefix="model.",
     layers={
         "embedding": "~embed_tokens",
@@ -237,6 +240,7 @@ _LLAMA = _Llama(
         "head": "lm_head",
     },
     unused=r".*\.rotary_emb\.inv_freq",
+    copies={"lm_head.weight": "~embed_tokens.weight"},
 )
 
 _BERT = Family(
@@ -283,6 +287,10 @@ _BERT = Family(
         "head/bias": "cls.predictions",
     },
     unused=r"(cls|classifier|(bert\.)?pooler)\..*|.*\.(position|token_type)_ids",
+    copies={
+        "cls.predictions.decoder.weight": "~embeddings.word_embeddings.weight",
+        "cls.predictions.decoder.bias": "cls.predictions.bias",
+    },
 )
 
 _OUR_BLOCK, _THEIR_BLOCK = r"stage_(\d+)/block_(\d+)", r"~encoder.stages.\1.layers.\2"

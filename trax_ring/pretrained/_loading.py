@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
@@ -11,9 +11,12 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring.core import bases, ownership, paths, scopes, trees
 from trax_ring.parallel import devices, layouts
-from trax_ring.pretrained import _layout, _source
-from trax_ring.pretrained._families import Config, Family, family_of, unimplemented
+from trax_ring.pretrained import _layout, _settings, _source
+from trax_ring.pretrained._families import Config, Family, family_of
+from trax_ring.pretrained._outputs import Outputs, labels_in
 from trax_ring.pretrained._source import Source, Tensors
+from trax_ring.pretrained._tokenizer import token_ids
+from trax_ring.pretrained._vocabulary import Vocabulary
 from trax_ring.shapes import ShapeDtype, Signature
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_counts
@@ -49,7 +52,7 @@ def load(
       head: Another head than the default: "hidden" for none, or for BERT "sequence", "token" or
         "masked".
       takes_segments: Whether BERT has a second input, which tells the two texts of a pair apart.
-      revision: A branch, tag or commit on the hub.
+      revision: A branch, tag or commit on the hub, which `name@revision` gives too.
       mode: The mode of calls that name none.
       shard_weights: Spread each array over all devices as it is read. Under `jax.set_mesh`, as
         when a sharded run builds its model, that happens unasked.
@@ -63,11 +66,20 @@ def load(
         if revision or any(options.values()):
             raise ValueError(f"{name} is a run, which loads as it was trained. Pass only its name.")
         return _fine_tuned(name, run, mode)
-    source = Source.find(name, revision)
-    config = source.config()
-    model = build(config, **options, mode=mode)
+    return _loaded(Source.find(name, revision), options, mode, shard_weights)
+
+
+def _loaded(
+    source: Source, options: Mapping[str, Any], mode: str, shard_weights: bool = False
+) -> tl.Layer:
+    config, facts = source.config(), facts_of(source)
+    if source.run:
+        bases.check_unchanged(source.run, facts)
     family, stored_head = family_of(config)
-    head = _head(family, stored_head, head, n_classes)
+    ids = token_ids(Vocabulary(source))
+    model = _built(config, ids, **options, mode=mode)
+    n_classes = options["n_classes"]
+    head = _head(family, stored_head, options["head"], n_classes)
     tensors = source.tensors()
     prefix = family.prefix * any(key.startswith(family.prefix) for key in tensors.files)
 
@@ -79,19 +91,22 @@ def load(
     is_new = {"head": n_classes is not None, "pooler": n_classes is not None}
     is_new["pooler"] &= f"{prefix}pooler.dense.weight" not in stored
     wanted = {k: t for k, t in wanted.items() if not is_new.get(next(iter(t.leaves)).split("/")[0])}
-    _check_names(source, family, wanted, stored, tensors)
-    if head == "masked" and config.get("tie_word_embeddings") is False:
-        raise unimplemented("tie_word_embeddings", False)
+    if head == "masked":
+        _settings.check(_source.CONFIG, config, {"tie_word_embeddings": True})
+    _check_names(source, family, wanted, stored)
+    if head in ("next", "masked"):
+        _check_copies(source, family, stored.keys() - wanted.keys(), tensors, prefix)
 
     mesh = devices.mesh_of(jax.devices()) if shard_weights else jax.sharding.get_mesh()
     arrays, digests = {}, set()
-    for key, tensor in progress_bar(f"Reading {name}", wanted.items()):
+    for key, tensor in progress_bar(f"Reading {source.name}", wanted.items()):
         for path, array in tensor.split(
             _checked(tensors[stored[key]], tensor, key, source)
         ).items():
             digests.add(bases.digest(array))
             arrays[tensor.leaves[path]] = layouts.spread(array, mesh)
-    base = bases.Base(source.name, source.revision, options, frozenset(digests))
+    facts = source.run.get("facts", {}) if source.run else facts
+    base = bases.Base(source.name, source.revision, options, ids, facts, frozenset(digests))
     _fill(model, leaves, state, arrays, base)
     scopes.write(model, "signature", signature)
     return model
@@ -106,14 +121,32 @@ def build(
     mode: str = "eval",
 ) -> tl.Layer:
     """The model that `load` would give, without weights. It needs only the config, or its dict."""
-    is_config = isinstance(name_or_config, Mapping)
-    config: Any = name_or_config if is_config else Source.find(name_or_config).config()  # type: ignore[arg-type]
+    if isinstance(name_or_config, Mapping):
+        return _built(name_or_config, {}, n_classes, head, takes_segments, mode)
+    source = Source.find(name_or_config)
+    ids = token_ids(Vocabulary(source))
+    return _built(source.config(), ids, n_classes, head, takes_segments, mode)
+
+
+def _built(
+    config: Config,
+    ids: Mapping[str, int],
+    n_classes: int | None,
+    head: str | None,
+    takes_segments: bool,
+    mode: str,
+) -> tl.Layer:
     family, stored_head = family_of(config)
     check_counts(n_classes=n_classes)
     head = _head(family, stored_head, head, n_classes)
     arguments = family.arguments(config) | family.head_arguments(
         head, n_classes or len(labels_in(config))
     )
+    if "pad_id" in arguments:
+        arguments["pad_id"] = ids.get("pad_id", arguments["pad_id"])
+        # Only a classifier that was trained elsewhere can be one that expects pairs.
+        if head == "sequence" and n_classes is None and "separator_id" in ids:
+            arguments["separator_id"] = ids["separator_id"]
     if takes_segments:
         if "n_segments" not in arguments:
             raise ValueError("Only BERT takes segments. Leave takes_segments out.")
@@ -127,17 +160,24 @@ def build(
 def base_of_run(checkpoint: Mapping[str, Any], mode: str = "eval") -> tl.Layer:
     """The pretrained model that the run with these checkpoint contents started from."""
     base = checkpoint["base"]
-    return load(base["name"], revision=base["revision"], **base["options"], mode=mode)
+    return _loaded(Source.of_run(base), base["options"], mode)
 
 
 def labels(name: PathLike) -> list[str]:
     """The names of a pretrained classifier's outputs, in order."""
-    if run := _source.run_at(name):
-        if classes := run.get("coding", {}).get("target", {}).get("classes"):
-            return list(classes)
-        if n_classes := run["base"]["options"]["n_classes"]:
-            return labels_in({"num_labels": n_classes})
-    return labels_in(Source.find(name).config())
+    run = _source.run_at(name)
+    n_classes = run and run["base"]["options"]["n_classes"]
+    config = {"num_labels": n_classes} if n_classes else Source.find(name).config()
+    return Outputs.of(len(labels_in(config)), config, bases.Training.of(run or {})).labels
+
+
+def facts_of(source: Source) -> dict[str, str]:
+    """What a model's answers depend on apart from its weights, for a run to pin."""
+    family, _ = family_of(config := source.config())
+    arguments = family.arguments(config)
+    arguments |= {name: 0 for name in arguments if name.endswith("dropout") or name == "pad_id"}
+    settings = {f"{key} in config.json": repr(x) for key, x in family.config(arguments).items()}
+    return settings | _settings.tokenizer_facts(source)
 
 
 def signature_of(family: Family, config: Config, model: tl.Layer) -> Signature:
@@ -146,12 +186,6 @@ def signature_of(family: Family, config: Config, model: tl.Layer) -> Signature:
         return ShapeDtype((1, 1, 1, config.get("num_channels", 3)))
     tokens = ShapeDtype((1, 1), np.int32)
     return tokens if model.n_in == 1 else (tokens, tokens)
-
-
-def labels_in(config: Config) -> list[str]:
-    """The names of the classes in a config."""
-    names = {int(i): label for i, label in (config.get("id2label") or {}).items()}
-    return [names.get(i, f"LABEL_{i}") for i in range(len(names) or config.get("num_labels", 2))]
 
 
 def _head(family: Family, stored: str, asked: str | None, n_classes: int | None) -> str:
@@ -194,22 +228,26 @@ def init_shapes(model: tl.Layer, signature: Signature) -> Any:
 
 
 def _check_names(
-    source: Source,
-    family: Family,
-    wanted: Mapping[str, _layout.Tensor],
-    stored: Mapping[str, str],
-    tensors: Tensors,
+    source: Source, family: Family, wanted: Mapping[str, _layout.Tensor], stored: Mapping[str, str]
 ) -> None:
     if missing := [key for key in wanted if key not in stored]:
         raise ValueError(f"{source.name} has no tensor {missing[0]}, which its config calls for.")
-    for key in stored.keys() - wanted.keys():
-        # Some files repeat the table that the head shares with the embedding.
-        is_copy = key == "lm_head.weight" and np.array_equal(
-            tensors[key], tensors[stored[next(iter(wanted))]]
-        )
-        if not (is_copy or re.fullmatch(family.unused, key)):
+    for key in stored.keys() - wanted.keys() - family.copies.keys():
+        if not re.fullmatch(family.unused, key):
             raise ValueError(
                 f"{source.name} has a tensor {key}, for which its config has no place."
+            )
+
+
+def _check_copies(
+    source: Source, family: Family, unread: Set[str], tensors: Tensors, prefix: str
+) -> None:
+    """transformers does not tie a head to the embedding if the file gives it other numbers."""
+    for key in unread & family.copies.keys():
+        original = family.copies[key].replace("~", prefix)
+        if not np.array_equal(tensors[key], tensors[original]):
+            raise ValueError(
+                f"In {source.name}, {key} differs from {original}, although the config ties them."
             )
 
 
@@ -259,4 +297,5 @@ def _fine_tuned(name: PathLike, run: Mapping[str, Any], mode: str) -> tl.Layer:
     path = _source.checkpoint_at(name)
     assert path
     model.init_from_file(path, weights_only=mode == "predict", only="*")
+    bases.note_training(model, bases.Training.of(run))
     return model

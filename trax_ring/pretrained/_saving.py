@@ -1,8 +1,8 @@
 """From a layer to a folder that transformers loads."""
 
+import dataclasses
 import inspect
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,43 +13,81 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring import models
 from trax_ring.core import bases, paths, scopes, trees
-from trax_ring.pretrained import _layout, _loading
-from trax_ring.pretrained._families import FAMILIES, Arguments, family_of
-from trax_ring.pretrained._source import COMPANIONS, CONFIG, INDEX, WEIGHTS, Source
+from trax_ring.pretrained import _folders, _inputs, _layout, _loading
+from trax_ring.pretrained._families import FAMILIES, Arguments, Config, family_of
+from trax_ring.pretrained._outputs import PROBLEM_TYPES, SOFTMAX, Outputs
+from trax_ring.pretrained._source import CONFIG, WEIGHTS, Source, Tensors
 from trax_ring.storage.files import PathLike, atomic_path, check_outputs
 from trax_ring.support.config import Recipe
 
 _OUTDATED_KEYS = {
-    *("rope_parameters", "layer_types", "id2label", "label2id", "num_labels", "_num_labels"),
+    *("rope_parameters", "id2label", "label2id", "num_labels", "_num_labels"),
     *("problem_type", "_name_or_path", "transformers_version"),
 }
+_NO_ENDS = {"bos_token_id": None, "eos_token_id": None}  # or transformers would assume its own
 
 
 def save(
-    model: tl.Layer, folder: PathLike, *, labels: Sequence[str] | None = None, force: bool = False
+    model: tl.Layer,
+    folder: PathLike,
+    *,
+    labels: Sequence[str] | None = None,
+    problem_type: str | None = None,
+    force: bool = False,
 ) -> None:
-    """Writes a folder that `load` and transformers read, with the base model's tokenizer.
+    """Writes a folder that `load` and transformers read, with the model's tokenizer.
+
+    A classifier keeps what its outputs mean, from its latest training or else from its base. A
+    regression is saved so that it answers in the units of its target.
 
     Args:
       model: One from `load`, or one of `models.GPT2`, `Llama`, `BERT` and `ResNet`. It may have
         another number of classes. Adapters are merged into the weights that are written.
       folder: Where to write.
-      labels: The names of a classifier's outputs.
-      force: Whether to write into a folder that has files already.
+      labels: Other names for a classifier's outputs.
+      problem_type: How transformers is to read them, if a loss of your own does not tell:
+        "single_label_classification", "multi_label_classification" or "regression".
+      force: Whether to write into a folder that has files already. Those of an earlier model are
+        removed once this one is written, and all others stay.
     """
-    import safetensors.numpy
-
     folder, base = Path(folder).expanduser(), bases.base_of(model)
-    source = base and Source.find(base.name, base.revision)
+    source = Source.of_run(base.record()) if base else None
     check_outputs([folder], [source.folder] if source else [], force, "force=True")
+    if base and source:
+        bases.check_unchanged(base.record(), _loading.facts_of(source))
     if any(layer._awaits_init() and layer._weight_names for layer in trees.walk(model)):
         raise ValueError(f"{model.name} has layers without weights. Train it, or call its init.")
     if any(isinstance(layer, tl.LoRA) for layer in trees.walk(model)):
         model = tl.merge_lora(model)
-    config = _config(model, source.config() if source else {}, labels)
+    original = source.config() if source else _NO_ENDS
+    config = _config(model, original)
     family, head = family_of(config)
     _check_structure(model, config, head)
 
+    tensors = _tensors(model, config, source)
+    if head in _loading.CLASSIFIERS:
+        outputs = _outputs(model, original, labels, problem_type)
+        weight, bias = (f"{family.tensor_of('head')}.{word}" for word in ("weight", "bias"))
+        tensors[weight], tensors[bias] = outputs.folded(tensors[weight], tensors[bias])
+        config = {key: x for key, x in config.items() if key != "num_labels"} | outputs.config()
+    elif labels is not None or problem_type is not None:
+        raise ValueError(
+            "labels and problem_type are for a classifier, and this model is none. Leave them out."
+        )
+    files = _inputs.files_for(source, config, bases.training_of(model))
+    files[CONFIG] = _inputs.json_file(config)
+    stale = _folders.leftovers(folder, files, json.loads(files[CONFIG]), not family.sees)
+    with atomic_path(folder) as partial:
+        for name, contents in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(contents)
+        _write(tensors, partial / WEIGHTS, folder)
+    for file in stale:
+        file.unlink(missing_ok=True)
+
+
+def _tensors(model: tl.Layer, config: Config, source: Source | None) -> dict[str, np.ndarray]:
+    family, head = family_of(config)
     prefix = "" if head == "hidden" else family.prefix
     tensors = {k: t.joined() for k, t in _layout.tensors_of(model, family, prefix).items()}
     # Our BatchNorm counts batches for another purpose, but a file without a count is incomplete.
@@ -60,20 +98,24 @@ def save(
         held = source.tensors()
         pooler = (key for key in held.files if "pooler." in key)
         tensors |= {key.removeprefix(family.prefix): held[key].astype(np.float32) for key in pooler}
-    with atomic_path(folder) as partial:
-        partial.mkdir()
-        for file in (source.folder / name for name in COMPANIONS) if source else ():
-            if file.exists():
-                shutil.copyfile(file, partial / file.name)
-        (partial / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-        try:
-            safetensors.numpy.save_file(tensors, partial / WEIGHTS, {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise OSError(f"Cannot write {folder / WEIGHTS}: {error}") from error
-    (folder / INDEX).unlink(missing_ok=True)
+    return tensors
 
 
-def _config(model: tl.Layer, original: dict[str, Any], labels: Sequence[str] | None) -> Any:
+def _write(tensors: dict[str, np.ndarray], file: Path, folder: Path) -> None:
+    """Writes the weights and reads them back, since an earlier model may make way for them."""
+    import safetensors.numpy
+
+    try:
+        safetensors.numpy.save_file(tensors, file, {"format": "pt"})
+        written = Tensors([file])
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise OSError(f"Cannot write {folder / WEIGHTS}: {error}") from error
+    for key, tensor in tensors.items():
+        if key not in written.files or bases.digest(written[key]) != bases.digest(tensor):
+            raise OSError(f"Cannot write {folder / WEIGHTS}: {key} does not read back.")
+
+
+def _config(model: tl.Layer, original: Config) -> dict[str, Any]:
     kind, arguments = _origin(model)
     family, weights = FAMILIES[kind], tl.named_weights(model)
     kernel = weights.get("head/kernel")
@@ -89,17 +131,24 @@ def _config(model: tl.Layer, original: dict[str, Any], labels: Sequence[str] | N
     if family.sees and "stem/conv/kernel" in weights:
         config["num_channels"] = weights["stem/conv/kernel"].shape[2]
     if head in _loading.CLASSIFIERS and kernel is not None:
-        # A head that was loaded keeps the names of its classes, and a new one has none.
-        is_loaded = bases.base_of(tl.find(model, "head")) is not None
-        known = original if is_loaded else {"num_labels": kernel.shape[1]}
-        names = list(map(str, _loading.labels_in(known) if labels is None else labels))
-        if len(names) != kernel.shape[1]:
-            raise ValueError(f"Got {len(names)} labels for a head with {kernel.shape[1]} outputs.")
-        config["id2label"] = dict(enumerate(names))
-        config["label2id"] = {name: i for i, name in enumerate(names)}
-    elif labels is not None:
-        raise ValueError("labels are for a classifier, and this model is none. Leave them out.")
+        config["num_labels"] = kernel.shape[1]
     return config
+
+
+def _outputs(
+    model: tl.Layer, original: Config, labels: Sequence[str] | None, problem_type: str | None
+) -> Outputs:
+    # A head that was loaded keeps the meaning of its outputs, and a new one has none.
+    is_loaded = bases.base_of(tl.find(model, "head")) is not None
+    width = tl.named_weights(model)["head/kernel"].shape[1]
+    found = Outputs.of(width, original if is_loaded else {}, bases.training_of(model))
+    names = found.labels if labels is None else list(map(str, labels))
+    if len(names) != len(found.labels):
+        raise ValueError(f"Got {len(names)} labels for a head with {len(found.labels)} outputs.")
+    allowed = [kind for kind in PROBLEM_TYPES if len(names) > 1 or kind != SOFTMAX]
+    if problem_type not in (None, *allowed):
+        raise ValueError(f"problem_type must be one of {allowed}; got {problem_type!r}.")
+    return dataclasses.replace(found, labels=names, problem_type=problem_type or found.problem_type)
 
 
 def _origin(model: tl.Layer) -> tuple[str, Arguments]:

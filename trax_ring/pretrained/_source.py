@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,60 +14,98 @@ from trax_ring.storage import run_folder, weight_files
 from trax_ring.storage.files import PathLike
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-COMPANIONS = (
+TOKENIZER_CONFIG, ADAPTER = "tokenizer_config.json", "adapter_config.json"
+TOKENIZER_FILES = (
     "tokenizer.json",
-    "tokenizer_config.json",
+    TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "added_tokens.json",
-    "chat_template.jinja",
     "vocab.txt",
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
-    "generation_config.json",
-    "preprocessor_config.json",
 )
-"""The small files that say how to prepare a model's input and read its output."""
+CHAT_FILES = ("chat_template.jinja", "additional_chat_templates/*.jinja")
+IMAGE_FILES = ("preprocessor_config.json", "processor_config.json")
+COMPANIONS = (*TOKENIZER_FILES, *CHAT_FILES, *IMAGE_FILES, "generation_config.json")
+"""Patterns of the small files that say how to prepare a model's input and read its output."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A model's folder. For one from the hub, that is in the cache, and fills as files are read."""
+    """A model's folder. For one from the hub, that is in the cache, and fills as files are read.
+
+    Attributes:
+      run: If the model was found as the base of a run, what that run recorded of it.
+    """
 
     name: str
     revision: str | None
     folder: Path
+    run: Mapping[str, Any] | None = None
 
     @classmethod
     def find(cls, name: PathLike, revision: str | None = None) -> "Source":
         """The folder of that name if there is one, else the hub's model; for a run, its base."""
         if run := run_at(name):
-            return cls.find(run["base"]["name"], run["base"]["revision"])
+            return cls.of_run(run["base"])
         folder = Path(name).expanduser()
         if folder.is_dir() and revision is None:
             return cls(str(folder.resolve()), None, folder.resolve())
         if not isinstance(name, str) or name.startswith((".", "/", "~")) or folder.is_file():
             raise FileNotFoundError(f"{name} is no folder. Name the one that holds {CONFIG}.")
-        folder = _downloaded(name, revision, [CONFIG, INDEX, *COMPANIONS], tqdm_class=_Hidden)
+        name, _, in_name = name.partition("@")
+        files = [CONFIG, INDEX, ADAPTER, *COMPANIONS]
+        folder = _downloaded(name, revision or in_name or None, files, tqdm_class=_Hidden)
         return cls(name, folder.name, folder)
+
+    @classmethod
+    def of_run(cls, record: Mapping[str, Any]) -> "Source":
+        """The base that a checkpoint refers to, at the commit that it was trained on."""
+        if record["revision"] is None and not Path(record["name"]).is_dir():
+            raise FileNotFoundError(
+                f"The model started from the one in {record['name']}, which is gone. Put that "
+                "folder back, or a link to where it is now."
+            )
+        return dataclasses.replace(cls.find(record["name"], record["revision"]), run=record)
+
+    @property
+    def predates_facts(self) -> bool:
+        """Whether this is the base of an early run, whose tokenizer followed fewer settings."""
+        return self.run is not None and not self.run.get("facts")
+
+    def has(self, file: str) -> bool:
+        """Whether the model has this file."""
+        return (self.folder / file).is_file()
+
+    def files(self, patterns: Iterable[str]) -> list[str]:
+        """The model's files that match."""
+        found = (path for pattern in patterns for path in sorted(self.folder.glob(pattern)))
+        return [path.relative_to(self.folder).as_posix() for path in found if path.is_file()]
 
     def json(self, file: str) -> dict[str, Any]:
         """The contents of a JSON file; nothing if the model has no such file."""
-        return read_json(self.folder / file) if (self.folder / file).exists() else {}
+        return read_json(self.folder / file) if self.has(file) else {}
 
     def config(self) -> dict[str, Any]:
         """The description of the model."""
-        if not (self.folder / CONFIG).exists():
+        if self.has(ADAPTER) and not self.run:  # A run knows the weights that it started from.
+            raise ValueError(
+                f"{self.name} has a PEFT adapter, which transformers would apply and trax_ring "
+                "does not. Save the model that PEFT's merge_and_unload gives to a new folder, and "
+                f"load that. For the model without its adapter, move {ADAPTER} away."
+            )
+        if not self.has(CONFIG):
             raise FileNotFoundError(f"{self.name} has no {CONFIG}, so it is no pretrained model.")
         return self.json(CONFIG)
 
     def tensors(self) -> "Tensors":
         """The weights, which are downloaded now if need be."""
-        shards = {} if (self.folder / WEIGHTS).exists() else self.json(INDEX).get("weight_map", {})
+        shards = {} if self.has(WEIGHTS) else self.json(INDEX).get("weight_map", {})
         files = sorted({Path(file).name for file in shards.values()}) or [WEIGHTS]
-        if self.revision and not all((self.folder / file).exists() for file in files):
+        if self.revision and not all(map(self.has, files)):
             _downloaded(self.name, self.revision, files)
-        if missing := [file for file in files if not (self.folder / file).exists()]:
+        if missing := [file for file in files if not self.has(file)]:
             raise FileNotFoundError(
                 f"{self.name} has no {missing[0]}. Weights in a pickle, such as pytorch_model.bin, "
                 "are not read since they can run code: save them again as safetensors."
@@ -94,6 +132,19 @@ class Tensors:
         # A file that stayed open would keep all that was read of it in memory.
         with self._open(self.files[name]) as opened:
             return opened.get_tensor(name)
+
+
+def pinned(name: PathLike, run: PathLike | None = None) -> str:
+    """A name that will always mean this model: its absolute folder, or `name@commit` on the hub.
+
+    If the folder `run` holds a run that started from this model, the commit is that run's.
+    """
+    if (folder := Path(name).expanduser()).is_dir():
+        return str(folder.resolve())
+    path = checkpoint_at(run) if run else None
+    base = weight_files.read(path, lazily=True).get("base", {}) if path else {}
+    source = Source.find(name, base["revision"] if base.get("name") == name else None)
+    return f"{source.name}@{source.revision}"
 
 
 def checkpoint_at(name: PathLike) -> Path | None:
@@ -131,9 +182,10 @@ def _downloaded(name: str, revision: str | None, files: list[str], **options: An
                 name, revision=revision, allow_patterns=files, **options
             )
         )
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
+    except Exception as error:  # The errors of its HTTP client change with the library's version.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise FileNotFoundError(
             f"{name} is no folder here, and the Hugging Face hub did not give it ({reason}). Check "
-            "the name and the connection; a gated model needs `hf auth login`."
+            "the name and the connection, and try again if a download broke off. A gated model "
+            "needs `hf auth login`."
         ) from error

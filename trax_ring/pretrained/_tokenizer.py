@@ -2,107 +2,159 @@
 
 from typing import Any
 
+from trax_ring.core import bases
 from trax_ring.data.vocabularies import (
     JsonTokenizer,
     SentencePieceTokenizer,
     Tokenizer,
-    added_token,
     read_text,
+    truncation,
 )
-from trax_ring.pretrained._source import CONFIG, Source
+from trax_ring.pretrained import _settings
+from trax_ring.pretrained._source import CONFIG, TOKENIZER_CONFIG, Source
+from trax_ring.pretrained._tokenizer_classes import CLASSES, Stages
+from trax_ring.pretrained._vocabulary import Vocabulary
 from trax_ring.storage.files import PathLike
 from trax_ring.support.config import configurable
 
-_NAMES = [f"{name}_token" for name in ("bos", "eos", "pad", "unk", "sep", "cls", "mask")]
-_GPT2_END = "<|endoftext|>"
+_TEMPLATES = ("additional_chat_templates/default.jinja", "chat_template.jinja")
+_NO_OFFSETS = {"trim_offsets": False, "add_prefix_space": False}
 
 
 @configurable
 def tokenizer(name: PathLike, revision: str | None = None) -> Tokenizer:
     """The tokenizer of the model that `load` gives for these arguments, with its chat template."""
-    source = Source.find(name, revision)
-    settings = source.json("special_tokens_map.json") | source.json("tokenizer_config.json")
-    named = {key: settings[key] for key in _NAMES if settings.get(key)}
-    named = {
-        k: token["content"] if isinstance(token, dict) else token for k, token in named.items()
-    }
-    found = _read(source, settings)
-    found.named_tokens, found.chat_template = named, _chat_template(source, settings)
+    return tokenizer_of(Source.find(name, revision))
 
-    config = source.json(CONFIG)
-    ends = source.json("generation_config.json").get("eos_token_id", config.get("eos_token_id"))
-    ends = [*found.end_ids, *(ends if isinstance(ends, list) else [ends])]
-    pads = [config.get("pad_token_id"), found.pad_id]
-    if isinstance(found, JsonTokenizer):
-        ends.insert(0, found.id_of(named.get("eos_token", "")))
-        pads.insert(1, found.id_of(named.get("pad_token", "")))
-    found.end_ids = tuple(dict.fromkeys(i for i in ends if i is not None and i < found.vocab_size))
-    found.pad_id = next(i for i in pads if i is not None and i >= 0)
+
+def tokenizer_of(source: Source) -> Tokenizer:
+    """Implements `tokenizer`."""
+    if source.run:
+        bases.check_unchanged(source.run, _settings.tokenizer_facts(source))
+    vocabulary, config = Vocabulary(source), source.json(CONFIG)
+    _settings.check(TOKENIZER_CONFIG, vocabulary.settings, _settings.FIXED_IN_TOKENIZERS)
+    if vocabulary.class_name not in (None, *CLASSES):
+        raise ValueError(
+            f"{source.name} has a {vocabulary.class_name}, which trax_ring does not implement. If "
+            "a tokenizer.json holds all of its rules, set tokenizer_class to "
+            f"'PreTrainedTokenizerFast' in {TOKENIZER_CONFIG}; or else choose another model."
+        )
+    found = _compiled(vocabulary) if vocabulary.file else _sentence_piece(vocabulary)
+    found.named_tokens, found.chat_template = vocabulary.named_tokens, _chat_template(vocabulary)
+
+    generation = source.json("generation_config.json") or config
+    if not source.predates_facts:
+        found.generation_config = _settings.sampling_in(generation)
+    ends = generation.get("eos_token_id", config.get("eos_token_id"))
+    ends = [
+        vocabulary.id_of("eos_token"),
+        *found.end_ids,
+        *(ends if isinstance(ends, list) else [ends]),
+    ]
+    # A special token that a tokenizer adds may have no row in the model.
+    ids = range(min(found.vocab_size, config.get("vocab_size") or found.vocab_size))
+    found.end_ids = tuple(dict.fromkeys(i for i in ends if i in ids))
+    pads = [token_ids(vocabulary).get("pad_id"), config.get("pad_token_id"), found.pad_id]
+    found.pad_id = next(i for i in pads if i in ids)
+    if config.get("model_type") == "bert" and not source.predates_facts:
+        _check_padding(found, vocabulary)
     return found
 
 
-def _read(source: Source, settings: dict[str, Any]) -> Tokenizer:
-    folder = source.folder
-    if description := source.json("tokenizer.json") or _byte_pairs(source, settings):
-        listed = description.get("added_tokens", [])
-        known = {token["content"] for token in listed}
-        more = [t for t in _added_tokens(source, settings) if t["content"] not in known]
-        return JsonTokenizer(description | {"added_tokens": listed + more})
-    if (folder / "vocab.txt").exists():
-        return JsonTokenizer.of_word_pieces(
-            folder / "vocab.txt",
-            settings.get("do_lower_case", True),
-            settings.get("strip_accents"),
-            _added_tokens(source, settings),
+def token_ids(vocabulary: Vocabulary) -> dict[str, int]:
+    """The tokens that an encoder has to know, as its arguments. A run keeps those that it had.
+
+    In transformers it is the tokenizer that masks the padding, so the config has no say.
+    """
+    if run := vocabulary.source.run:
+        return run.get("token_ids", {})
+    ids = {"pad_id": vocabulary.id_of("pad_token")}
+    if vocabulary.has_segments:
+        ids["separator_id"] = vocabulary.id_of("sep_token")
+    size = vocabulary.source.json(CONFIG).get("vocab_size")
+    return {name: i for name, i in ids.items() if i is not None and not (size and i >= size)}
+
+
+def _compiled(vocabulary: Vocabulary) -> JsonTokenizer:
+    file, wanted, name = vocabulary.file, vocabulary.tokenizer_class, vocabulary.source.name
+    settings = {**vocabulary.settings, **vocabulary.named_tokens}
+    held, is_whole = vocabulary.type, vocabulary.source.has("tokenizer.json")
+    if wanted.model not in (None, held) or not (wanted.model or is_whole):
+        raise ValueError(
+            f"{name} has a {held} vocabulary, which a {vocabulary.class_name} cannot use. Set "
+            f"tokenizer_class in {TOKENIZER_CONFIG} to the right class, or take it out."
         )
-    if (folder / "tokenizer.model").exists():
-        if extra := source.json("added_tokens.json"):
-            raise ValueError(
-                f"{source.name} adds tokens such as {min(extra)!r} to its tokenizer.model. Save "
-                "its tokenizer again with transformers, which writes a tokenizer.json."
-            )
-        starts, ends = settings.get("add_bos_token", True), settings.get("add_eos_token", False)
-        return SentencePieceTokenizer(folder / "tokenizer.model", starts, ends)
-    raise FileNotFoundError(
-        f"{source.name} has no tokenizer: no tokenizer.json, vocab.txt, tokenizer.model, or "
-        "vocab.json with merges.txt."
-    )
+    if wanted.model == "WordPiece" and settings.get("unk_token") not in file["model"]["vocab"]:
+        raise ValueError(
+            f"The vocabulary of {name} lacks its unk_token. Restore the model's files."
+        )
+    description = {"version": "1.0", **file, **wanted.stages(settings, file)}
+    description["added_tokens"] = list(vocabulary.added_tokens.values())
+    if wanted.around or not is_whole:
+        description["post_processor"] = _post_processor(vocabulary)
+    if side := settings.get("truncation_side"):
+        description["truncation"] = truncation(left=side == "left")
+    found = JsonTokenizer(description)
+    found.has_segments = vocabulary.has_segments or vocabulary.source.predates_facts
+    found.cleans_spaces = held != "BPE" and bool(settings.get("clean_up_tokenization_spaces"))
+    return found
 
 
-def _added_tokens(source: Source, settings: dict[str, Any]) -> list[dict[str, Any]]:
-    plain = source.json("added_tokens.json").items()
-    tokens = {i: added_token(text, i, special=False, normalized=True) for text, i in plain}
-    for number, token in settings.get("added_tokens_decoder", {}).items():
-        tokens[int(number)] = added_token(id=int(number), **token)
-    return [tokens[i] for i in sorted(tokens)]
+def _post_processor(vocabulary: Vocabulary) -> Stages | None:
+    """The stage that puts special tokens around a text."""
+    named, settings = vocabulary.named_tokens, vocabulary.settings
+    if kind := vocabulary.tokenizer_class.around:
+        marks = {k: [named[f"{k}_token"], vocabulary.id_of(f"{k}_token")] for k in ("cls", "sep")}
+        return {"type": kind, **marks, **({} if kind == "BertProcessing" else _NO_OFFSETS)}
+    roles = [role for role in ("bos_token", "eos_token") if settings.get(f"add_{role}")]
+    if not (roles := [role for role in roles if role in named]):
+        return None
+
+    def text(letter: str, segment: int) -> list[Stages]:
+        marks: Any = {role: {"SpecialToken": {"id": role, "type_id": segment}} for role in roles}
+        words = {"Sequence": {"id": letter, "type_id": segment}}
+        return list(filter(None, [marks.get("bos_token"), words, marks.get("eos_token")]))
+
+    tokens = {r: {"id": r, "ids": [vocabulary.id_of(r)], "tokens": [named[r]]} for r in roles}
+    layouts = {"single": text("A", 0), "pair": text("A", 0) + text("B", 1)}
+    return {"type": "TemplateProcessing", "special_tokens": tokens, **layouts}
 
 
-def _byte_pairs(source: Source, settings: dict[str, Any]) -> dict[str, Any]:
-    """GPT-2's two files as a `tokenizer.json`; nothing if the model lacks them."""
-    vocab, merges = source.json("vocab.json"), source.folder / "merges.txt"
-    if not (vocab and merges.exists()):
-        return {}
-    if (kind := settings.get("tokenizer_class", "GPT2Tokenizer")).removesuffix(
-        "Fast"
-    ) != "GPT2Tokenizer":
-        raise ValueError(f"{source.name} has a {kind}, which is read only from a tokenizer.json.")
-    lines = read_text(merges).split("\n")
-    pairs = [line.split(" ") for line in lines if line and not line.startswith("#version")]
-    prefix = settings.get("add_prefix_space", False)
-    level = {"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": False}
-    return {
-        "version": "1.0",
-        "added_tokens": [added_token(_GPT2_END, vocab[_GPT2_END])] if _GPT2_END in vocab else [],
-        "pre_tokenizer": level,
-        "model": {"type": "BPE", "vocab": vocab, "merges": pairs},
-        "decoder": level,
-    }
+def _sentence_piece(vocabulary: Vocabulary) -> Tokenizer:
+    source, settings = vocabulary.source, vocabulary.settings
+    if not source.has("tokenizer.model") or vocabulary.tokenizer_class.model:
+        raise FileNotFoundError(
+            f"{source.name} has no vocabulary for its {vocabulary.class_name or 'tokenizer'}: no "
+            "tokenizer.json, vocab.txt, tokenizer.model, or vocab.json with merges.txt."
+        )
+    # transformers adds no start token unasked, but it reads only a folder that has a config.
+    starts = settings.get("add_bos_token", source.predates_facts or not source.has(CONFIG))
+    ends = settings.get("add_eos_token", False)
+    found = SentencePieceTokenizer(source.folder / "tokenizer.model", starts, ends)
+    if extra := [text for text in vocabulary.added_tokens if found.id_of(text) is None]:
+        raise ValueError(
+            f"{source.name} adds tokens such as {extra[0]!r} to its tokenizer.model. Save its "
+            "tokenizer again with transformers, which writes a tokenizer.json."
+        )
+    found.truncates_left = settings.get("truncation_side") == "left"
+    return found
 
 
-def _chat_template(source: Source, settings: dict[str, Any]) -> str | None:
-    if (file := source.folder / "chat_template.jinja").exists():
-        return read_text(file)
-    given = settings.get("chat_template")
+def _check_padding(found: Tokenizer, vocabulary: Vocabulary) -> None:
+    """Our BERT knows padding by its id, so no text may have that id."""
+    before, after = found.around()
+    if found.pad_id in (*before, *after, vocabulary.id_of("unk_token")):
+        raise ValueError(
+            f"{vocabulary.source.name} pads with {found.decode([found.pad_id], True)!r}, which is "
+            f"also a part of its texts, and BERT would not see it. In {TOKENIZER_CONFIG} and any "
+            "special_tokens_map.json, set pad_token to a token that no text has."
+        )
+
+
+def _chat_template(vocabulary: Vocabulary) -> str | None:
+    if file := next(filter(vocabulary.source.has, _TEMPLATES), None):
+        return read_text(vocabulary.source.folder / file)
+    given = vocabulary.settings.get("chat_template")
     if isinstance(given, list):
-        return next((entry["template"] for entry in given if entry["name"] == "default"), None)
-    return given
+        given = {entry["name"]: entry["template"] for entry in given}
+    return given.get("default") if isinstance(given, dict) else given

@@ -1,6 +1,5 @@
 """Continuing prompts and conversations with a language model."""
 
-import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,47 +11,12 @@ from trax_ring.layers.positions import shifts_input
 from trax_ring.support.checks import check_counts
 from trax_ring.support.progress import progress_bar
 from trax_ring.text.readers import Prompts, reader_for
+from trax_ring.text.sampling import Sampling
 
 Prompt = str | Messages
 Stops = str | int | Collection[str | int]
 
-_CONTEXT = 8  # tokens of the prompt; a space before the first new word shows only beside them
 _HALF_A_CHARACTER = "\ufffd"
-
-
-@dataclasses.dataclass(frozen=True)
-class _Sampling:
-    temperature: float
-    top_k: int | None
-    top_p: float | None
-    seed: int | None
-
-    def __post_init__(self) -> None:
-        check_counts(top_k=self.top_k)
-        if not 0 <= self.temperature < np.inf:
-            raise ValueError(f"temperature must be 0 or more; got {self.temperature}.")
-        if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise ValueError(f"top_p must be above 0 and at most 1; got {self.top_p}.")
-
-    def choose(self, logits: np.ndarray, rng: np.random.Generator) -> int:
-        """One token for the logits `[V]`."""
-        best = int(logits.argmax())  # a NaN counts as the largest
-        if not np.isfinite(logits[best]):
-            raise ValueError(
-                "The model's logits are not finite. Its weights are damaged, or the prompt has a "
-                "token beyond its vocabulary: use the model's own tokenizer."
-            )
-        if self.temperature == 0:
-            return best
-        tokens = np.arange(len(logits))
-        if self.top_k and self.top_k < len(logits):
-            tokens = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])
-        odds = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self.temperature)
-        if self.top_p:
-            falling = np.sort(odds)[::-1]
-            totals = np.cumsum(falling)
-            odds[odds < falling[np.searchsorted(totals, self.top_p * totals[-1])]] = 0
-        return int(rng.choice(tokens, p=odds / odds.sum()))
 
 
 def generate(
@@ -60,7 +24,7 @@ def generate(
     tokenizer: Tokenizer,
     prompt: Prompt | Sequence[Prompt],
     max_tokens: int = 100,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     *,
     top_k: int | None = None,
     top_p: float | None = None,
@@ -71,7 +35,9 @@ def generate(
 
     Args:
       model: A causal language model with its weights, in any mode.
-      tokenizer: Its tokenizer. The tokens that end a text there also end the continuation.
+      tokenizer: Its tokenizer. The tokens that end a text there also end the continuation, and
+        its `generation_config` says how to sample where this call does not. If neither does, the
+        temperature is 1.
       prompt: A text, or messages such as `[{"role": "user", "content": "Hi"}]` for the model's
         chat template. A list of either runs as one batch.
       max_tokens: The most new tokens. They must fit the model's context along with the prompt.
@@ -83,8 +49,10 @@ def generate(
     """
     is_one = _is_one(prompt)
     prompts: Any = [prompt] if is_one else list(prompt)
-    sampling = _Sampling(temperature, top_k, top_p, seed)
-    steps = _pieces(model, tokenizer, prompts, max_tokens, sampling, stop)
+    sampling = Sampling.of(
+        tokenizer.generation_config, temperature=temperature, top_k=top_k, top_p=top_p
+    )
+    steps = _pieces(model, tokenizer, prompts, max_tokens, sampling, stop, seed)
     columns = list(progress_bar("Generating", steps, total=max_tokens, unit="token"))
     texts = ["".join(pieces[row] for pieces in columns) for row in range(len(prompts))]
     return texts[0] if is_one else texts
@@ -95,7 +63,7 @@ def stream(
     tokenizer: Tokenizer,
     prompt: Prompt,
     max_tokens: int = 100,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     *,
     top_k: int | None = None,
     top_p: float | None = None,
@@ -105,8 +73,10 @@ def stream(
     """Yields what `generate` gives for one prompt, piece by piece as soon as each is certain."""
     if not _is_one(prompt):
         raise ValueError("stream takes one prompt. For a list of them, use generate.")
-    sampling = _Sampling(temperature, top_k, top_p, seed)
-    steps = _pieces(model, tokenizer, [prompt], max_tokens, sampling, stop)
+    sampling = Sampling.of(
+        tokenizer.generation_config, temperature=temperature, top_k=top_k, top_p=top_p
+    )
+    steps = _pieces(model, tokenizer, [prompt], max_tokens, sampling, stop, seed)
     return (piece for (piece,) in steps if piece)
 
 
@@ -126,7 +96,7 @@ def generate_tokens(
         raise ValueError("generate_tokens takes a list of lists of ids. Write [ids] for one.")
     rows: list[list[int]] = [[] for _ in prompts]
     open_rows = set(range(len(rows)))
-    for tokens in _tokens(model, prompts, max_tokens, _Sampling(temperature, top_k, top_p, seed)):
+    for tokens in _tokens(model, prompts, max_tokens, Sampling(temperature, top_k, top_p), seed):
         open_rows = {row for row in open_rows if tokens[row] not in stop}
         for row in open_rows:
             rows[row].append(tokens[row])
@@ -147,8 +117,10 @@ class _Continuation:
         # Special tokens leave no text to be found in.
         spelt = (tokenizer.encode(text, special=False) for text in self._texts)
         self._ends |= {ids[0] for ids in spelt if len(ids) == 1 and not tokenizer.decode(ids)}
-        self._tokenizer, self._tokens = tokenizer, list(prompt[-_CONTEXT:])
-        self._start, self._n_given = len(tokenizer.decode(self._tokens)), 0
+        # A token is decoded after all before it, which decide whether it starts with a space.
+        self._tokenizer, self._decoded = tokenizer, list(prompt)
+        self._waiting: list[int] = []
+        self._text, self._n_given = "", 0
         self.has_ended = False
 
     def add(self, token: int, is_last: bool) -> str:
@@ -156,18 +128,33 @@ class _Continuation:
         if self.has_ended:
             return ""
         if token not in self._ends:
-            self._tokens.append(token)
-        text = self._tokenizer.decode(self._tokens)[self._start :]
+            self._waiting.append(token)
+        self._decode_waiting(is_last or token in self._ends)
+        text = self._text
         found = [text.index(stop) for stop in self._texts if stop in text]
         self.has_ended = is_last or token in self._ends or bool(found)
         text = text[: min(found, default=None)]
         if not self.has_ended:
-            text = text.rstrip(_HALF_A_CHARACTER)
             starts = (stop[:n] for stop in self._texts for n in range(1, len(stop)))
             text = min((text.removesuffix(start) for start in starts), key=len, default=text)
         piece = text[self._n_given :]
         self._n_given += len(piece)
         return piece
+
+    def _decode_waiting(self, is_last: bool) -> None:
+        """Adds the waiting tokens to the text, unless they end in the middle of a character."""
+        before = self._tokenizer.decode(self._decoded)
+        whole = self._tokenizer.decode(self._decoded + self._waiting)
+        if whole.endswith(_HALF_A_CHARACTER) and not is_last:
+            return
+        # One stray byte spoils the whole run of byte tokens that it is decoded with.
+        new = whole[len(before) :]
+        if _HALF_A_CHARACTER not in new:
+            self._decoded += self._waiting
+        elif not whole.startswith(before):
+            new = self._tokenizer.decode(self._waiting)
+        self._text += new
+        self._waiting = []
 
 
 def _pieces(
@@ -175,8 +162,9 @@ def _pieces(
     tokenizer: Tokenizer,
     prompts: Sequence[Prompt],
     max_tokens: int,
-    sampling: _Sampling,
+    sampling: Sampling,
     stop: Stops,
+    seed: int | None,
 ) -> Iterator[list[str]]:
     """For each new token, what it adds to the text of each row."""
     ids = [
@@ -186,7 +174,7 @@ def _pieces(
     if not shifts_input(model):  # A document starts where another has ended.
         ids = [row or list(tokenizer.end_ids[:1]) for row in ids]
     rows = [_Continuation(tokenizer, row, stop) for row in ids]
-    columns = _tokens(model, ids, max_tokens, sampling)
+    columns = _tokens(model, ids, max_tokens, sampling, seed)
 
     def steps() -> Iterator[list[str]]:
         for count, tokens in enumerate(columns, 1):
@@ -198,7 +186,7 @@ def _pieces(
 
 
 def _tokens(
-    model: tl.Layer, prompts: Prompts, max_tokens: int, sampling: _Sampling
+    model: tl.Layer, prompts: Prompts, max_tokens: int, sampling: Sampling, seed: int | None
 ) -> Iterator[list[int]]:
     """A token for each row, `max_tokens` times. What is wrong with the call is raised at once."""
     check_counts(0, max_tokens=max_tokens)
@@ -208,13 +196,16 @@ def _tokens(
         raise ValueError("This model needs a prompt of at least one token.")
     reader = reader_for(model, prompts, max_tokens)
     # A row's samples do not depend on the rows after it.
-    generators = np.random.default_rng(sampling.seed).spawn(len(prompts))
+    generators = np.random.default_rng(seed).spawn(len(prompts))
 
     def steps() -> Iterator[list[int]]:
         tokens: list[int] = []
+        rows = [list(prompt) for prompt in prompts]
         for _ in range(max_tokens):
             logits = reader.next(np.array(tokens, np.int32)) if tokens else reader.first()
-            tokens = list(map(sampling.choose, logits, generators))
+            tokens = list(map(sampling.choose, logits, rows, generators))
+            for row, token in zip(rows, tokens, strict=True):
+                row.append(token)
             yield tokens
 
     return steps()

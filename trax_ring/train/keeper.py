@@ -36,6 +36,8 @@ class Keeper:
         self._plan, self._cluster, self._learner, self._path = plan, cluster, learner, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
+        known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
+        bases.note_training(plan.model, bases.Training.of(known))
         self.folder = run_folder.Folder(path if cluster.is_chief else None)
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
