@@ -22,6 +22,7 @@ MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     str(HERE.parent / "tests/pretrained/tiny/qwen2"),
     "google-bert/bert-base-uncased",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "dslim/bert-base-NER",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
     "microsoft/resnet-50",

@@ -123,6 +123,7 @@ def results(name: str) -> dict[str, np.ndarray]:
         )
         found["tokens"] = np.array(json.dumps({"texts": tokens, "chat": [CHAT, chat]}))
         inputs = np.array([tokens[TEXTS[1]][:7], tokens[TEXTS[0]][:7]])
+        config.pad_token_id = tokenizer.pad_token_id  # which makes the mask
     if config.model_type == "bert":
         inputs[1, -3:] = config.pad_token_id
         ids = torch.tensor(inputs)

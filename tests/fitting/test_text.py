@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import trax_ring
-from tests.pretrained.tiny_models import copy_of, outputs
+from tests.pretrained.tiny_models import Hub, copy_of, outputs
 from trax_ring import cli, data, pretrained
 from trax_ring import layers as tl
 from trax_ring.fitting import TrainedModel
@@ -51,10 +51,13 @@ def test_the_fine_tuned_classifier_is_exported_with_the_same_numbers(classifier,
     )
 
 
-def test_text_files_adapt_a_language_model(tmp_path, capsys):
+def test_text_files_adapt_a_language_model(tmp_path, capsys, monkeypatch):
     (path := tmp_path / "notes.txt").write_text("abc def " * 60)
-    base = copy_of("gpt2", tmp_path / "base")
-    scores = trax_ring.fit(path, output_dir=tmp_path / "run", pretrained=base, length=8, epochs=5)
+    hub, base = Hub(tmp_path / "hub", monkeypatch), "someone/model@first"
+    options = {"pretrained": "someone/model", "length": 8, "epochs": 5}
+    scores = trax_ring.fit(path, output_dir=tmp_path / "run", **options)
+    hub.main = "second"
+    assert repr(base) in (tmp_path / "run/fit.gin").read_text()
     assert scores["perplexity"] < scores.baseline["perplexity"]
 
     inputs = data.from_text(path, pretrained.tokenizer(base), 8, 99)

@@ -2,57 +2,34 @@
 
 import shutil
 
-import huggingface_hub
 import numpy as np
 import pytest
 
-import trax_ring
-from tests.pretrained.tiny_models import copy_of, edit, expected, outputs
+from tests.pretrained.tiny_models import Hub, copy_of, edit, expected, outputs
 from trax_ring import layers as tl
 from trax_ring import pretrained
+from trax_ring.core import bases
+from trax_ring.shapes import ShapeDtype
 from trax_ring.storage import pickles
 from trax_ring.supervised import checkpoints
 
 
-class Hub:
-    """Stands in for the hub, which has one model with these commits."""
-
-    def __init__(self, folder):
-        self.folder, self.main, self.failures = folder, "first", []
-        copy_of("gpt2", folder / "first")
-        copy_of("gpt2", folder / "second", layer_norm_epsilon=1.0)
-
-    def snapshot_download(self, name, revision, **options):
-        if self.failures:
-            raise self.failures.pop()
-        return self.folder / (revision or self.main)
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = Hub(tmp_path / "hub")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.snapshot_download)
-    return hub
-
-
-def test_a_run_on_text_stays_at_its_commit(hub, tmp_path):
-    (notes := tmp_path / "notes.txt").write_text("abc def " * 9)
-    run, options = tmp_path / "run", {"pretrained": "someone/model", "length": 8, "epochs": 1}
-    trax_ring.fit(notes, output_dir=run, **options)
+def test_a_run_stays_at_its_commit_although_its_gin_file_names_none(tmp_path, monkeypatch):
+    hub, file = Hub(tmp_path, monkeypatch), tmp_path / "model.pkl.gz"
+    pretrained.load("someone/model").save_to_file(
+        file, input_signature=ShapeDtype((1, 1), np.int32)
+    )
+    lines = ["train.model = @pretrained.load", "pretrained.load.name = 'someone/model'"]
+    pickles.dump(checkpoints.read(file) | {"gin_config": "\n".join(lines)}, file)
     hub.main = "second"
-    assert "'someone/model@first'" in (run / "fit.gin").read_text()
-    assert pretrained.pinned("someone/model", run) == "someone/model@first"
     assert pretrained.pinned("someone/model") == "someone/model@second"
-
-    # A gin file of the user's own may name no commit.
-    contents = checkpoints.read(run)
-    contents["gin_config"] = contents["gin_config"].replace("@first", "")
-    pickles.dump(contents, run / "model.pkl.gz")
-    for model in (pretrained.load(run), checkpoints.load_model(run)[0]):
-        assert tl.find(model, "final_norm")._epsilon == 1e-5
+    assert pretrained.pinned("someone/model", tmp_path) == "someone/model@first"
+    for model in (pretrained.load(file), checkpoints.load_model(file)[0]):
+        assert bases.base_of(model).revision == "first"
 
 
-def test_a_download_that_breaks_off_says_to_try_again(hub):
+def test_a_download_that_breaks_off_says_to_try_again(tmp_path, monkeypatch):
+    hub = Hub(tmp_path, monkeypatch)
     hub.failures.append(type("RemoteProtocolError", (Exception,), {})("peer closed connection"))
     with pytest.raises(FileNotFoundError, match=r"peer closed connection.*try again"):
         pretrained.tokenizer("someone/model")
@@ -87,7 +64,7 @@ def test_an_edited_base_is_refused_until_the_change_is_undone(adapters, tmp_path
 def test_a_base_that_was_moved_is_found_through_a_link(adapters, tmp_path):
     _, file, base = adapters
     shutil.move(base, tmp_path / "moved")
-    with pytest.raises(FileNotFoundError, match="is gone. Put that folder back, or a link"):
+    with pytest.raises(FileNotFoundError, match=r"is gone\. Put that folder back, or a link"):
         pretrained.tokenizer(file)
     base.symlink_to(tmp_path / "moved")
     assert pretrained.tokenizer(file).encode("ab") == [3]

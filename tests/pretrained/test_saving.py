@@ -9,6 +9,7 @@ from tests.pretrained import tiny_tokenizers
 from tests.pretrained.tiny_models import TINY, copy_of, edit, outputs
 from trax_ring import data, models, optimizers, pretrained, shapes
 from trax_ring import layers as tl
+from trax_ring.core import bases
 from trax_ring.fitting import TrainedModel
 from trax_ring.supervised import trainer_lib
 
@@ -24,20 +25,17 @@ def names_in(folder):
     return {path.name for path in folder.iterdir()}
 
 
-def trained(folder, model, inputs, **options):
-    options |= {"optimizer": optimizers.SGD(0.1), "steps": 1, "n_devices": 1, "metrics": {}}
-    trainer_lib.train(folder / "run", model, inputs=inputs, **options)
-    return folder / "run"
-
-
 def on_table(folder, target):
-    """A model with one output, and its run."""
+    """A model with one output, and its inputs."""
     base = copy_of("bert", folder / "base")
-    inputs = data.from_table(
-        TABLE[["said", target]], target, 4, tokenizer=pretrained.tokenizer(base), length=6
-    )
-    model = pretrained.load(base, n_classes=1)
-    return model, trained(folder, model, inputs)
+    options = {"tokenizer": pretrained.tokenizer(base), "length": 6}
+    inputs = data.from_table(TABLE[["said", target]], target, 4, **options)
+    return pretrained.load(base, n_classes=1), inputs
+
+
+def as_if_trained(model, inputs):
+    """Leaves with the model what a trainer would, without the time that compiling takes."""
+    bases.note_training(model, bases.Training(inputs.coding.to_dict(), ()))
 
 
 def answers_of(folder):
@@ -46,7 +44,9 @@ def answers_of(folder):
 
 
 def test_classes_keep_their_names_and_probabilities(tmp_path):
-    model, run = on_table(tmp_path, "mood")
+    (model, inputs), run = on_table(tmp_path, "mood"), tmp_path / "run"
+    options = {"optimizer": optimizers.SGD(0.1), "steps": 1, "n_devices": 1, "metrics": {}}
+    trainer_lib.train(run, model, inputs=inputs, **options)
     opened = TrainedModel(run)
     # The last has no base, so its tokenizer comes from the run.
     for number, each in enumerate([model, pretrained.load(run), opened.layer]):
@@ -64,28 +64,38 @@ def test_classes_keep_their_names_and_probabilities(tmp_path):
 
 
 def test_a_regression_is_saved_in_the_units_of_its_target(tmp_path):
-    _, run = on_table(tmp_path, "price")
-    pretrained.save(pretrained.load(run), saved := tmp_path / "saved")
+    model, inputs = on_table(tmp_path, "price")
+    as_if_trained(model, inputs)
+    pretrained.save(model, saved := tmp_path / "saved")
     assert (config_in(saved)["problem_type"], pretrained.labels(saved)) == ("regression", ["price"])
-    wanted = TrainedModel(run).predict(TABLE)["prediction"]
-    np.testing.assert_allclose(answers_of(saved)[:, 0], wanted, rtol=1e-5)
+    tokens = pretrained.tokenizer(tmp_path / "base").batch(TABLE.said, 6)
+    wanted = inputs.coding.target.decoded(outputs(model, tokens))
+    np.testing.assert_allclose(answers_of(saved), wanted, rtol=1e-5)
 
 
 def test_the_problem_type_comes_from_the_call_or_the_loss_or_the_base(tmp_path):
     base = copy_of("bert_classifier", tmp_path / "base", problem_type="regression")
-    model, tokens = pretrained.load(base), np.ones((2, 3), np.int32)
+    model, tokens = pretrained.load(base), np.ones((4, 3), np.int32)
 
     def saved_type(**options):
         pretrained.save(model, tmp_path / "saved", force=True, **options)
         return config_in(tmp_path / "saved")["problem_type"]
 
     assert saved_type() == "regression"
-    inputs = data.Inputs(lambda _: [(tokens, np.ones((2, 3), np.float32))])
-    trained(tmp_path, model, inputs, loss_fn=tl.BinaryCrossEntropy())
+    inputs = data.Inputs(lambda _: [(tokens, np.ones((4, 3), np.float32))])
+    trainer_lib.Trainer(model, tl.BinaryCrossEntropy(), optimizers.SGD(0.1), None, inputs).close()
     assert saved_type() == "multi_label_classification"
     with pytest.raises(ValueError, match=r"must be one of .*'regression'"):
         saved_type(problem_type="numbers")
     assert saved_type(problem_type="regression") == "regression"
+
+
+def test_a_classifier_that_goes_on_learning_from_ids_keeps_its_names(tmp_path):
+    base = copy_of("bert_classifier", tmp_path / "base", id2label=dict(enumerate("xyz")))
+    model, inputs = pretrained.load(base), data.from_arrays(np.ones((12, 2), int), [0, 1, 2] * 4)
+    as_if_trained(model, inputs)
+    pretrained.save(model, tmp_path / "saved")
+    assert pretrained.labels(tmp_path / "saved") == ["x", "y", "z"]
 
 
 @pytest.fixture
@@ -133,8 +143,8 @@ def test_a_run_on_images_is_saved_with_its_own_preprocessing(tmp_path):
     for i, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)):
         (folder := tmp_path / "images" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{i}.png")
-    inputs, model = data.from_images(folder.parent), pretrained.load(TINY / "resnet", n_classes=2)
-    trained(tmp_path, model, inputs)
+    inputs, model = data.from_images(folder.parent), pretrained.load(TINY / "resnet")
+    as_if_trained(model, inputs)
     pretrained.save(model, tmp_path / "saved")
     found, features = (
         config_in(tmp_path / "saved", "preprocessor_config.json"),

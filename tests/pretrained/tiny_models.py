@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import jax
 import numpy as np
 import safetensors.numpy
@@ -43,6 +44,21 @@ def copy_of(name, folder, **changes):
         (folder / "merges.txt").write_text("#version: 0.2\na b\nĠ a\n", encoding="utf-8")
         (folder / "tokenizer_config.json").write_text('{"eos_token": "<|endoftext|>"}')
     return folder
+
+
+class Hub:
+    """Stands in for the hub, which has one model with these commits."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.main, self.failures = folder, "first", []
+        copy_of("gpt2", folder / "first")
+        copy_of("gpt2", folder / "second", layer_norm_epsilon=1.0)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", self.snapshot_download)
+
+    def snapshot_download(self, name, revision, **options):
+        if self.failures:
+            raise self.failures.pop()
+        return self.folder / (revision or self.main)
 
 
 def stand_in_for_the_hub(folder):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.pretrained import tiny_tokenizers
 from tests.pretrained.tiny_models import TEMPLATE, TINY, copy_of, edit, expected, outputs
-from trax_ring import layers as tl
 from trax_ring import cli, models, pretrained, shapes, text
+from trax_ring import layers as tl
 from trax_ring.supervised import decoding
 
 BYTES = text.ByteTokenizer()
@@ -109,7 +109,7 @@ def test_byte_tokens_after_a_prompt_that_ends_in_them(rest, n_cut, wanted, tmp_p
     )
     ids, n_given = tokenizer.encode("강물소리" + rest), len(tokenizer.encode("강물소리"))
     table = np.eye(tokenizer.vocab_size, dtype=np.float32)[np.resize(ids[1:], 32)]
-    model = tl.Fn("Recite", lambda tokens: table[None, : tokens.shape[1]])
+    model = tl.Fn("Recite", lambda tokens: jax.numpy.asarray(table)[None, : tokens.shape[1]])
     pieces = text.stream(model, tokenizer, "강물소리", len(ids) - n_given - n_cut, 0)
     assert "".join(pieces) == wanted
 

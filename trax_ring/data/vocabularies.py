@@ -179,7 +179,7 @@ class JsonTokenizer(Tokenizer):
         if missing := [token for token in BERT_TOKENS[1:4] if token not in vocab]:
             raise ValueError(f"{path} is no WordPiece vocabulary: it lacks {missing[0]}.")
         marks = {name: [f"[{name.upper()}]", vocab[f"[{name.upper()}]"]] for name in ("cls", "sep")}
-        description = word_piece_stages(lowercase) | {
+        description: dict[str, Any] = word_piece_stages(lowercase) | {
             "version": "1.0",
             "added_tokens": [added_token(t, vocab[t]) for t in BERT_TOKENS if t in vocab],
             "post_processor": {"type": "BertProcessing", **marks},

@@ -41,14 +41,9 @@ def files_for(source: Source | None, config: Mapping[str, Any], training: Traini
             files = {name: file for name, file in files.items() if name not in TOKENIZER_FILES}
             files["tokenizer.json"], settings = features["tokenizer"].encode(), _settings(features)
         files[TOKENIZER_CONFIG] = json_file(settings | {"model_max_length": features["length"]})
-    elif features.get("kind") == "ImageFeatures":
+    elif features and config["model_type"] == "resnet":
         files = {name: file for name, file in files.items() if name not in IMAGE_FILES}
         files["preprocessor_config.json"] = json_file(_image_processor(features))
-    elif features.get("center"):
-        raise ValueError(
-            "The model was trained on arrays that from_arrays scaled, which transformers would not "
-            "do. Export the run instead."
-        )
     return files
 
 
@@ -93,11 +88,12 @@ def _settings(features: Features) -> dict[str, Any]:
 
 
 def _image_processor(features: Features) -> dict[str, Any]:
-    """`from_images` squeezes an image into its shape, as the processor of ViT does."""
+    """`from_images` squeezes an image into its shape, as ViT's processor does. Arrays are as is."""
     height, width, _ = features["raw_shape"]
     gain = np.array(features["gain"], float)
     return {
         "image_processor_type": "ViTImageProcessor",
+        **dict.fromkeys(("do_resize", "do_rescale"), features["kind"] == "ImageFeatures"),
         "size": {"height": height, "width": width},
         "resample": _BILINEAR,
         "do_normalize": bool(features["center"]),

@@ -76,7 +76,7 @@ def _loaded(
     if source.run:
         bases.check_unchanged(source.run, facts)
     family, stored_head = family_of(config)
-    ids = token_ids(Vocabulary(source))
+    ids = _token_ids(source)
     model = _built(config, ids, **options, mode=mode)
     n_classes = options["n_classes"]
     head = _head(family, stored_head, options["head"], n_classes)
@@ -124,8 +124,12 @@ def build(
     if isinstance(name_or_config, Mapping):
         return _built(name_or_config, {}, n_classes, head, takes_segments, mode)
     source = Source.find(name_or_config)
-    ids = token_ids(Vocabulary(source))
-    return _built(source.config(), ids, n_classes, head, takes_segments, mode)
+    return _built(source.config(), _token_ids(source), n_classes, head, takes_segments, mode)
+
+
+def _token_ids(source: Source) -> dict[str, int]:
+    family, _ = family_of(source.config())
+    return token_ids(Vocabulary(source)) if "pad_id" in family.keys else {}
 
 
 def _built(

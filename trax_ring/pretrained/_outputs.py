@@ -35,22 +35,21 @@ class Outputs:
     @classmethod
     def of(cls, width: int, config: Mapping[str, Any], training: Training | None) -> "Outputs":
         """Those of a head with `width` logits. Its latest training overrules its config."""
-        same = np.eye(width)
+        same, labels = np.eye(width), labels_in(config or {"num_labels": width})
         target = training.coding["target"] if training and training.coding else {}
         if classes := target.get("classes"):
             # One logit for two classes is that of the second, against zero for the first.
             matrix = np.array([[0.0, 1.0]]) if width == 1 else same[:, : len(classes)]
-            return cls(list(classes), SOFTMAX, matrix)
+            are_ids = config.get("id2label") and list(classes) == list(map(str, range(width)))
+            return cls(labels if are_ids else list(classes), SOFTMAX, matrix)
         if target:
             names = (
                 [target["name"]] if width == 1 else [f"{target['name']}_{i}" for i in range(width)]
             )
             return cls(names, REGRESSION, same * target["scale"], target["center"])
-        of_losses = (
-            _OF_LOSSES[name] for name in (training.loss if training else ()) if name in _OF_LOSSES
-        )
-        problem_type = next(of_losses, config.get("problem_type"))
-        return cls(labels_in(config or {"num_labels": width}), problem_type, same)
+        loss = next((name for name in training.loss if name in _OF_LOSSES), "") if training else ""
+        problem_type = _OF_LOSSES.get(loss, config.get("problem_type"))
+        return cls(labels, problem_type, same)
 
     def config(self) -> dict[str, Any]:
         """The keys that tell transformers all this."""

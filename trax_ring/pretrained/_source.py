@@ -139,8 +139,8 @@ def pinned(name: PathLike, run: PathLike | None = None) -> str:
 
     If the folder `run` holds a run that started from this model, the commit is that run's.
     """
-    if (folder := Path(name).expanduser()).is_dir():
-        return str(folder.resolve())
+    if (local := Path(name).expanduser()).exists():
+        return str(local.resolve())
     path = checkpoint_at(run) if run else None
     base = weight_files.read(path, lazily=True).get("base", {}) if path else {}
     source = Source.find(name, base["revision"] if base.get("name") == name else None)

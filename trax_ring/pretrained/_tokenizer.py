@@ -32,7 +32,8 @@ def tokenizer_of(source: Source) -> Tokenizer:
     if source.run:
         bases.check_unchanged(source.run, _settings.tokenizer_facts(source))
     vocabulary, config = Vocabulary(source), source.json(CONFIG)
-    _settings.check(TOKENIZER_CONFIG, vocabulary.settings, _settings.FIXED_IN_TOKENIZERS)
+    if not source.predates_facts:
+        _settings.check(TOKENIZER_CONFIG, vocabulary.settings, _settings.FIXED_IN_TOKENIZERS)
     if vocabulary.class_name not in (None, *CLASSES):
         raise ValueError(
             f"{source.name} has a {vocabulary.class_name}, which trax_ring does not implement. If "
@@ -45,18 +46,18 @@ def tokenizer_of(source: Source) -> Tokenizer:
     generation = source.json("generation_config.json") or config
     if not source.predates_facts:
         found.generation_config = _settings.sampling_in(generation)
-    ends = generation.get("eos_token_id", config.get("eos_token_id"))
-    ends = [
-        vocabulary.id_of("eos_token"),
-        *found.end_ids,
-        *(ends if isinstance(ends, list) else [ends]),
-    ]
     # A special token that a tokenizer adds may have no row in the model.
     ids = range(min(found.vocab_size, config.get("vocab_size") or found.vocab_size))
-    found.end_ids = tuple(dict.fromkeys(i for i in ends if i in ids))
-    pads = [token_ids(vocabulary).get("pad_id"), config.get("pad_token_id"), found.pad_id]
-    found.pad_id = next(i for i in pads if i in ids)
-    if config.get("model_type") == "bert" and not source.predates_facts:
+    listed = generation.get("eos_token_id", config.get("eos_token_id"))
+    ends = [vocabulary.id_of("eos_token"), *found.end_ids]
+    ends += listed if isinstance(listed, list) else [listed]
+    found.end_ids = tuple(dict.fromkeys(i for i in ends if i is not None and i in ids))
+
+    is_encoder = config.get("model_type") == "bert"
+    own = token_ids(vocabulary).get("pad_id") if is_encoder else vocabulary.id_of("pad_token")
+    pads = own, config.get("pad_token_id"), found.pad_id
+    found.pad_id = next(i for i in pads if i is not None and i in ids)
+    if is_encoder and not source.predates_facts:
         _check_padding(found, vocabulary)
     return found
 

@@ -67,8 +67,9 @@ def _bound_model(contents: Mapping[str, Any], path: Path, mode: str) -> tl.Layer
         try:
             config = _FOREIGN_STATEMENT.sub("", contents.get("gin_config", ""))
             gin.parse_config(config, skip_unknown=True)
-            if revision := contents.get("base", {}).get("revision"):  # The hub may have moved on.
-                gin.bind_parameter("pretrained.load.revision", revision)
+            base = contents.get("base")
+            if base and gin.get_bindings(pretrained.load).get("name") == base["name"]:
+                gin.bind_parameter("pretrained.load.revision", base["revision"])  # not the latest
             bound = gin.get_bindings(trainer_lib.train, resolve_references=False)
             # Copying resolves gin's references; the other bindings may name what is not here.
             return _arguments.model_in_mode(copy.deepcopy(bound["model"]), mode)

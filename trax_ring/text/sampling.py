@@ -29,7 +29,7 @@ class Sampling:
             raise ValueError(f"top_p must be above 0 and at most 1; got {self.top_p}.")
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], **arguments: float | None) -> "Sampling":
+    def of(cls, config: Mapping[str, Any], **arguments: Any) -> "Sampling":
         """What a model's generation config asks for, apart from the arguments that are given."""
         settings = dict(config)
         given = {name: value for name, value in arguments.items() if value is not None}
