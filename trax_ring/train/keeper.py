@@ -36,6 +36,8 @@ class Keeper:
         self._plan, self._cluster, self._learner, self._path = plan, cluster, learner, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
+        known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
+        bases.note_training(plan.model, bases.Training.of(known))
         if path:  # before the folder is claimed, which makes its reports a run's
             run_folder.check_reports(path, (), plan.settings.force, "force=True")
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
