@@ -4,6 +4,7 @@ import json
 import math
 import numbers
 import re
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -91,6 +92,7 @@ def from_text(
     *,
     held_out: float | Paths = 0.1,
     by_line: bool = False,
+    encoding: str | None = None,
     seed: int = 0,
 ) -> TextInputs:
     """Documents, packed into rows of `length` tokens for learning each next token.
@@ -103,6 +105,7 @@ def from_text(
       held_out: Other paths, or the share of the tokens that is kept from training. That is the end
         of all documents in a random order, so at most one of them is cut.
       by_line: Whether each line is a document, instead of each file.
+      encoding: That of the files, such as 'cp1250', if it is not found rightly.
       seed: Sets that order.
     """
     check_counts(length=length)
@@ -113,11 +116,11 @@ def from_text(
         own = [file for file in files if file not in others]
         if not own:
             raise ValueError(f"held_out names all the files to train on, such as {files[0]}.")
-        parts = [_tokens(some, splitter, by_line, rng) for some in (own, others)]
+        parts = [_tokens(some, splitter, by_line, encoding, rng) for some in (own, others)]
         return TextInputs(parts[0], parts[1], length, batch_size)
     if not 0 <= (share := float(held_out)) < 1:
         raise ValueError(f"held_out is a share from 0 to below 1, such as 0.1; got {held_out}.")
-    tokens = _tokens(files, splitter, by_line, rng)
+    tokens = _tokens(files, splitter, by_line, encoding, rng)
     cut = len(tokens) - math.ceil(share * len(tokens))
     if cut < 2 or (share and len(tokens) - cut < 2):
         raise ValueError(f"{len(tokens)} tokens are too few to set a share of {share:g} aside.")
@@ -145,14 +148,18 @@ def _files(paths: Paths) -> list[Path]:
 
 
 def _tokens(
-    files: list[Path], tokenizer: Tokenizer, by_line: bool, rng: np.random.Generator
+    files: list[Path],
+    tokenizer: Tokenizer,
+    by_line: bool,
+    encoding: str | None,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     opening, closing = tokenizer.around()
     closing = closing or list(tokenizer.end_ids[:1])
     documents = []
     with progress_bar("Tokenizing", total=sum(f.stat().st_size for f in files), unit="B") as bar:
         for file in files:
-            _refuse_records(file, text := _read(file))
+            _refuse_records(file, text := _read(file, encoding))
             for document in filter(str.strip, text.split("\n") if by_line else [text]):
                 parts = [np.array(opening, np.int32)]
                 for piece in _pieces(document):
@@ -168,11 +175,13 @@ def _tokens(
     return np.concatenate([documents[i] for i in rng.permutation(len(documents))])
 
 
-def _read(path: Path) -> str:
-    with text_files.open_text(path, text_files.encoding_of(path)) as file:
+def _read(path: Path, encoding: str | None) -> str:
+    with text_files.open_text(path, found := text_files.encoding_of(path, encoding)) as file:
         text = file.read()
     if "\0" in text[:_PIECE] or text.startswith("%PDF"):
         raise ValueError(f"{path} is no plain text, but a binary file. Save it as text in UTF-8.")
+    if not encoding and (note := text_files.note_on(found)):
+        print(f"{path}: {note}.", file=sys.stderr)
     return text
 
 

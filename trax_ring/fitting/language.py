@@ -50,11 +50,14 @@ def job_for(name: str, arguments: dict[str, Any], epochs: int | None) -> Job:
     return Job(inputs, choices.gin_file_for_text(name, arguments, epochs, inputs.steps_per_epoch))
 
 
-def evaluate(run: PathLike, paths: PathLike) -> Scores:
+def evaluate(run: PathLike, paths: PathLike, encoding: str | None) -> Scores:
     """The scores of a run's language model on all of some text files."""
     length = checkpoints.read(run)["input_shapes"][0][1]
     return scores_of(
-        run, data.from_text(paths, pretrained.tokenizer(run), length, _BATCH_SIZE, held_out=0)
+        run,
+        data.from_text(
+            paths, pretrained.tokenizer(run), length, _BATCH_SIZE, held_out=0, encoding=encoding
+        ),
     )
 
 

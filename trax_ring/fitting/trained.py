@@ -174,7 +174,7 @@ class TrainedModel:
 def evaluate(run: PathLike, data: Data, *, ledger: Ledger | None = None, **options: Any) -> Scores:
     """The scores of the model in `run` on `data`. The options are those of `TrainedModel`."""
     if isinstance(data, str | Path) and language.is_language_run(run):
-        return language.evaluate(run, data)
+        return language.evaluate(run, data, options.get("encoding"))
     return TrainedModel(run, **options).evaluate(data, ledger)
 
 

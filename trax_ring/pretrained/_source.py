@@ -160,6 +160,7 @@ def run_at(name: PathLike) -> dict[str, Any] | None:
     if (path := checkpoint_at(name)) is None:
         return None
     contents = weight_files.read(path, lazily=True)
+    weight_files.check_finished(contents, path)
     if "base" not in contents:
         raise ValueError(
             f"{path} is not of a model from pretrained.load. Build that model in Python, and call "
