@@ -202,6 +202,10 @@ def test_a_few_cells_of_no_use_are_counted_and_most_are_refused(trained, good, b
         later(trained, [good] * 2 + [bad] * 18)
 
 
+def test_a_column_that_was_mostly_empty_in_training_may_be_empty():
+    assert np.isnan(later([1.5, 2.5, 3.5] + [None] * 97, [None] * 100)).all()
+
+
 def test_a_file_has_one_reading_however_late_its_proof_comes(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 100)
     (path := tmp_path / "later.csv").write_text("x\n" + "01/12/2024\n" * 50 + "13/12/2024\n")

@@ -155,3 +155,7 @@ def test_a_run_on_images_is_saved_with_its_own_preprocessing(tmp_path):
     np.testing.assert_allclose(
         (raw - found["image_mean"]) / found["image_std"], features.coded(raw), atol=1e-5
     )
+    first = folder.parent / inputs.prepared.training.names[0]
+    [expected] = inputs.training.take(np.array([0]))[0]
+    [prepared] = pretrained.prepare_images(tmp_path / "saved", [first])
+    np.testing.assert_allclose(prepared, expected, atol=1e-4)

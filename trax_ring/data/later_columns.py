@@ -46,7 +46,9 @@ class ColumnReader:
         """Refuses the column if most of it is of no use, unless the user has stated its kind."""
         usual = {_EMPTY: self._profile.share_empty, _UNKNOWN: self._profile.share_unknown, _FAR: 0}
         for flaw, count in self._counts.items():
-            is_most = count > max(_FEW_CELLS, self._n_cells * (1 + usual[flaw]) / 2)
+            expected = self._n_cells * usual[flaw]
+            by_chance = expected + 4 * (expected * (1 - usual[flaw])) ** 0.5
+            is_most = count > max(_FEW_CELLS, by_chance, (self._n_cells + expected) / 2)
             if is_most and not self._matcher.stated:
                 kind = {"day": "date", "text": "label"}.get(self._slot.kind, self._slot.kind)
                 raise ValueError(

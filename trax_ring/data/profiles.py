@@ -29,8 +29,8 @@ class Profile:
     format: Measure | None = None
     low: float = -np.inf
     high: float = np.inf
-    share_empty: float = 0.9
-    share_unknown: float = 0.9
+    share_empty: float = 1.0
+    share_unknown: float = 0.98
 
     @classmethod
     def of(cls, slot: Slot, stored: Mapping[str, Any] | None) -> "Profile":
@@ -39,7 +39,7 @@ class Profile:
             format = formats.from_dict(stored["format"]) if "format" in stored else None
             return cls(**{**stored, "format": format})
         spread = 4 / slot.gain if slot.gain else 0
-        return cls(None, slot.center - spread, slot.center + spread, 0.9 * slot.has_gaps)
+        return cls(None, slot.center - spread, slot.center + spread, float(slot.has_gaps))
 
     @property
     def holds_fractions(self) -> bool:

@@ -1,6 +1,7 @@
 """The folder of a fit, which holds the run of one version of the data under one set of choices."""
 
 import contextlib
+import re
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ GIN_FILE, HELD_OUT_FILE, PAGE_FILE = "fit.gin", "held_out.csv", "report.html"
 _OWN_FILES = GIN_FILE, HELD_OUT_FILE, PAGE_FILE
 _OF_TRAINING = ("model.pkl.gz", "config.gin", "layers.txt", "metrics.jsonl", "learning_curve.png")
 _EVENTS = "*/events.out.tfevents.*"
+_COMMIT = re.compile("@[0-9a-f]{40}")
 _REPLACED = "replaced"
 
 
@@ -65,8 +67,10 @@ def _difference(folder: Path, settings: str, facts: Mapping[str, str]) -> str | 
         return None
     changed = {subject for subject, fact in facts.items() if stored.get(subject, fact) != fact}
     if changed - {weight_files.FIT, "batch size"}:
-        return "of other data, or of another split of it"
-    if changed or (file.exists() and settings not in file.read_text(encoding="utf-8")):
+        return "of other data, or of data that was read or split otherwise"
+    # The run itself records its base's commit, so the file need not.
+    written = file.read_text(encoding="utf-8") if file.exists() else settings
+    if changed or _COMMIT.sub("", settings) not in _COMMIT.sub("", written):
         return "with other settings"
     return None
 

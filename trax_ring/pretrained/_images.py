@@ -1,4 +1,4 @@
-"""Images as a pretrained model expects them. transformers' processor for ConvNeXt is the guide."""
+"""Images as a pretrained model expects them. transformers' processors are the guide."""
 
 import dataclasses
 import os
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _UNCROPPED_FROM = 384  # pixels; larger inputs are squeezed into the square instead
-_BICUBIC = 3
+_BILINEAR, _BICUBIC = 2, 3
 
 
 def prepare_images(name: PathLike, images: Sequence[Any]) -> np.ndarray:
@@ -54,6 +54,7 @@ class _Processor:
     image_mean: Any = 0.5
     image_std: Any = 0.5
     input_data_format: str = "channels_last"
+    squeezed_to: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, source: Source) -> "_Processor":
@@ -61,19 +62,22 @@ class _Processor:
         nested = source.json("processor_config.json").get("image_processor")
         settings = nested or source.json("preprocessor_config.json")
         kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-        if not str(kind).startswith("ConvNext"):
+        # ViT's squeezes each image into its size, as the model of a saved run expects.
+        is_squeezed = str(kind).startswith("ViT") and _height_and_width(settings.get("size"))
+        if not (str(kind).startswith("ConvNext") or is_squeezed):
             raise ValueError(
                 f"{source.name} has no preprocessor_config.json in the form that ResNets use, only "
                 f"{kind}. Scale and normalize the images yourself."
             )
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if f.name in settings}
+        given = ({"resample": _BILINEAR} if is_squeezed else {}) | given
         # A null turns a step off, and leaves a number at its default.
         self = cls(**{k: v for k, v in given.items() if v is not None or k.startswith("do_")})
         refused = {
-            "size": self.do_resize and not self._edge,
+            "size": self.do_resize and not (is_squeezed or self._edge),
             "default_to_square": self.default_to_square and isinstance(self.size, int),
             "resample": self.resample not in range(6),
-            "crop_size": self.do_center_crop and not self._crop,
+            "crop_size": self.do_center_crop and not _height_and_width(self.crop_size),
             "input_data_format": self.input_data_format != "channels_last",
         }
         if key := next(filter(refused.get, refused), None):
@@ -81,17 +85,21 @@ class _Processor:
                 f"{source.name} prepares images with {key}={getattr(self, key)!r}, which is not "
                 "supported. Scale and normalize the images yourself."
             )
-        return self
+        return dataclasses.replace(self, squeezed_to=is_squeezed or ())
 
     def pixels(self, image: "Image") -> np.ndarray:
         """One image, scaled and cropped."""
-        if self.do_resize and self._edge >= _UNCROPPED_FROM:
+        if self.do_resize and self.squeezed_to:
+            image = image.resize((self.squeezed_to[1], self.squeezed_to[0]), self.resample)
+        elif self.do_resize and self._edge >= _UNCROPPED_FROM:
             image = image.resize((self._edge, self._edge), self.resample)
         elif self.do_resize:
             shorter = int(self._edge / self.crop_pct)
             width, height = (shorter * side // min(image.size) for side in image.size)
             image = _centre(image.resize((width, height), self.resample), self._edge, self._edge)
-        return np.asarray(_centre(image, *self._crop) if self.do_center_crop else image)
+        if self.do_center_crop:
+            image = _centre(image, *_height_and_width(self.crop_size))
+        return np.asarray(image)
 
     def normalized(self, pixels: np.ndarray) -> np.ndarray:
         """The model's input, from bytes."""
@@ -109,15 +117,15 @@ class _Processor:
         size = self.size.get("shortest_edge") if isinstance(self.size, Mapping) else self.size
         return size if isinstance(size, int) else 0
 
-    @property
-    def _crop(self) -> tuple[int, ...]:
-        """The height and width of the last crop; nothing if `crop_size` has another form."""
-        match self.crop_size:
-            case int(side):
-                return side, side
-            case [int(height), int(width)] | {"height": int(height), "width": int(width)}:
-                return height, width
-        return ()
+
+def _height_and_width(size: Any) -> tuple[int, ...]:
+    """Nothing if `size` has another form."""
+    match size:
+        case int(side):
+            return side, side
+        case [int(height), int(width)] | {"height": int(height), "width": int(width)}:
+            return height, width
+    return ()
 
 
 def _centre(image: "Image", height: int, width: int) -> "Image":

@@ -31,6 +31,11 @@ VARIANTS = {
     "quoted decimal commas": each_line(
         lambda line: ",".join(f'"{cell.replace(".", ",")}"' for cell in line.split(","))
     ),
+    "decimal commas but for the time": each_line(
+        lambda line: re.sub(
+            r"(?<=;)[^;]*", lambda m: m[0].replace(".", ","), line.replace(",", ";")
+        )
+    ),
     "upper case": str.upper,
     "lower case": str.lower,
     "crlf": lambda text: text.replace("\n", "\r\n"),

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from trax_ring.motion.formats.headers import Header, Rows
 from trax_ring.motion.formats.labels import Column
 from trax_ring.storage import times
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, flags
 from trax_ring.storage.grids import Block
 from trax_ring.storage.numbers import NumberFormat
 
@@ -86,5 +87,10 @@ class Store:
             self.dated.add(at)
             return seconds, none
         values, is_wrong = self._format.read(cells)
+        # A spreadsheet leaves the point in numbers that it took for text, such as long stamps.
+        if is_wrong.any() and not (pointed := NumberFormat(".").read(cells)).is_unexplained.any():
+            values, is_wrong = pointed
+        if "#" in cells.signs:  # A spreadsheet's error is damage, and no lost sample.
+            is_wrong = is_wrong | flags(pc.match_substring_regex(cells.text, "^#.*[!?]$"))
         is_no_clock = not column.axis and np.isnan(values).sum() > 0.9 * len(values)
         return values, none if is_no_clock else is_wrong
