@@ -69,6 +69,10 @@ def days(*dates):
         ),
         (["15-Mar-50", "15-Mar-97", "1-Jan-05"], days("1950-03-15", "1997-03-15", "2005-01-01")),
         (["03.04.2024", "05.04.2024"], days("2024-04-03", "2024-04-05")),
+        (
+            ["10/Oct/2000:13:55:36 -0700", "1/May/2001:00:00:00 +0000"],
+            days("2000-10-10 20:55:36", "2001-05-01"),
+        ),
         ([20240305, 20231231], days("2024-03-05", "2023-12-31")),
     ],
 )
@@ -82,6 +86,9 @@ def test_what_is_stated_overrules():
     )
     assert list(values([45000, 45001], columns={"x": "date"})) == days("2023-03-15", "2023-03-16")
     assert list(values([45000, 45001], name="Order date")) == days("2023-03-15", "2023-03-16")
+    assert list(values([202209, 202301], columns={"x": "date"})) == days("2022-09", "2023-01")
+    assert list(values([1.6e12, 1.7e12], name="timestamp")) == [1.6e9 / 86400, 1.7e9 / 86400]
+    assert list(values([45000, 45001], name="sales_to_date")) == [45000, 45001]
     assert "spreadsheet's dates" in prepared([45000, 45001]).notes["Column 'x'"]
 
 
@@ -114,6 +121,7 @@ def categories(cells, folder=None, **options):
 
 def test_codes_are_categories_and_typed_columns_keep_their_type(tmp_path):
     assert categories(["01234", "90210"], tmp_path) == ["01234", "90210"]
+    assert categories(["2G", "3G", "4G"], tmp_path) == ["2G", "3G", "4G"]
     assert categories(["12B", "14C", "3A"], tmp_path) == ["12B", "14C", "3A"]
     assert categories(["basic", "Basic", "basic", "AA", "Aa"], tmp_path) == ["AA", "Aa", "basic"]
     assert categories(["basic", "Basic"], tmp_path, columns={"x": "label"}) == ["Basic", "basic"]
@@ -175,6 +183,7 @@ PERCENTS = [f"{i}%" for i in range(5, 60)]
         (pd.to_timedelta([1, 9], "D"), ["3 days"], [259200]),
         (["10 min", "90 min"], ["0:45:00"], [45]),
         (["70 kg", "90 kg"], ["80"], [80]),
+        (["1.5", "2.5", "3.5", "4.5", *["Free"] * 3], ["free", "2"], [NAN, 2]),
         (["01234", "90210"] * 2, [1234], [0]),
         (["1,5", "2,5"], ["1,750"], [1.75]),
         (["13/02/2024", "14/02/2024"], ["01/02/2024"], days("2024-02-01")),
@@ -204,6 +213,20 @@ def test_a_few_cells_of_no_use_are_counted_and_most_are_refused(trained, good, b
 
 def test_a_column_that_was_mostly_empty_in_training_may_be_empty():
     assert np.isnan(later([1.5, 2.5, 3.5] + [None] * 97, [None] * 100)).all()
+
+
+def test_a_column_may_have_a_decimal_mark_of_its_own():
+    frame = frame_of(["1.082", "594", "12.500"]).assign(latitude=["51.94", "52.1", "50.75"])
+    with pytest.raises(ValueError, match="mark of thousands"):
+        data.from_table(frame, "y")
+    coding = data.from_table(frame, "y", held_out=0.0, columns={"x": "1.234,5"}).coding
+    [(rows, _)] = later_tables.Reader(frame, coding, Locale(), {}, Ledger()).chunks()
+    assert rows.read(np.arange(3)).tolist() == [[1082, 51.94], [594, 52.1], [12500, 50.75]]
+
+
+def test_another_order_of_day_and_month_is_stated():
+    later(["13/02/2024", "14/02/2024"], ["01/02/2024", "02/13/2024"], ledger := Ledger())
+    assert ledger.assumptions == ["'x' holds dates with the month first, unlike training's"]
 
 
 def test_a_file_has_one_reading_however_late_its_proof_comes(tmp_path, monkeypatch):

@@ -36,6 +36,22 @@ def test_copies_stay_in_one_part(frame):
         )
 
 
+def test_copies_may_differ_in_a_tag():
+    frame = pd.concat([NOISE.assign(export=month) for month in ("jan", "feb", "mar")])
+    training, _, held_out = parts(data.from_table(frame, "y").prepared)
+    assert not set((training.names - 1) % 100) & set((held_out.names - 1) % 100)
+
+
+def test_the_axis_of_time_is_a_column_of_dates_or_of_rising_times():
+    def axis(**columns):
+        return data.from_table(NOISE.assign(**columns), "y").prepared.time_axis
+
+    assert axis(born=pd.to_datetime(RNG.integers(0, 9000, 100), unit="D")) == "born"
+    assert axis(lap=pd.to_timedelta(np.arange(100), "s")) == "lap"
+    assert axis(year=2000 + np.arange(100) // 10) == "year"
+    assert axis(year=RNG.integers(2000, 2010, 100), price=np.sort(NOISE.a)) is None
+
+
 def test_rows_that_are_equal_by_chance_are_no_copies():
     frame = pd.DataFrame(RNG.integers(0, 3, (600, 3))).assign(y=RNG.choice(["p", "q"], 600))
     training, _, held_out = parts(data.from_table(frame, "y").prepared)

@@ -47,6 +47,7 @@ def advice_in(message):
         table(["0:45", "3:20", "1:01:05"]),
         table([*np.arange(30) / 4, "<5"]),
         table([f"{i} kg" for i in range(25)] + ["154 lb"]),
+        table(["1.082", "594", "12.500"]),
         table(copy=Y),
         table(y=[f"{i:03}" for i in range(60)]),
         table(np.arange(60)),

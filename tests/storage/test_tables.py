@@ -1,6 +1,7 @@
 """Every row of a file is given, or is counted with its reason."""
 
 import csv
+import gzip
 import zipfile
 
 import pandas as pd
@@ -66,7 +67,8 @@ def test_what_is_no_row_is_counted_with_its_first_line(tmp_path):
         "units under the header": (1, "line 4"),
         "empty": (3, "line 6"),
         "the header once more": (1, "line 8"),
-        "a total or a note under the table": (2, "line 11"),
+        "a total": (1, "line 11"),
+        "a note under the table": (1, "line 13"),
     }
 
 
@@ -84,6 +86,18 @@ def test_what_is_no_row_is_counted_with_its_first_line(tmp_path):
 def test_a_total_is_one_only_if_its_numbers_are(tmp_path, first, last, is_total):
     frame, _ = read(tmp_path / "a.csv", f"grade,x\n{first},3\nBad,3\nBad,4\n{last}\n")
     assert len(frame) == 4 - is_total
+
+
+def test_subtotals_and_a_total_on_top_are_set_aside(tmp_path):
+    rows = "All shops,15,5\na,1,1\nb,2,1\nNorth total,3,2\nc,3,1\nd,4,1\ne,5,1\nSubtotal,12,3\n"
+    frame, ledger = read(tmp_path / "a.csv", f"shop,x,n\n{rows}Grand Total,15,5\n")
+    assert "".join(frame.shop) == "abcde" and ledger.aside == {"a total": (4, "line 2")}
+
+
+def test_a_header_of_two_rows_with_units_under_it(tmp_path):
+    text = ",Mon,,Tue,\nx,in,out,in,out\nUnits,V,W,V,W\n" + "a,1,2,3,4\n" * 3
+    frame, _ = read(tmp_path / "a.csv.gz", gzip.compress(text.encode()))
+    assert list(frame) == ["x", "Mon in", "Mon out", "Tue in", "Tue out"] and len(frame) == 3
 
 
 def test_an_empty_cell_of_a_single_column_is_a_row(tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 from trax_ring.data.coding import Slot, center_and_gain
 from trax_ring.data.targets import in_order
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.formats import Measure, Stated
 from trax_ring.storage.locales import Evidence
 from trax_ring.storage.times import DateFormat
@@ -26,6 +26,7 @@ class Column:
     Attributes:
       kind: 'number', 'duration', 'date', 'category' or 'ignore'.
       notes: What was decided in reading it, or why it is ignored.
+      words: Those that stand for no value among its numbers, such as 'refused'.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Column:
     values: np.ndarray
     format: Measure | None = None
     notes: Sequence[str] = ()
+    words: Sequence[str] = ()
 
     def part(self, rows: np.ndarray) -> "Column":
         """These rows alone."""
@@ -71,6 +73,7 @@ def of_labels(cells: Cells, *, has_marks: bool, folds_case: bool) -> Column:
     format = labels.label_format(cells, has_marks=has_marks, folds_case=folds_case)
     values = np.asarray(format.read(cells), object)
     notes = [f"{mark!r} counts as empty" for mark in format.marks]
+    notes += [f"if it is a label, give {option(cells.name, 'label')}"] * ("NA" in format.marks)
     notes += [f"{old!r} is read as {new!r}" for old, new in format.renamed.items()][:3]
     alike = labels.lookalikes(labels.counted(values))
     notes += [f"{' and '.join(map(repr, spellings))} are kept apart" for spellings in alike[:3]]
@@ -100,7 +103,9 @@ def profile_of(training: Column, slots: Sequence[Slot] = ()) -> dict[str, Any]:
     if training.format:
         filled = training.values[~is_empty] if not is_empty.all() else np.zeros(1)
         ends = {"low": float(filled.min()), "high": float(filled.max())}
-        return profile | ends | {"format": formats.to_dict(training.format)}
+        return (
+            profile | ends | {"format": formats.to_dict(training.format), "words": training.words}
+        )
     is_unknown = labels.ids_of(training.values, slots[0].categories) == labels.UNKNOWN
     return profile | {"share_unknown": float(is_unknown.mean())}
 
@@ -129,15 +134,15 @@ def description(column: Column, slots: Sequence[Slot]) -> str:
         rare = column.values[labels.ids_of(column.values, names) == labels.UNKNOWN]
         notes += [f"{len(rare):,} with a rarer value, such as {first!r:.40}" for first in rare[:1]]
     if column.kind == "number" and slots[0].gain and _may_be_serials(column.values):
-        notes += [f"if they are a spreadsheet's dates, give {formats.option(column.name, 'date')}"]
+        notes += [f"if they are a spreadsheet's dates, give {option(column.name, 'date')}"]
     return "; ".join([text, *notes, *column.notes])
 
 
 def _measured(cells: Cells, format: Measure) -> Column:
     values, is_word = formats.read(cells, format)
-    words = pd.unique(cells.series[is_word])[:3]
-    notes = [f"{word!r} counts as empty" for word in words]
-    return Column(cells.name, format.kind, values, format, notes)
+    words = cells.plain.filter(is_word).unique().to_pylist() if is_word.any() else []
+    notes = [f"{word!r} counts as empty" for word in words[:5]]
+    return Column(cells.name, format.kind, values, format, notes, words)
 
 
 def _may_be_serials(values: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from trax_ring.data.coding import Slot
 from trax_ring.data.columns import Column
 from trax_ring.data.profiles import Matcher
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.formats import Measure, Stated
 
 _FEW_CELLS = 5
@@ -55,7 +55,7 @@ class ColumnReader:
                     f"The column {self._slot.column!r} is {flaw} in {count:,} of {self._n_cells:,} "
                     f"rows, such as {self._examples[flaw]}. Training saw {self._seen()}. Correct "
                     "the column; or, to use it as it is, give "
-                    f"{formats.option(self._slot.column, kind)}."
+                    f"{option(self._slot.column, kind)}."
                 )
 
     def _labels(self, cells: Cells) -> Column:
@@ -78,7 +78,7 @@ class ColumnReader:
             format = self._matcher.completed(self._format, cells)
         else:
             format = self._matcher.of_dates(cells) if is_date else self._matcher.of_numbers(cells)
-        values, _ = formats.read(cells, format)
+        values, _ = formats.read(cells, format, self._profile.words)
         if not (is_empty := np.isnan(values)).all():
             self._format = format
         low, high = self._profile.low, self._profile.high

@@ -12,6 +12,7 @@ from trax_ring.storage.formats import FEW_VALUES
 _NAME_OF_AN_ID = re.compile(r"(?i:^unnamed: \d+$|^(index|row|#)$|(^|[\W_])id$)|[a-z]I[dD]$")
 _NAME_OF_A_PERSON = re.compile(r"\S+@\S+|[^\W\d_][\w.'’-]*(,? [^\W\d_][\w.'’-]*){1,3}")
 _NAME_OF_A_YEAR = re.compile(r"(?i)year|^yr$|jahr|année|año")
+_NAME_OF_A_TIME = re.compile(f"{_NAME_OF_A_YEAR.pattern}|time|stamp|^t$|zeit")
 _FEW_ROWS = 3
 _ROWS_THAT_SHOW_A_COPY = 30
 
@@ -44,6 +45,16 @@ def copies_in(
     return np.where(by_chance, n_rows + np.arange(n_rows), sets)
 
 
+def copies_among(columns: Sequence[np.ndarray], answers: np.ndarray) -> np.ndarray:
+    """`copies_in` a table. Rows that agree in all columns of many values may differ in a tag."""
+    copies = copies_in(equal_rows(columns), answers, columns)
+    varied = [values for values in columns if _codes(values).max() > FEW_VALUES]
+    if not 1 < len(varied) < len(columns):
+        return copies
+    near = copies_in(equal_rows(varied), answers, varied)
+    return np.where(np.bincount(near)[near] > 1, 2 * len(near) + near, copies)
+
+
 def equal_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
     """A number from 0 up for each row, shared by the rows that are equal in all columns."""
     sets = np.zeros(len(columns[0]), np.int64)
@@ -61,7 +72,9 @@ def why_no_feature(column: Column) -> str | None:
     counts = pd.Series(filled).value_counts()
     if column.kind == "category" and len(counts) > FEW_VALUES:
         if counts[counts <= _FEW_ROWS].sum() > 0.8 * len(filled):
-            return "it names single rows, or a few at a time"
+            hint = "; if these are times, give their pattern as the kind, such as %d%b%Y %H:%M"
+            is_timed = re.search(r"\d:\d\d|\d{4}.?[QqWw]\d", filled[0])
+            return f"it names single rows, or a few at a time{hint * bool(is_timed)}"
         if counts.median() <= FEW_VALUES and _are_names(counts.index):
             return "it seems to hold people's names or addresses"
     if column.kind == "number" and not (filled % 1).any():
@@ -69,6 +82,20 @@ def why_no_feature(column: Column) -> str | None:
         if is_named_so or (_numbers_rows(filled, len(counts)) and not _are_years(column)):
             return "it numbers the rows"
     return None
+
+
+def time_axis(features: Sequence[Column]) -> str | None:
+    """The column with the most different dates; or else times or years that rise with the rows."""
+
+    def rises(column: Column) -> bool:
+        is_time = column.kind == "duration" or (
+            column.format and _NAME_OF_A_TIME.search(column.name)
+        )
+        return bool(is_time) and pd.Series(column.values).dropna().is_monotonic_increasing
+
+    found = [column for column in features if column.kind == "date"] or filter(rises, features)
+    counts = {column.name: pd.Series(column.values).nunique() for column in found}
+    return max((name for name in counts if counts[name] > 4), key=counts.__getitem__, default=None)
 
 
 def gives_away(column: Column, target: Column) -> bool:

@@ -77,6 +77,7 @@ class Prepared:
       notes: How the data was understood, by subject.
       ledgers: What became of all that was read: under 'Data', and perhaps 'Held-out data'.
       checksum: Of the contents of what is trained and validated on, which define the run.
+      time_axis: The feature of a table by which its rows follow each other in time, if any.
     """
 
     training: RawExamples
@@ -86,6 +87,7 @@ class Prepared:
     notes: Mapping[str, str]
     ledgers: Mapping[str, Ledger] = dataclasses.field(default_factory=dict)
     checksum: int = 0
+    time_axis: str | None = None
 
     def summary(self) -> dict[str, str]:
         """The ledgers, the sizes of the parts, the target, and the notes."""

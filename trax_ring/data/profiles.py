@@ -8,7 +8,7 @@ import numpy as np
 
 from trax_ring.data.coding import Slot
 from trax_ring.storage import formats, times
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.formats import Measure, Stated
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Evidence
@@ -31,6 +31,7 @@ class Profile:
     high: float = np.inf
     share_empty: float = 1.0
     share_unknown: float = 0.98
+    words: Sequence[str] = ()
 
     @classmethod
     def of(cls, slot: Slot, stored: Mapping[str, Any] | None) -> "Profile":
@@ -76,30 +77,48 @@ class Matcher:
         )
         if format.pattern not in ("", stated.pattern, trained.pattern):
             self.ledger.assume(f"{cells.name!r} holds dates written as {format.pattern}")
-        return format
+        return self._noted(format, cells)
 
     def of_numbers(self, cells: Cells) -> Measure:
         """Numbers or durations, with the factor that brings them to training's unit."""
         if cells.series.dtype.kind == "m" or ":" in cells.signs:
             return self._nearest(cells, self._of_durations(cells))
-        own = formats.number_format(cells, self.evidence)
+        own = formats.number_format(cells, self._decimal(cells))
         scales = self._scales(cells, own)
         return self._nearest(cells, [dataclasses.replace(own, scale=scale) for scale in scales])
 
     def completed(self, format: Measure, cells: Cells) -> Measure:
         """A settled format, with what no cell had needed before these."""
         if isinstance(format, NumberFormat):
-            return dataclasses.replace(format, decimal=self.evidence.decimal(cells))
+            return dataclasses.replace(format, decimal=self._decimal(cells))
         if format.pattern:
             return format
         if isinstance(format, DateFormat):
-            return dataclasses.replace(format, day_first=self.evidence.day_first(cells))
+            return self._noted(
+                dataclasses.replace(format, day_first=self.evidence.day_first(cells)), cells
+            )
         return self._nearest(cells, [DurationFormat(x, format.scale) for x in _clocks(cells)])
 
     @property
     def _unit(self) -> str:
         format = self.profile.format
         return format.unit if isinstance(format, NumberFormat | DurationFormat) else ""
+
+    def _decimal(self, cells: Cells) -> str | None:
+        trained = self.profile.format
+        habit = trained.decimal if isinstance(trained, NumberFormat) else None
+        return (self.stated.decimal if self.stated else None) or self.evidence.decimal(cells, habit)
+
+    def _noted(self, format: DateFormat, cells: Cells) -> DateFormat:
+        """Says so if the day and the month have changed places since training."""
+        trained = self.profile.format
+        if isinstance(trained, DateFormat) and {trained.day_first, format.day_first} == {
+            True,
+            False,
+        }:
+            order = DateFormat(format.day_first)
+            self.ledger.assume(f"{cells.name!r} holds {order}, unlike training's")
+        return format
 
     def _scales(self, cells: Cells, own: NumberFormat) -> Sequence[float]:
         unit, trained = (_SYNONYMS.get(unit, unit) for unit in (own.unit, self._unit))
@@ -113,7 +132,7 @@ class Matcher:
             raise ValueError(
                 f"{cells.shown(cells.has_text)} is in {unit}, and training had that column in "
                 f"{trained}. Convert it; or, if the two are one unit, give "
-                f"{formats.option(cells.name, 'number')}."
+                f"{option(cells.name, 'number')}."
             )
         self.ledger.assume(f"training had {cells.name!r} in {unit} too")
         return [0.01 if unit == "%" and self.profile.holds_fractions else 1]

@@ -15,7 +15,7 @@ from trax_ring.data.targets import Classes, Target
 from trax_ring.data.text_columns import TextReading, tokens_in
 from trax_ring.data.whole_table import WholeTable
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells, folded
+from trax_ring.storage.cells import Cells, folded, option
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
 from trax_ring.storage.tables import TableLike
@@ -41,13 +41,18 @@ def prepare(
     read = [text.column_in(table)] if text else table.features(answers, group, time)
     used = [column for column in read if column.kind != "ignore"]
 
+    values, copies = [column.values for column in used], None
+    if text:
+        copies = leaks.copies_in(leaks.equal_rows(values), answers.ranks())
+    elif values:
+        copies = leaks.copies_among(values, answers.ranks())
     splitter = Splitter(
         len(answers.values),
         seed,
         None if answers.format else answers.ranks(),
         table.groups(group) if group else None,
         times,
-        _copies([c.values for c in used], answers.ranks(), is_text=bool(text)) if used else None,
+        copies,
     )
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
     target = target_columns.target_of(
@@ -77,7 +82,9 @@ def prepare(
     checksum = _checksum(
         features, raw[np.concatenate(parts[:2])], answers.ranks()[parts.validation]
     )
-    return Prepared(training, validating, aside, coding, notes, ledgers, checksum)
+    return Prepared(
+        training, validating, aside, coding, notes, ledgers, checksum, leaks.time_axis(used)
+    )
 
 
 def _features(
@@ -94,7 +101,7 @@ def _features(
         way_out = ""
         if read:
             kind = formats.kind_of(Cells(table.frame[last := read[-1].name]))
-            way_out = f" To use {last!r} anyway, give {formats.option(last, kind)}."
+            way_out = f" To use {last!r} anyway, give {option(last, kind)}."
         raise ValueError(
             f"{table.name} has no column to predict {table.target!r} from.{found:.1000}{way_out}"
         )
@@ -119,10 +126,6 @@ def _unlearned_classes(answers: Column, whole: RawExamples, target: Target) -> d
     return {"Classes": ledger}
 
 
-def _copies(features: Sequence[np.ndarray], answers: np.ndarray, is_text: bool) -> np.ndarray:
-    return leaks.copies_in(leaks.equal_rows(features), answers, () if is_text else features)
-
-
 def _are_copies(held_out: RawExamples, seen: RawExamples, is_text: bool) -> np.ndarray:
     """Which of the user's own held-out rows are copies of those to train on."""
     both = RawExamples.joined([seen, held_out])
@@ -130,7 +133,9 @@ def _are_copies(held_out: RawExamples, seen: RawExamples, is_text: bool) -> np.n
     raw = both.read(np.arange(len(both)))
     if np.array_equal(raw[: len(seen)], raw[len(seen) :], equal_nan=True):
         return np.ones(len(held_out), bool)
-    copies = _copies(list(raw.T), both.answers, is_text)
+    copies = leaks.copies_in(
+        leaks.equal_rows(list(raw.T)), both.answers, [] if is_text else list(raw.T)
+    )
     return np.isin(copies[len(seen) :], copies[: len(seen)])
 
 

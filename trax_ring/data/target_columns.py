@@ -6,7 +6,7 @@ from trax_ring.data import columns
 from trax_ring.data.columns import Column
 from trax_ring.data.targets import Target, classes_target, in_order, numbers_target
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.formats import FEW_VALUES, Stated
 from trax_ring.storage.locales import Evidence
 
@@ -29,7 +29,7 @@ def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool
         raise ValueError(
             f"The target {column.name!r} has {len(counts):,} classes in {n_rows:,} rows, such as "
             f"{[*counts][-1]!r}. There may be {columns.MAX_CATEGORIES:,}, and one for every two "
-            f"rows. If it holds numbers, give {formats.option(column.name, 'number')}."
+            f"rows. If it holds numbers, give {option(column.name, 'number')}."
         )
     return column
 

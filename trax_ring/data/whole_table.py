@@ -9,8 +9,8 @@ import pandas as pd
 from trax_ring.data import columns, leaks, target_columns
 from trax_ring.data.columns import Column
 from trax_ring.data.targets import in_order
-from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells
+from trax_ring.storage import labels
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.formats import Stated
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Evidence, Locale
@@ -106,8 +106,8 @@ class WholeTable:
                 raise ValueError(
                     f"The column {name!r} is the target {answers.name!r} in another form, so a "
                     "model would only copy it. Leave it out with "
-                    f"{formats.option(name, 'ignore')}. If it is known before the target is, "
-                    f"keep it with {formats.option(name, read[name].kind)}."
+                    f"{option(name, 'ignore')}. If it is known before the target is, "
+                    f"keep it with {option(name, read[name].kind)}."
                 )
         return list(read.values())
 

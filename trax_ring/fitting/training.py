@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import gin
-import numpy as np
 import pandas as pd
 
 from trax_ring import pretrained as hub
 from trax_ring.data import IndexedInputs, from_images, from_table, from_text
-from trax_ring.data.coding import TableFeatures
-from trax_ring.data.prepared import Prepared, PreparedInputs
+from trax_ring.data.prepared import PreparedInputs
 from trax_ring.data.targets import ClassWeights
 from trax_ring.fitting import choices, folders, language, page
 from trax_ring.fitting.folders import HELD_OUT_FILE, PAGE_FILE
@@ -93,7 +91,7 @@ def fit(
     scores = scores_of([outcome], model.coding.target)
     # Rows that are drawn at random have neighbours in time among the training rows.
     is_random = not ({"time", "group"} & arguments.keys() or "Held-out data" in prepared.ledgers)
-    if is_random and (column := _column_of_dates(prepared)):
+    if is_random and (column := prepared.time_axis):
         latest = _scores_on_latest(column, inputs_and_gin_file)
         scores = dataclasses.replace(scores, latest=(column, latest) if latest else None)
 
@@ -123,16 +121,6 @@ def _run(
     if state.interrupted:
         raise KeyboardInterrupt
     return state
-
-
-def _column_of_dates(prepared: Prepared) -> str | None:
-    """The feature with the most different dates."""
-    if not isinstance(features := prepared.coding.features, TableFeatures):
-        return None
-    if not (places := [i for i, slot in enumerate(features.slots) if slot.kind == "day"]):
-        return None
-    raw = prepared.training.read(np.arange(len(prepared.training)))
-    return features.slots[max(places, key=lambda i: len(np.unique(raw[:, i])))].column
 
 
 def _scores_on_latest(column: str, job: Callable[..., tuple[PreparedInputs, str]]) -> Scores | None:

@@ -15,12 +15,11 @@ from trax_ring.storage.grids import TEXT
 
 MARKS = ("na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "\\n", "?")
 """What programs write in an empty cell."""
-_NO_VALUE = pa.array(
-    [
-        *("", *MARKS, "n.a.", "none", "unknown", "missing", "-", "--", "–", "—", ".", ".."),
-        *("inf", "-inf", "infinity", "-infinity", "#div/0!", "#value!", "#num!", "#ref!", "#name?"),
-    ]
+NO_VALUE = (
+    *("", *MARKS, "n.a.", "none", "unknown", "missing", "-", "--", "–", "—", ".", ".."),
+    *("inf", "-inf", "infinity", "-infinity", "#div/0!", "#value!", "#num!", "#ref!", "#name?"),
 )
+"""What stands for no value among numbers or dates."""
 LETTER = r"[^\x00-\x60\x7b-\x7f]"
 """Of plain text: all but the signs and digits of ASCII. Unicode's own class is slow to compile."""
 _DIGITS_AS_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
@@ -75,7 +74,7 @@ class Cells:
             text = pc.replace_substring(pc.replace_substring(text, "−", "-"), "’", "'")
             text = pc.utf8_lower(text)
         text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-        return pc.if_else(pc.is_in(text, _NO_VALUE), None, text)
+        return pc.if_else(pc.is_in(text, pa.array(NO_VALUE)), None, text)
 
     @property
     def has_text(self) -> np.ndarray:
@@ -157,3 +156,8 @@ def distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def folded(name: object) -> str:
     """A name without the differences that people seldom mean: case, spaces, forms of letters."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def option(name: str, kind: str) -> str:
+    """How users state a column's kind, for a message."""
+    return f"columns={ {name: kind} } (--column '{name}={kind}')"

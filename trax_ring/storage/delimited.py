@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trax_ring.storage.grids import HEAD_ROWS, TEXT, Block, Grid, Row, blank_rows, block_of
-from trax_ring.storage.text_files import open_text
+from trax_ring.storage.text_files import open_bytes, open_text
 from trax_ring.support import threads
 from trax_ring.support.progress import progress_bar
 
@@ -63,7 +63,7 @@ def grid_of(path: Path, encoding: str, judge: Judge) -> Grid:
                 bar.update(length)
 
     def count_lines() -> int:
-        with path.open("rb") as raw:
+        with open_bytes(path) as raw:
             return sum(block.count(b"\n") for block in iter(lambda: raw.read(_BLOCK), b""))
 
     with open_text(path, encoding) as file:

@@ -2,15 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trax_ring.storage import labels, numbers, times
-from trax_ring.storage.cells import LETTER, Cells
-from trax_ring.storage.locales import Evidence
+from trax_ring.storage.cells import LETTER, Cells, option
+from trax_ring.storage.locales import DECIMAL_OF_EXAMPLES, Evidence
 from trax_ring.storage.numbers import NumberFormat
 from trax_ring.storage.times import DateFormat, DurationFormat
 
@@ -21,8 +21,16 @@ FEW_VALUES = 20
 _MEASURES = {kind.kind: kind for kind in (NumberFormat, DateFormat, DurationFormat)}
 _KINDS_OF_DTYPES = {"b": "category", "m": "duration", "M": "date"}
 _WORD = rf"{LETTER}(?:{LETTER}|[ .,'/-])*"
-_NAME_OF_A_DATE = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|dob|born)|date$|[_ ](at|on)$")
-_SERIALS = range(7306, 58441)  # from 1920 to 2060
+_NAME_OF_A_DATE = re.compile(
+    r"(?i)^(?!.*to.?date)(.*(?<![a-z])(date|datum|fecha|dob|born)|.*date$|.*[_ ](at|on)$)"
+)
+_NAME_OF_A_STAMP = re.compile(r"(?i)time|epoch|^ts$")
+_SERIALS, _DAYS_OF_STAMPS = (7306, 58441), (7305, 25567)  # 1920 to 2060, and 1990 to 2040
+_PATTERN_HINT = " For dates in another form, give their pattern as the kind, such as %d%b%Y."
+_BY_SIZE = (
+    *((1e11, times.UNIX_MS), (1e8, times.UNIX), (1e7, times.COMPACT), (1e5, "%Y%m")),
+    *((3000, times.SERIAL), (1000, "%Y"), (-np.inf, times.SERIAL)),
+)
 _PIVOTS, _LATEST_YEAR = np.arange(15, 70), 2040
 
 
@@ -33,6 +41,7 @@ class Stated:
     kind: str
     pattern: str = ""
     first_year: int | None = None
+    decimal: str | None = None
 
     @classmethod
     def parse(cls, column: str, text: str) -> "Stated":
@@ -40,19 +49,16 @@ class Stated:
             return cls(word)
         if word in (times.HOURS, times.MINUTES):
             return cls("duration", word)
+        if word in DECIMAL_OF_EXAMPLES:
+            return cls("number", decimal=DECIMAL_OF_EXAMPLES[word])
         if found := re.fullmatch(r"date from (\d{4})", word):
             return cls("date", first_year=int(found[1]))
         if re.search("%[yY]", text):
             return cls("date", text)
         raise ValueError(
             f"The kind of {column!r} is one of number, category, label, date, duration and ignore, "
-            f"or a format such as %d/%m/%y, 'date from 1920', h:mm or m:ss; got {text!r}."
+            f"or a format such as 1.234,5, %d/%m/%y, 'date from 1920' or m:ss; got {text!r}."
         )
-
-
-def option(name: str, kind: str) -> str:
-    """How users state a column's kind, for a message."""
-    return f"columns={ {name: kind} } (--column '{name}={kind}')"
 
 
 def to_dict(format: Measure) -> dict[str, Any]:
@@ -85,7 +91,8 @@ def kind_of(cells: Cells) -> str:
     # A few odd cells do not make categories of measurements. They are explained, or refused.
     values, odd = (cells.series[which].astype(str) for which in (is_number, is_odd))
     is_varied = values.nunique() > FEW_VALUES or _has_fractions(values)
-    are_few = len(odd) < len(values) / 9 or (odd.nunique() <= 5 and len(odd) < 2 * len(values))
+    are_few = len(odd) < len(values) / (1 if _has_fractions(values) else 9)
+    are_few |= odd.nunique() <= 5 and len(odd) < 2 * len(values)
     return "number" if is_varied and are_few else "category"
 
 
@@ -98,20 +105,26 @@ def counts_days(cells: Cells, values: np.ndarray) -> str:
             np.unique(values).astype(int).astype(str), format=times.COMPACT, errors="coerce"
         )
         return times.COMPACT if is_valid.notna().all() else ""
-    are_serials = _SERIALS.start <= values.min() and values.max() < _SERIALS.stop
-    return times.SERIAL if are_serials and _NAME_OF_A_DATE.search(cells.name) else ""
+    is_named = _NAME_OF_A_DATE.search(cells.name)
+    for pattern, ticks in times.TICKS_PER_DAY.items():
+        days = values[[values.argmin(), values.argmax()]] / ticks
+        is_stamp = pattern != times.SERIAL and _NAME_OF_A_STAMP.search(cells.name)
+        low, high = _SERIALS if pattern == times.SERIAL else _DAYS_OF_STAMPS
+        if (is_named or is_stamp) and low <= days[0] and days[1] < high:
+            return pattern
+    return ""
 
 
 def settled(cells: Cells, stated: Stated, evidence: Evidence) -> Measure:
     """The format of a column whose kind is known."""
     if stated.kind == "number":
-        return number_format(cells, evidence)
+        return number_format(cells, stated.decimal or evidence.decimal(cells))
     if stated.kind == "date":
         return date_format(cells, stated, evidence)
     return DurationFormat(stated.pattern or _clock_pattern(cells))
 
 
-def number_format(cells: Cells, evidence: Evidence) -> NumberFormat:
+def number_format(cells: Cells, decimal: str | None) -> NumberFormat:
     """Refuses a column with two units."""
     units = numbers.units_in(cells)
     if len(units) > 1:
@@ -121,7 +134,7 @@ def number_format(cells: Cells, evidence: Evidence) -> NumberFormat:
             f"training, read it as categories with {option(cells.name, 'category')}."
         )
     unit = next(iter(units), "")
-    return NumberFormat(evidence.decimal(cells), unit, 0.01 if unit == "%" else 1.0)
+    return NumberFormat(decimal, unit, 0.01 if unit == "%" else 1.0)
 
 
 def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
@@ -131,8 +144,7 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
     counts = NumberFormat("," if "," in cells.signs else ".").read(cells).values
     if len(counts := counts[~np.isnan(counts)]) and not cells.matches(times.OPEN_ORDER).any():
         size = np.median(counts)
-        pattern = times.UNIX if size > 1e8 else times.COMPACT if size > 1e7 else times.SERIAL
-        return DateFormat(pattern="%Y" if 1000 < size < 3000 else pattern)
+        return DateFormat(pattern=next(pattern for least, pattern in _BY_SIZE if size >= least))
     has_short_years = cells.matches(times.SHORT_YEAR).any()
     if has_short_years and evidence.stated.day_first is None and times.may_start_with_year(cells):
         example = cells.matches(times.OPEN_ORDER)
@@ -148,22 +160,23 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
     return DateFormat(evidence.day_first(cells), first_year)
 
 
-def read(cells: Cells, format: Measure) -> tuple[np.ndarray, np.ndarray]:
+def read(cells: Cells, format: Measure, words: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """A number for each cell, or NaN; and which cells have a word, such as 'refused', instead.
 
-    A word must recur to mean that there is no value. Any other cell that does not fit is refused.
+    A word means that there is no value if it recurs, or is one of `words`. Any other cell that does
+    not fit is refused.
     """
     values, is_odd = format.read(cells)
     is_word = is_odd
     if is_odd.any():
-        words = pd.Series(cells.plain.to_numpy(False)).where(is_odd & cells.matches(_WORD))
-        counts = words.map(words.value_counts())
-        is_word = (counts > 2).to_numpy() & ~words.isin(labels.TRUTHS).to_numpy()
+        found = pd.Series(cells.plain.to_numpy(False)).where(is_odd & cells.matches(_WORD))
+        recurs = (found.map(found.value_counts()) > 2) & ~found.isin(labels.TRUTHS)
+        is_word = (recurs | found.isin(words)).to_numpy()
     if (is_odd & ~is_word).any():
         raise ValueError(
             f"{cells.shown(is_odd & ~is_word)} is not a {format.kind}, in a column of {format}. "
             "Correct or empty that cell; or, when training, read the column as categories with "
-            f"{option(cells.name, 'category')}."
+            f"{option(cells.name, 'category')}.{_PATTERN_HINT * (format.kind == 'date')}"
         )
     return np.where(np.isinf(values), np.nan, values), is_word
 
@@ -173,8 +186,11 @@ def _are_codes(cells: Cells, is_number: np.ndarray) -> bool:
     is_digits = cells.matches(r"\d+")
     if cells.matches(r"0\d+").any() and not (is_number & cells.has_text & ~is_digits).any():
         return True
-    n_units = len(numbers.units_in(cells))
-    return n_units > 4 or (n_units > 1 and cells.series.nunique() <= FEW_VALUES)
+    n_units, is_lettered = (
+        len(numbers.units_in(cells)),
+        cells.matches(r"\d+[a-z]").sum() == is_number.sum(),
+    )
+    return n_units > 4 or (n_units > (not is_lettered) and cells.series.nunique() <= FEW_VALUES)
 
 
 def _has_fractions(values: pd.Series) -> bool:

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.storage import numbers, times
-from trax_ring.storage.cells import Cells
+from trax_ring.storage.cells import Cells, option
+
+DECIMAL_OF_EXAMPLES = {"1,234.5": ".", "1.234,5": ","}
+"""How users state one column's decimal mark."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +89,23 @@ class Evidence:
         self._answers: dict[tuple[str, str], Any] = {}
         self._proofs: dict[str, dict[str, Any]] = {}
 
-    def decimal(self, cells: Cells) -> str | None:
-        """The decimal mark of a column; None while no cell has a mark."""
-        return self._answer(_DECIMAL, cells, self._likely_decimal)
+    def decimal(self, cells: Cells, habit: str | None = None) -> str | None:
+        """The decimal mark of a column; None while no cell has a mark.
+
+        `habit` is the mark that this column had in the earlier file.
+        """
+        key = _DECIMAL.field, cells.name
+        if key not in self._answers and habit not in (None, self._usual.decimal):
+            self._answers[key] = self.stated.decimal or _proof(_DECIMAL, cells) or habit
+        is_new = key not in self._answers and not self.stated.decimal
+        mark = self._answer(_DECIMAL, cells, self._likely_decimal)
+        if is_new and mark and _looks_grouped(cells, mark):
+            ways = " or ".join(option(cells.name, example) for example in DECIMAL_OF_EXAMPLES)
+            raise ValueError(
+                f"{cells.shown(_DECIMAL.is_open(cells))} seems to have a mark of thousands where "
+                f"the table has its decimal mark. Say how this column is written, with {ways}."
+            )
+        return mark
 
     def day_first(self, cells: Cells) -> bool | None:
         """Whether its dates start with the day; None while none could."""
@@ -132,9 +149,7 @@ class Evidence:
     def _likely_decimal(self, cells: Cells) -> str | None:
         if cells.has("[$£]"):
             return "."
-        # No program writes decimals as 12.500 beside 850, and few prices have three of them.
-        groups = cells.matches(r".*\.\d\d0").any() and cells.matches(r"-?\d+").any()
-        if groups or cells.has("[,€]"):
+        if cells.has("[,€]"):
             return None
         if self.stated.separator in (None, ",", " "):
             return "."
@@ -143,6 +158,14 @@ class Evidence:
     def _likely_order(self, cells: Cells) -> bool | None:
         """In dates with points, the day goes first."""
         return None if cells.has(r"^\D*\d\d?[-/]") else True
+
+
+def _looks_grouped(cells: Cells, mark: str) -> bool:
+    """Whether all marks stand before three digits, as in 12.500 beside 850."""
+    is_open = _DECIMAL.is_open(cells) & cells.matches(f".*[{mark}].*")
+    if not is_open.any() or _proof(_DECIMAL, cells) or not cells.matches(r"-?\d{1,3}").any():
+        return False
+    return bool(is_open.sum() > 20 or cells.matches(rf".*[{mark}]\d\d0").any())
 
 
 def _proofs(question: _Question, chunk: pd.DataFrame) -> dict[str, Any]:

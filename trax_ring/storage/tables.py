@@ -1,7 +1,10 @@
 """The one reader of tables: delimited text, workbooks, Parquet and DataFrames, in chunks."""
 
 import dataclasses
+import functools
+import itertools
 import re
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -9,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from trax_ring.storage import delimited, footers, sheets, text_files
-from trax_ring.storage.cells import MARKS, folded
+from trax_ring.storage import delimited, sheets, text_files, totals
+from trax_ring.storage.cells import NO_VALUE, folded
 from trax_ring.storage.files import PathLike
 from trax_ring.storage.grids import TEXT, Grid, Row, blank_rows, is_filled
 from trax_ring.storage.ledger import Ledger
@@ -18,7 +21,7 @@ from trax_ring.storage.ledger import Ledger
 MAX_COLUMNS = 5000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-_SAMPLE_ROWS = 10
+_SAMPLE_ROWS, _FOOTER_ROWS = 12, 8
 _NUMBER = re.compile(r"^\W*\d")
 
 TableLike: TypeAlias = PathLike | pd.DataFrame
@@ -37,6 +40,10 @@ def grids_in(
         return [sheets.of_parquet(path)]
     if path.suffix.lower() in WORKBOOKS:
         return sheets.of_workbook(path)
+    if zipfile.is_zipfile(path):
+        raise text_files.NotTextError(
+            f"{path} is a zip file. Unpack it; or, if it is a workbook, end its name in .xlsx."
+        )
     return [delimited.grid_of(path, text_files.encoding_of(path, encoding, code_pages), judge)]
 
 
@@ -72,17 +79,44 @@ class Table:
         """Its rows, indexed by the number of their line or row. The ledger gets all the others."""
         pending = None
         for rows in self._rows(ledger):
+            if self._may_have_other_rows and len(totals.labels_in(rows.iloc[:, :-1])):
+                rows = _without(rows, rows.index.isin(self._totals), "a total", ledger)
             if pending is not None:  # Only the end shows which rows are a footer.
-                yield from self._checked(pending.iloc[: -footers.MOST_ROWS])
-                rows = pd.concat([pending.iloc[-footers.MOST_ROWS :], rows])
+                yield from self._checked(pending.iloc[:-_FOOTER_ROWS])
+                rows = pd.concat([pending.iloc[-_FOOTER_ROWS:], rows])
             pending = rows
-        if pending is not None and not self.grid.is_typed:
-            cells, widths = pending.iloc[:, :-1], pending.iloc[:, -1].to_numpy()
-            n_kept = footers.body_length(cells, widths, lambda: self._rows(Ledger()), ledger)
-            pending = pending.iloc[:n_kept]
+        if pending is not None and self._may_have_other_rows:
+            pending = self._without_footer(pending, ledger)
         if pending is None or not len(pending):
             raise ValueError(f"{self.name} has no rows under its header.")
         yield from self._checked(pending)
+
+    @property
+    def _may_have_other_rows(self) -> bool:
+        # In a single column, an empty line is an empty cell, and any text may be a value.
+        return not self.grid.is_typed and len(self.columns) > 1
+
+    @functools.cached_property
+    def _totals(self) -> list[int]:
+        return self._find_totals(None)
+
+    def _find_totals(self, unnamed: int | None) -> list[int]:
+        return list(totals.find((rows.iloc[:, :-1] for rows in self._rows(Ledger())), unnamed))
+
+    def _without_footer(self, rows: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
+        """Leaves out notes that stand apart at the end, and then a row of sums without a name."""
+        tail = rows.iloc[-_FOOTER_ROWS:]
+        filled = [_filled(row) for _, row in tail.iloc[:, :-1].iterrows()]
+        start = end = len(tail)
+        while start > 1 and _is_note(filled[start - 1]):
+            start -= 1
+        stands_apart = (tail.iloc[:, -1] < len(self.columns)) | (tail.index.diff() > 1)
+        end = next((i for i in range(start, end) if stands_apart.iloc[i]), end)
+        rows = _without(rows, rows.index.isin(tail.index[end:]), "a note under the table", ledger)
+        if end > 1 and min(filled[end - 1], default=0) > min(filled[end - 2], default=0):
+            is_total = rows.index.isin(self._find_totals(rows.index[-1]))
+            rows = _without(rows, is_total, "a total", ledger)
+        return rows
 
     @property
     def _encoding_note(self) -> str | None:
@@ -100,29 +134,29 @@ class Table:
             ledger.n_read += len(rows := block.cells.rename_axis(unit))
             for number in block.stray_quotes:
                 ledger.remark("with a stray quote, which is read as text", f"{unit} {number}")
-            is_kept = np.ones(len(rows), bool)
-            for reason, is_such in self._no_rows(rows, block.widths):
-                if is_such.any():
-                    ledger.set_aside(reason, f"{unit} {rows.index[is_such][0]}", is_such.sum())
-                    is_kept &= ~is_such
             rows = pd.concat([rows, pd.Series(block.widths, rows.index, name=width)], axis=1)
-            if is_kept.any():
-                yield rows if is_kept.all() else rows[is_kept]
+            if self._may_have_other_rows:
+                is_unit = rows.index.isin(self._rows_of_units)
+                rows = _without(rows, is_unit, "units under the header", ledger)
+                is_empty = blank_rows(rows.iloc[:, :-1]) & (rows[width] <= width).to_numpy()
+                rows = _without(rows, is_empty, "empty", ledger)
+                rows = _without(rows, self._repeat_header(rows), "the header once more", ledger)
+            if len(rows):
+                yield rows
 
-    def _no_rows(self, rows: pd.DataFrame, widths: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        # In a single column, an empty line is an empty cell, and any text may be a value.
-        if self.grid.is_typed or len(self.columns) == 1:
-            return
-        yield "empty", blank_rows(rows) & (widths <= len(self.columns))
+    @functools.cached_property
+    def _rows_of_units(self) -> list[int]:
+        under = [row for row in self.grid.head if row.number > self.header.number][:_SAMPLE_ROWS]
+        found = itertools.takewhile(lambda row: _holds_units(row, under), under)
+        return [row.number for row in found]
+
+    def _repeat_header(self, rows: pd.DataFrame) -> np.ndarray:
         is_header = np.ones(len(rows), bool)
         for i, label in enumerate(self.header.cells[: len(self.columns)]):
             if label and is_header.any():
                 cells = (rows[i] if is_header.all() else rows[i][is_header]).astype(TEXT)
                 is_header[is_header] = (cells.str.strip() == label).to_numpy(bool, na_value=False)
-        yield "the header once more", is_header
-        under = [row for row in self.grid.head if row.number > self.header.number][:_SAMPLE_ROWS]
-        if under[1:] and _holds_units(under[0], under[1:]):
-            yield "units under the header", rows.index == under[0].number
+        return is_header
 
     def _checked(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         widths, unit = rows.iloc[:, -1], self.grid.unit
@@ -130,7 +164,8 @@ class Table:
             raise ValueError(
                 f"{self.name}, {unit} {uneven.index[0]}, has {uneven.iloc[0]} cells, and the "
                 f"header in {unit} {self.header.number} has {len(self.columns)}. If this is a "
-                "note, take it out; if a cell holds the separator, put that cell in quotes."
+                "note, take it out; if a cell holds the separator, put that cell in quotes; if a "
+                "column has no name, give it one."
             )
         if len(rows):
             yield rows.iloc[:, :-1].set_axis(self.columns, axis=1)
@@ -146,7 +181,7 @@ def open_table(
 
     def judge(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
         n_wanted, place = _header_in(rows, wanted)
-        return n_wanted, bool(rows) and len(rows[place]) > 1
+        return n_wanted, bool(rows) and sum(map(is_filled, rows[place])) > 1
 
     if isinstance(source, pd.DataFrame):
         name, grids = "The table", [sheets.of_frame(source)]
@@ -159,18 +194,16 @@ def open_table(
             )
     if not (grids := [grid for grid in grids if grid.head and grid.head[0].cells]):
         raise ValueError(f"{name} is empty.")
-    found = [
-        _header_in([row.cells for row in g.head[: 1 if g.is_typed else None]], wanted)
-        for g in grids
-    ]
-    most = max(n_wanted for n_wanted, _ in found)
-    best = [(grid, place) for grid, (n, place) in zip(grids, found, strict=True) if n == most]
-    if len(best) > 1 and most:
+    heads = [[row.cells for row in grid.head[: 1 if grid.is_typed else None]] for grid in grids]
+    marks = list(map(judge, heads))
+    best = [i for i, mark in enumerate(marks) if mark == max(marks)]
+    if best[1:] and max(marks)[0]:
+        titles = ", ".join(grids[i].sheet for i in best)
         raise ValueError(
-            f"{name} has such a table on each of the sheets {', '.join(g.sheet for g, _ in best)}. "
-            "Save the one that you mean as a file of its own."
+            f"{name} has such a table on each of the sheets {titles}. Save the one that you mean "
+            "as a file of its own."
         )
-    grid, place = best[0]
+    grid, place = grids[best[0]], _header_in(heads[best[0]], wanted)[1]
     return Table(name, grid, grid.head[place], _names(name, grid, place))
 
 
@@ -187,16 +220,32 @@ def _header_in(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[
     return n_wanted, -place
 
 
-def _holds_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has only words or signs, each above a column of numbers."""
+def _without(rows: pd.DataFrame, is_such: np.ndarray, reason: str, ledger: Ledger) -> pd.DataFrame:
+    if not is_such.any():
+        return rows
+    ledger.set_aside(reason, f"{rows.index.name} {rows.index[is_such][0]}", is_such.sum())
+    return rows[~is_such]
 
-    def has_numbers(i: int) -> bool:
-        return 2 * sum(bool(_NUMBER.match("".join(cells[i : i + 1]))) for _, cells in below) > len(
-            below
-        )
 
-    filled = [i for i, cell in enumerate(row.cells) if cell and folded(cell) not in MARKS]
-    return bool(filled) and all(has_numbers(i) and not _NUMBER.match(row.cells[i]) for i in filled)
+def _filled(row: pd.Series) -> dict[int, object]:
+    return {i: cell for i, cell in enumerate(row) if pd.notna(cell) and is_filled(cell)}
+
+
+def _is_note(filled: dict[int, object]) -> bool:
+    return len(filled) == 1 and not re.fullmatch(r"[-+\d.,:/ ]+", str(*filled.values()))
+
+
+def _holds_units(row: Row, rows: Sequence[Row]) -> bool:
+    """Whether a row has no number, and words or signs above the numbers of these rows."""
+
+    def is_numeric(i: int) -> bool:
+        return 2 * sum(bool(_NUMBER.match("".join(x[i : i + 1]))) for _, x in rows) > len(rows)
+
+    words = [i for i, cell in enumerate(row.cells) if cell == "-" or folded(cell) not in NO_VALUE]
+    if any(_NUMBER.match(row.cells[i]) for i in words):
+        return False
+    n_units = sum(map(is_numeric, words))
+    return 0 < n_units == len(words) or sum(is_numeric(i) for i in words if row.cells[i] != "-") > 1
 
 
 def _names(table: str, grid: Grid, place: int) -> list[str]:
@@ -205,6 +254,11 @@ def _names(table: str, grid: Grid, place: int) -> list[str]:
         labels.pop()
     if len(labels) > MAX_COLUMNS:
         raise ValueError(f"{table} has {len(labels):,} columns, past the limit of {MAX_COLUMNS:,}.")
+    if place:  # A name that is there twice takes the title above it, which may span columns.
+        titles = pd.Series(grid.head[place - 1].cells).replace("", None).ffill()
+        is_twice = pd.Index(labels).duplicated(keep=False)
+        for i in np.flatnonzero(is_twice & (np.array(labels) != "")):
+            labels[i] = f"{titles.fillna('').get(i, '')} {labels[i]}"
     names = [" ".join(label.split()) or f"Unnamed: {i}" for i, label in enumerate(labels)]
     if (repeated := pd.Index(names).duplicated()).any():
         raise ValueError(

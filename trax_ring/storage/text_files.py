@@ -2,10 +2,13 @@
 
 import codecs
 import contextlib
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 UTF_8 = "utf-8"
 WESTERN = ("cp1252",)
@@ -26,7 +29,7 @@ def encoding_of(path: Path, stated: str | None = None, among: Sequence[str] = CO
             return codecs.lookup(stated).name
         except LookupError:
             raise ValueError(f"{stated!r} is no encoding, such as utf-8 or cp1250.") from None
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
         block = next((block for block in blocks if not block.isascii()), b"")
     # A table is mostly digits, which would drown the few words that tell.
@@ -37,10 +40,21 @@ def encoding_of(path: Path, stated: str | None = None, among: Sequence[str] = CO
 
 
 @contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """A file's bytes, unpacked if its name ends in .gz."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise NotTextError(f"{path} cannot be unpacked ({error}). Get a whole copy.") from None
+
+
+@contextlib.contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     """The text, with no byte-order mark and with one kind of line end."""
     try:
-        with path.open(encoding="utf-8-sig" if encoding == UTF_8 else encoding) as file:
+        codec = "utf-8-sig" if encoding == UTF_8 else encoding
+        with open_bytes(path) as raw, io.TextIOWrapper(raw, codec) as file:
             yield file
     except UnicodeError:
         raise NotTextError(

@@ -13,6 +13,8 @@ from trax_ring.storage.cells import Cells, Reading, distinct, fields, flags, flo
 
 DAY = 86400
 SERIAL, COMPACT, UNIX = "a spreadsheet's serial numbers", "%Y%m%d", "seconds since 1970"
+UNIX_MS = "milliseconds since 1970"
+TICKS_PER_DAY = {SERIAL: 1, UNIX: DAY, UNIX_MS: 1000 * DAY}
 HOURS, MINUTES = "h:mm", "m:ss"
 
 _MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split())  # noqa: SIM905
@@ -36,7 +38,7 @@ _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
 _HOURS_EAST = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
 _HOURS_EAST |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _OFFSET = r"(?:gmt|utc)?([-+])(\d\d?):?(\d\d)?"
-_AFTER_DATE = rf"(?:(?:t|,? +(?:at )?){_TIME}(?: ?(?:{_OFFSET}|[a-z]{{1,4}}))?)?"
+_AFTER_DATE = rf"(?:(?:[t:]|,? +(?:at )?){_TIME}(?: ?(?:{_OFFSET}|[a-z]{{1,4}}))?)?"
 _CLOCK = (
     r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<sign>-)?(?P<first>\d+):(?P<second>\d\d)"
     r"(?::(?P<third>\d\d))?(?:[.,](?P<fraction>\d+))?(?: ?(?P<half>[ap])\.?m\.?)?"
@@ -75,7 +77,7 @@ class DateFormat:
     Attributes:
       day_first: Whether 01/02/2024 is in February, if any cell has needed that.
       first_year: The start of the hundred years that two digits stand for, likewise.
-      pattern: One for `strptime`, or `SERIAL` or `UNIX`. By default the usual forms are known.
+      pattern: One for `strptime`, or a key of `TICKS_PER_DAY`. The usual forms need none.
     """
 
     day_first: bool | None = None
@@ -102,10 +104,10 @@ class DateFormat:
         return Reading(values, np.isnan(values) & is_filled)
 
     def _by_pattern(self, cells: Cells) -> np.ndarray:
-        if self.pattern in (SERIAL, UNIX):
+        if self.pattern in TICKS_PER_DAY:
             text = pc.if_else(cells.matches(r"\d+(?:[.,]\d+)?"), cells.plain, None)
             counts = np.fmin(floats(pc.replace_substring(text, ",", ".")), cells.typed_numbers)
-            days = counts / DAY if self.pattern == UNIX else counts - _SERIAL_OF_1970
+            days = counts / TICKS_PER_DAY[self.pattern] - _SERIAL_OF_1970 * (self.pattern == SERIAL)
             return np.fmin(days, self._of_text(cells.plain))
         text = cells.series.astype("string").str.strip().str.removesuffix(".0")
         return _days(pd.to_datetime(text, format=self.pattern, utc=True, errors="coerce"))
@@ -197,7 +199,7 @@ def _split(text: pa.Array) -> tuple[pa.Array, ...]:
     """The date, the time and the zone of each text."""
     if not flags(pc.match_substring(text, ":")).any():
         return text, *[pa.nulls(len(text), text.type)] * 2
-    parts = rf"(?P<date>.+?)(?:(?:t|,? +(?:at )?)(?P<time>{_TIME}) ?(?P<zone>.*))?"
+    parts = rf"(?P<date>.+?)(?:(?:[t:]|,? +(?:at )?)(?P<time>{_TIME}) ?(?P<zone>.*))?"
     return tuple(fields(text, parts).values())
 
 
