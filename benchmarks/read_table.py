@@ -24,6 +24,7 @@ from trax_ring.storage.locales import Locale
 from trax_ring.supervised import checkpoints
 
 STYLES = {
+    "without dates": {},
     "plain": {},
     "all in quotes": {"quoting": 1},
     "German": {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y"},
@@ -69,16 +70,21 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         run, path, frame = Path(scratch, "run"), Path(scratch, "t.csv"), orders(args.rows, 1)
-        with contextlib.redirect_stdout(io.StringIO()):
-            trax_ring.fit(orders(2000, 0), "stays", run, epochs=1, time="placed")
         for name, style in STYLES.items():
-            frame.to_csv(path, index=False, **style)
+            used = frame.drop(columns="placed") if name == "without dates" else frame
+            with contextlib.redirect_stdout(io.StringIO()):
+                trax_ring.fit(used[:2000], "stays", run, epochs=1, force=True)
+            used.to_csv(path, index=False, **style)
             options = {key: style[key] for key in ("sep", "decimal") if key in style}
             turns = [
-                (seconds(read, run, path), seconds(pd.read_csv, path, **options)) for _ in range(3)
+                (seconds(read, run, path), seconds(pd.read_csv, path, **options)) for _ in range(7)
             ]
             ours, theirs = map(statistics.median, zip(*turns, strict=True))
-            print(f"{name:15} {ours:5.2f} s, pandas {theirs:5.2f} s: {ours / theirs:.2f} times")
+            line = f"{name:15} {ours:5.2f} s, pandas {theirs:5.2f} s: {ours / theirs:.2f} times"
+            if "placed" in used:
+                options |= {"parse_dates": ["placed"], "date_format": style.get("date_format")}
+                line += f"; with its dates parsed {seconds(pd.read_csv, path, **options):.2f} s"
+            print(line)
         path.write_text("")
         for n_millions in range(1, 5):
             frame.to_csv(path, index=False, header=n_millions == 1, mode="a")

@@ -1,6 +1,7 @@
 """A table's columns for training: what each holds, and the raw numbers that it gives."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ class Column:
         """The column as one that is no feature."""
         return Column(self.name, "ignore", self.values, notes=[reason])
 
+    @functools.cached_property
     def ranks(self) -> np.ndarray:
         """A number for each value, in their order."""
         if self.format:
@@ -157,9 +159,13 @@ def _parts(column: Column) -> dict[str, Any]:
         return {"category" if column.kind == "category" else "number": column.values}
     is_gap = np.isnan(column.values)
     hours = np.floor(np.where(is_gap, 0, column.values) * 24 + 1e-7).astype(int)
-    days = hours // 24  # The first was a Thursday.
-    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(int)
-    parts = {"month": months % 12 + 1, "weekday": (days + 3) % 7 + 1, "hour": hours - 24 * days}
+    days = hours // 24
+    calendar = pd.DatetimeIndex(
+        np.arange(first := days.min(), days.max() + 1).astype("datetime64[D]")
+    )
+    of_days = {"month": calendar.month, "weekday": calendar.day_of_week + 1}
+    parts = {kind: np.asarray(x, np.int8).take(days - first) for kind, x in of_days.items()}
+    parts["hour"] = (hours - 24 * days).astype(np.int8)
     names = pd.Index(map(str, range(24)), object)
     return {"day": column.values} | {
         kind: pd.Categorical.from_codes(np.where(is_gap, -1, part), names, validate=False)

@@ -27,7 +27,7 @@ class ColumnReader:
 
     def __init__(self, slot: Slot, matcher: Matcher, is_compared: bool) -> None:
         self._slot, self._matcher, self._is_compared = slot, matcher, is_compared
-        self._profile, self._ledger = matcher.profile, matcher.ledger
+        self._profile, self.ledger = matcher.profile, matcher.ledger
         self._format: Measure | None = None
         self._n_cells, self._counts = 0, collections.Counter[str]()
         self._examples: dict[str, str] = {}
@@ -63,11 +63,11 @@ class ColumnReader:
         values = labels.LabelFormat(is_verbatim="." in "".join(names)).read(cells)
         spellings = values.categories.tolist()
         ids = labels.ids_of(np.array([*spellings, None], object), names)
-        self._count(_EMPTY, cells, np.isnan(ids)[values.codes])
-        self._count(_UNKNOWN, cells, (ids == labels.UNKNOWN)[values.codes])
+        self._count(_EMPTY, cells, np.isnan(ids).take(values.codes))
+        self._count(_UNKNOWN, cells, (ids == labels.UNKNOWN).take(values.codes))
         matches = [(x, names[int(i)]) for x, i in zip(spellings, ids, strict=False) if i >= 0]
         for spelling, name in [match for match in matches if match[0] != match[1]][:2]:
-            self._ledger.assume(f"in {self._slot.column!r}, {spelling!r} is {name!r}")
+            self.ledger.assume(f"in {self._slot.column!r}, {spelling!r} is {name!r}")
         return Column(self._slot.column, "category", values)
 
     def _numbers(self, cells: Cells) -> Column:
@@ -95,7 +95,7 @@ class ColumnReader:
             self._counts[flaw] += count
             example = cells.place(is_such) if flaw == _EMPTY else cells.shown(is_such)
             self._examples.setdefault(flaw, example)
-            self._ledger.remark(f"{self._slot.column!r} is {flaw}", cells.place(is_such), count)
+            self.ledger.remark(f"{self._slot.column!r} is {flaw}", cells.place(is_such), count)
 
     def _seen(self) -> str:
         if names := self._slot.categories:

@@ -1,7 +1,9 @@
 """Tables for a model that is trained already, a chunk at a time."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ from trax_ring.storage.formats import Stated
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Evidence, Locale
 from trax_ring.storage.tables import TableLike, open_table
+from trax_ring.support import threads
 
 
 class Reader:
@@ -43,7 +46,9 @@ class Reader:
         assert isinstance(features, TableFeatures)
         self._features, self._target, self._ledger = features, coding.target, ledger
         self._stated = {folded(name): Stated.parse(name, kind) for name, kind in kinds.items()}
-        self._slots: dict[str, Slot] = {slot.column: slot for slot in reversed(features.slots)}
+        self._slots: dict[str, Slot] = {}
+        for slot in features.slots:
+            self._slots.setdefault(slot.column, slot)
         usual = Locale(**features.spelling)
         # Text that is not Unicode is likely in the code page of the training file.
         page = usual.encoding if "encoding" in features.spelling else text_files.WESTERN[0]
@@ -61,18 +66,28 @@ class Reader:
 
     def chunks(self) -> Iterator[tuple[RawExamples, pd.DataFrame]]:
         """Each chunk's examples, and its cells in the columns `also`."""
+
+        def numbers(reader: ColumnReader, cells: Cells) -> np.ndarray:
+            column = reader.read(cells)
+            return columns.numbers_of([column], slots[column.name]).T
+
         features = self._features
-        readers = {name: self._reader(slot, slot.is_used) for name, slot in self._slots.items()}
-        for frame in self._table.chunks(self._ledger):
-            read = [readers[name].read(Cells(frame[own])) for name, own in self._names.items()]
-            if isinstance(features, TextFeatures):
-                raw = tokens_in(frame[self._names[features.slots[0].column]], features)
-            else:
-                raw = features.raw_of(columns.numbers_of(read, features.slots))
-            lines, unit = frame.index.to_numpy(), str(frame.index.name)
-            yield RawExamples(lines, raw.__getitem__, unit=unit), frame[self._also]
-        for reader in readers.values():
+        slots = {k: list(own) for k, own in itertools.groupby(features.slots, lambda x: x.column)}
+        # Each column has its own ledger, since they are read side by side.
+        readers = [self._reader(slot, slot.is_used, Ledger()) for slot in self._slots.values()]
+        with ThreadPoolExecutor(threads.n_threads()) as pool:
+            for frame in threads.ahead(self._table.chunks(self._ledger)):
+                cells = [Cells(frame[own]) for own in self._names.values()]
+                if isinstance(features, TextFeatures):
+                    raw = tokens_in(readers[0].read(cells[0]).values, features)
+                else:
+                    raw = features.raw_of(np.concatenate(list(pool.map(numbers, readers, cells))).T)
+                lines, unit = frame.index.to_numpy(), str(frame.index.name)
+                yield RawExamples(lines, raw.__getitem__, unit=unit), frame[self._also]
+        for reader in readers:
             reader.check()
+            self._ledger.remarks |= reader.ledger.remarks
+            self._ledger.assumptions += reader.ledger.assumptions
 
     def labelled(self) -> Iterator[RawExamples]:
         """The examples that have a target, which is the first of `also`, with their answers."""
@@ -80,7 +95,7 @@ class Reader:
         slot = Slot(target.name, "number")
         if isinstance(target, Classes):
             slot = Slot(target.name, "category", target.classes)
-        reader = self._reader(slot, is_compared=False)
+        reader = self._reader(slot, False, self._ledger)
         for examples, others in self.chunks():
             answers = reader.read(cells := Cells(others.iloc[:, 0])).values
             answers = labels.ids_of(answers, slot.categories) if slot.categories else answers
@@ -92,8 +107,8 @@ class Reader:
         if not n_rows:
             raise ValueError(f"The target {target.name!r} is empty in every row to be scored.")
 
-    def _reader(self, slot: Slot, is_compared: bool) -> ColumnReader:
+    def _reader(self, slot: Slot, is_compared: bool, ledger: Ledger) -> ColumnReader:
         profile = Profile.of(slot, self._features.profiles.get(slot.column))
         stated = self._stated.get(folded(slot.column))
-        matcher = Matcher(profile, stated, self._evidence, self._ledger)
+        matcher = Matcher(profile, stated, self._evidence, ledger)
         return ColumnReader(slot, matcher, is_compared)

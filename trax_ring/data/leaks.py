@@ -101,7 +101,7 @@ def time_axis(features: Sequence[Column]) -> str | None:
 def gives_away(column: Column, target: Column) -> bool:
     """Whether a column is the target under other names, or in other units."""
     is_filled = pd.notna(column.values)
-    own, answers = column.ranks()[is_filled], target.ranks()[is_filled]
+    own, answers = column.ranks[is_filled], target.ranks[is_filled]
     if column.kind == target.kind and np.array_equal(column.values, target.values):
         return True
     if len(own) < _ROWS_THAT_SHOW_A_COPY or not (np.ptp(own) and np.ptp(answers)):

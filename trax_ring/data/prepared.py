@@ -52,7 +52,7 @@ class RawExamples:
 
     def split(self, parts: Parts, ledger: Ledger) -> list["RawExamples"]:
         """The three parts. The ledger gets the examples that are in none."""
-        if len(left := np.setdiff1d(np.arange(len(self)), np.concatenate(parts))):
+        if len(left := np.delete(np.arange(len(self)), np.concatenate(parts))):
             ledger.set_aside(COPIED, self.place(left[0]), len(left))
         return [self.part(rows) for rows in parts]
 

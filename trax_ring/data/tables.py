@@ -43,13 +43,13 @@ def prepare(
 
     values, copies = [column.values for column in used], None
     if text:
-        copies = leaks.copies_in(leaks.equal_rows(values), answers.ranks())
+        copies = leaks.copies_in(leaks.equal_rows(values), answers.ranks)
     elif values:
-        copies = leaks.copies_among(values, answers.ranks())
+        copies = leaks.copies_among(values, answers.ranks)
     splitter = Splitter(
         len(answers.values),
         seed,
-        None if answers.format else answers.ranks(),
+        None if answers.format else answers.ranks,
         table.groups(group) if group else None,
         times,
         copies,
@@ -79,9 +79,7 @@ def prepare(
         aside = aside.without_copies(_are_copies(aside, whole, bool(text)), reader.name, ledger)
     if answers.notes:
         notes = {"Labels": "; ".join(answers.notes), **notes}
-    checksum = _checksum(
-        features, raw[np.concatenate(parts[:2])], answers.ranks()[parts.validation]
-    )
+    checksum = _checksum(features, raw[np.concatenate(parts[:2])], answers.ranks[parts.validation])
     return Prepared(
         training, validating, aside, coding, notes, ledgers, checksum, leaks.time_axis(used)
     )

@@ -1,7 +1,7 @@
 """A table's column of text as rows of tokens, for a pretrained encoder."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class TextReading:
         return TextFeatures([Slot(name, "text")], table.locale, *settings, profiles=profiles), notes
 
 
-def tokens_in(cells: pd.Series, features: TextFeatures) -> np.ndarray:
+def tokens_in(cells: Iterable[object], features: TextFeatures) -> np.ndarray:
     """`[rows, length]`"""
     texts = _texts(cells)
     some = (texts[start : start + _N_SAMPLED] for start in range(0, len(texts) or 1, _N_SAMPLED))
@@ -69,5 +69,5 @@ def _wordiest(table: str, frame: pd.DataFrame) -> str:
     return str(candidates[0])
 
 
-def _texts(cells: pd.Series) -> list[str]:
+def _texts(cells: Iterable[object]) -> list[str]:
     return ["" if pd.isna(cell) else str(cell) for cell in cells]

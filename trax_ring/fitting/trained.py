@@ -126,9 +126,9 @@ class TrainedModel:
             rows = np.arange(start, min(start + size, len(examples)))
             coded = self.coding.features.coded(examples.read(rows))
             filled = np.pad(coded, [(0, size - len(coded))] + [(0, 0)] * (coded.ndim - 1))
-            outputs.append(np.asarray(self._outputs(filled, *arrays_of_model, _KEY)[0]))
-        joined = np.concatenate(outputs)[: len(examples)].astype(float)
-        return Outcome(examples, np.asarray(self.coding.target.decoded(joined)))
+            found = np.asarray(self._outputs(filled, *arrays_of_model, _KEY)[0], float)
+            outputs.append(np.asarray(self.coding.target.decoded(found)))
+        return Outcome(examples, np.concatenate(outputs)[: len(examples)])
 
     def table_of(self, outcome: Outcome) -> pd.DataFrame:
         """Where each example is, its truth and its prediction."""
@@ -138,7 +138,14 @@ class TrainedModel:
                 truth.astype(int)
             ]
         known = pd.DataFrame({outcome.examples.unit: outcome.examples.names, "truth": truth})
-        return _beside(known, self._columns(outcome))
+        return _beside(known, self.as_written(self._columns(outcome)))
+
+    def as_written(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """Predictions with their classes as the training data spelled them, such as TRUE."""
+        if not isinstance(target := self.coding.target, Classes):
+            return predictions
+        places = pd.Index(target.labels).get_indexer(predictions.prediction)
+        return predictions.assign(prediction=pd.Categorical.from_codes(places, target.classes))
 
     def _chunks(
         self, data: Data, keep: Sequence[str], ledger: Ledger
@@ -199,7 +206,8 @@ def predict(
         raise ValueError(f"Predictions are written as CSV. End the name of {path} in .csv.")
     sources = [checkpoints.file_of(run), *([data] if isinstance(data, str | Path) else [])]
     with writing([path], sources, force) as [partial]:
-        write_csv(TrainedModel(run, **options).predictions(data, keep, ledger), partial)
+        model = TrainedModel(run, **options)
+        write_csv(map(model.as_written, model.predictions(data, keep, ledger)), partial)
     return None
 
 

@@ -63,7 +63,8 @@ class Cells:
         others = self.series
         if not isinstance(others.dtype, pd.StringDtype):
             others = others.astype(object).where(np.isnan(self.typed_numbers))
-        return pa.chunked_array(pa.array(others.astype(TEXT), pa.large_string())).combine_chunks()
+        text = pa.chunked_array(pa.array(others.astype(TEXT), pa.large_string()))
+        return text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
 
     @functools.cached_property
     def plain(self) -> pa.Array:
@@ -121,6 +122,13 @@ def floats(text: pa.Array) -> np.ndarray:
     return text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
 
+def translated(text: pa.Array, table: bytes) -> pa.Array:
+    """The text with each byte replaced, as `bytes.translate` does."""
+    validity, offsets, data = text.buffers()
+    buffers = [validity, offsets, pa.py_buffer(data.to_pybytes().translate(table))]
+    return pa.Array.from_buffers(text.type, len(text), buffers, offset=text.offset)
+
+
 def fields(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
     """The named groups of a regular expression in each text; null where one has no match.
 
@@ -128,21 +136,23 @@ def fields(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
     matched once, which is several times as fast as Arrow's `extract_regex`.
     """
     text = text.cast(pa.large_string())
-    validity, offsets, data = text.buffers()
-    masked = pa.py_buffer(data.to_pybytes().translate(_DIGITS_AS_ONES))
-    buffers = [validity, offsets, masked]
-    shapes = pa.Array.from_buffers(pa.large_binary(), len(text), buffers, offset=text.offset)
-    shapes, of_text = distinct(shapes)
+    _, offsets, data = text.buffers()
+    shapes, of_text = distinct(translated(text, _DIGITS_AS_ONES).cast(pa.large_binary()))
     regex, starts = re.compile(pattern.encode()), np.frombuffer(offsets, np.int64)[text.offset :]
     matches = [regex.fullmatch(shape or b"") for shape in shapes.to_pylist()]
 
     def group(name: str) -> pa.Array:
         spans = np.array([m.span(name) if m else (0, 0) for m in matches], int)
         spans = spans.reshape(-1, 2).clip(0)
-        edges = np.append(starts[: len(text), None] + spans.take(of_text, 0), starts[len(text)])
+        if (is_empty := spans[:, 0] == spans[:, 1]).all():
+            return pa.nulls(len(text), text.type)
+        # Cut the same bytes at each group's ends, and take every second piece.
+        edges = np.full(2 * len(text) + 1, starts[len(text)])
+        for side in (0, 1):
+            np.add(starts[: len(text)], spans[:, side].take(of_text), out=edges[side:-1:2])
         pieces = pa.Array.from_buffers(text.type, 2 * len(text), [None, pa.py_buffer(edges), data])
-        is_empty = (spans[:, 0] == spans[:, 1])[of_text]
-        return pieces.take(pa.array(np.arange(0, 2 * len(text), 2), mask=is_empty))
+        mask = is_empty.take(of_text) if is_empty.any() else None
+        return pieces.take(pa.array(np.arange(0, 2 * len(text), 2), mask=mask))
 
     return {name: group(name) for name in regex.groupindex}
 
@@ -150,7 +160,7 @@ def fields(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
 def distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The different texts, null among them, and the position of each cell's."""
     encoded = text.dictionary_encode(null_encoding="encode")
-    return encoded.dictionary, encoded.indices.to_numpy()
+    return encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
 
 
 def folded(name: object) -> str:

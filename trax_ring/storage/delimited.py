@@ -20,14 +20,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trax_ring.storage.grids import HEAD_ROWS, TEXT, Block, Grid, Row, blank_rows, block_of
-from trax_ring.storage.text_files import open_bytes, open_text
+from trax_ring.storage.text_files import open_bytes, open_text, utf_8_blocks
 from trax_ring.support import threads
 from trax_ring.support.progress import progress_bar
 
 Judge = Callable[[Sequence[Sequence[str]]], tuple[int, ...]]
 """How well a table's first rows show the header that the caller seeks."""
 
-_BLOCK = 2**22  # characters
+_BLOCK = 2**23  # bytes
 _LONGEST_LINE = 2**20  # in the head
 _NOTHING = '\t;,| "\n\xa0\0'
 
@@ -56,7 +56,9 @@ def grid_of(path: Path, encoding: str, judge: Judge) -> Grid:
         with (
             open_text(path, encoding) as file,
             progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True) as bar,
-            contextlib.closing(threads.ahead(splitter.blocks(file, first))) as found,
+            contextlib.closing(
+                threads.ahead(splitter.blocks(utf_8_blocks(file, _BLOCK), first))
+            ) as found,
         ):
             for block, length in found:
                 yield dataclasses.replace(block, share=length / size)
@@ -87,7 +89,7 @@ def _first_lines(file: TextIO) -> Iterator[str]:
 def _head(lines: list[str], dialect: _Dialect) -> Iterator[Row]:
     if dialect.separator == " ":  # The mark of a comment is no cell.
         lines = [line.lstrip("#% ") if line.startswith(("#", "%")) else line for line in lines]
-    lines, start = [_tidied(line, dialect) for line in lines], 0
+    lines, start = [_tidied(line.encode(), dialect).decode() for line in lines], 0
     while start < len(lines):
         cells, n_lines = _strictly(lines[start:], dialect.separator)
         cells = cells or lines[start].split(dialect.separator)
@@ -104,57 +106,62 @@ class _Splitter:
     width: int
     usual_width: int
 
-    def blocks(self, file: TextIO, first: int) -> Iterator[tuple[Block, int]]:
-        """Each block from line number `first` on, and its length. Blank lines end no block."""
-        for _ in itertools.islice(file, first - 1):
-            pass
-        text = ""
-        while (more := file.read(_BLOCK) + file.readline()) or text.strip():
-            text += _tidied(more, self.dialect)
-            if not (end := len(text.rstrip())):
-                continue
-            end = text.find("\n", end) + 1 or len(text)
-            if '"' in text and len(unclosed := self._unclosed(text[:end])):
-                block, n_lines, text = self._with_open_quotes(text, end, unclosed, first, file)
-            else:
-                block, text = self._of_whole_lines(text[:end], first), text[end:]
+    def blocks(self, data: Iterator[bytes], first: int) -> Iterator[tuple[Block, int]]:
+        """Each block from line number `first` on, and its length."""
+        pieces = (_tidied(piece, self.dialect) for piece in _whole_lines(data, first - 1))
+        for piece in pieces:
+            while piece:
+                block, rest = self._of_whole_lines(piece, first), b""
                 n_lines = len(block.cells)
-            first += n_lines
-            yield block, end
+                if b'"' in piece and self._may_have_open_quotes(piece, block):
+                    block, n_lines, rest = self._with_open_quotes(piece, first, pieces)
+                yield block, len(piece)
+                piece, first = rest, first + n_lines
 
-    def _of_whole_lines(self, text: str, first: int) -> Block:
-        block, uneven = self._by_arrow(text)
+    def _of_whole_lines(self, data: bytes, first: int) -> Block:
+        block, uneven = self._by_arrow(data)
         rows = [Row(first + i, self._alone(line)) for i, line in uneven.items()]
         numbers = np.delete(first + np.arange(len(block.cells) + len(rows)), list(uneven))
         return self._joined(Block(block.cells.set_axis(numbers), block.widths), rows)
 
+    def _may_have_open_quotes(self, data: bytes, block: Block) -> bool:
+        """Whether Arrow has joined lines or cells, or may have. It never says so."""
+        last_line = data[data.rfind(b"\n", 0, -1) + 1 :]
+        return (
+            len(block.cells) != data.count(b"\n")
+            or bool(np.ptp(block.widths))
+            or bool(len(self._unclosed(last_line)))
+            or (self.dialect.separator != " " and b' "' in data and bool(len(self._unclosed(data))))
+        )
+
     def _with_open_quotes(
-        self, text: str, end: int, unclosed: np.ndarray, first: int, file: TextIO
-    ) -> tuple[Block, int, str]:
-        """The rows that start in `text[:end]`, their number of lines, and the text after them."""
+        self, data: bytes, first: int, pieces: Iterator[bytes]
+    ) -> tuple[Block, int, bytes]:
+        """The rows that start in `data`, their number of lines, and what was read past them."""
 
         def onward(start: int) -> Iterator[str]:
             for i in itertools.count(start):
-                lines.extend([] if i < len(lines) else filter(None, [file.readline()]))
+                lines.extend([] if i < len(lines) else io.BytesIO(next(pieces, b"")))
                 if i == len(lines):
                     return
-                yield lines[i]
+                yield lines[i].decode()
 
-        lines = io.StringIO(text).readlines()
-        is_whole = np.ones(n_lines := text.count("\n", 0, end - 1) + 1, bool)
+        lines = list(io.BytesIO(data))
+        is_whole = np.ones(n_lines := len(lines), bool)
         rows, stray_quotes = [], []
-        for i in unclosed.tolist():
+        for i in self._unclosed(data).tolist():
             if is_whole[i]:
                 cells, n_own = _strictly(onward(i), self.dialect.separator)
-                if not cells or self._swallows_rows(lines[i : i + n_own]):
-                    cells, n_own = self._alone(lines[i]), 1
+                own = [line.decode() for line in lines[i : i + n_own]]
+                if not cells or self._swallows_rows(own):
+                    cells, n_own = self._alone(own[0]), 1
                     stray_quotes.append(first + i)
                 rows.append(Row(first + i, cells))
                 is_whole[i : i + n_own], n_lines = False, max(n_lines, i + n_own)
-        whole = self._of_whole_lines("".join(itertools.compress(lines, is_whole)), 0)
+        whole = self._of_whole_lines(b"".join(itertools.compress(lines, is_whole)), 0)
         block = Block(whole.cells.set_axis(first + np.flatnonzero(is_whole)), whole.widths)
         block = dataclasses.replace(self._joined(block, rows), stray_quotes=stray_quotes)
-        return block, n_lines, "".join(lines[n_lines:])
+        return block, n_lines, b"".join(lines[n_lines:])
 
     def _joined(self, block: Block, rows: Sequence[Row]) -> Block:
         if not rows:
@@ -164,7 +171,7 @@ class _Splitter:
         order = np.argsort(cells.index)
         return Block(cells.iloc[order], np.append(block.widths, rest.widths)[order])
 
-    def _by_arrow(self, text: str) -> tuple[Block, dict[int, str]]:
+    def _by_arrow(self, data: bytes) -> tuple[Block, dict[int, str]]:
         """The lines of the usual width, and the others by their position."""
 
         def pass_over(row: pyarrow.csv.InvalidRow) -> str:
@@ -172,9 +179,10 @@ class _Splitter:
             return "skip"
 
         uneven: dict[int, str] = {}
-        if not text:
+        if not data:
             return block_of([], self.width, TEXT), uneven
-        data = text.replace("\0", "").encode() or b"\n"
+        if not data.isascii():
+            _check_utf_8(data)
         names = list(map(str, range(self.usual_width)))
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -201,9 +209,9 @@ class _Splitter:
             cells = cells.reindex(columns=range(self.width)).astype(TEXT)
         return Block(cells, widths), uneven
 
-    def _unclosed(self, text: str) -> np.ndarray:
+    def _unclosed(self, data: bytes) -> np.ndarray:
         """The lines with a quote that opens a cell and does not end it, or stands after spaces."""
-        lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+        lines = pc.split_pattern(pa.array([data], pa.large_string()), "\n").flatten()
         gap = f"[{self.dialect.separator}]"
         cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {gap[1:]}[^{gap[1:]}*)?)'
         is_whole = pc.match_substring_regex(lines, rf"^{cell}(?:{gap}{cell})*$")
@@ -223,7 +231,7 @@ class _Splitter:
 
     def _alone(self, line: str) -> list[str]:
         """The cells of one line. Where its quotes make no sense, they are text."""
-        line, separator = line.rstrip("\n").replace("\0", ""), self.dialect.separator
+        line, separator = line.rstrip("\n"), self.dialect.separator
         if cells := _strictly([line], separator)[0]:
             return cells
         if len(cells := line.split(separator)) == self.usual_width:
@@ -240,10 +248,33 @@ def _strictly(lines: Iterable[str], separator: str) -> tuple[list[str], int]:
         return [], 1
 
 
-def _tidied(text: str, dialect: _Dialect) -> str:
+def _whole_lines(blocks: Iterator[bytes], n_skipped: int) -> Iterator[bytes]:
+    """The same text less its first lines, in pieces that end with a line that is not blank."""
+    rest = b""
+    for block in itertools.chain(blocks, [b"\n"]):
+        rest += block.replace(b"\0", b"")
+        *skipped, rest = rest.split(b"\n", n_skipped)
+        n_skipped -= len(skipped)
+        end = rest.rfind(b"\n")
+        while end > 0 and rest[end - 1] in b" \n":
+            end -= 1
+        if end > 0:
+            end = rest.index(b"\n", end) + 1
+            piece, rest = rest[:end], rest[end:]
+            yield piece
+
+
+def _check_utf_8(data: bytes) -> None:
+    try:
+        pa.array([data]).cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise UnicodeError from error
+
+
+def _tidied(data: bytes, dialect: _Dialect) -> bytes:
     if not dialect.is_lined_up:
-        return text
-    return "\n".join([" ".join(line.split()) for line in text.split("\n")])
+        return data
+    return b"\n".join([b" ".join(line.split()) for line in data.split(b"\n")])
 
 
 def _kinds(cells: Sequence[str]) -> list[str]:

@@ -141,8 +141,11 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
     """Numbers are read as the dates that they stand for in a spreadsheet, or in a log."""
     if cells.series.dtype.kind == "M" or stated.pattern:
         return DateFormat(pattern=stated.pattern)
-    counts = NumberFormat("," if "," in cells.signs else ".").read(cells).values
-    if len(counts := counts[~np.isnan(counts)]) and not cells.matches(times.OPEN_ORDER).any():
+    if np.isnan(cells.typed_numbers).all() and times.start_with_year(cells):
+        return DateFormat(first_year=stated.first_year)
+    sample = Cells(cells.series.dropna().iloc[:1000])
+    counts = NumberFormat("," if "," in sample.signs else ".").read(sample).values
+    if len(counts := counts[~np.isnan(counts)]) and not sample.matches(times.OPEN_ORDER).any():
         size = np.median(counts)
         return DateFormat(pattern=next(pattern for least, pattern in _BY_SIZE if size >= least))
     has_short_years = cells.matches(times.SHORT_YEAR).any()

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 HEAD_ROWS = 200
 TEXT = pd.StringDtype("pyarrow")
@@ -73,8 +75,8 @@ def blank_rows(frame: pd.DataFrame) -> np.ndarray:
     for _, column in frame.items():
         if not is_blank.any():
             break
-        text = (column if is_blank.all() else column[is_blank]).astype(TEXT).str.strip()
-        is_blank[is_blank] = (text == "").to_numpy(bool, na_value=True)
+        text = pa.array((column if is_blank.all() else column[is_blank]).astype(TEXT))
+        is_blank[is_blank] = pc.utf8_is_space(text).fill_null(True)
     return is_blank
 
 

@@ -95,15 +95,16 @@ def ids_of(labels: Labels, names: Sequence[str]) -> np.ndarray:
 
     A label that is not among them is the one name that it looks like, if there is just one.
     """
-    spellings = (labels := pd.Categorical(labels)).categories.tolist()
-    exact, alike = {name: i for i, name in enumerate(names)}, {}
-    for i, key in enumerate(_keys(names, names)):
-        alike[key] = UNKNOWN if key in alike else i
-    ids = [
-        exact.get(label, np.nan if _is_mark(label) else alike.get(key, UNKNOWN))
-        for label, key in zip(spellings, _keys(spellings, names), strict=True)
-    ]
-    return np.array([*ids, np.nan])[labels.codes]
+    labels = labels if isinstance(labels, pd.Categorical) else pd.Categorical(labels)
+    spellings = labels.categories.tolist()
+    ids: dict[str, float] = {name: i for i, name in enumerate(names)}
+    if others := [label for label in spellings if label not in ids]:
+        alike: dict[object, int] = {}
+        for i, key in enumerate(_keys(names, names)):
+            alike[key] = UNKNOWN if key in alike else i
+        for label, key in zip(others, _keys(others, names), strict=True):
+            ids[label] = np.nan if _is_mark(label) else alike.get(key, UNKNOWN)
+    return np.array([*map(ids.get, spellings), np.nan]).take(labels.codes)
 
 
 def type_of(names: Sequence[str]) -> str:

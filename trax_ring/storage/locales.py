@@ -11,6 +11,7 @@ import pandas as pd
 from trax_ring.storage import numbers, times
 from trax_ring.storage.cells import Cells, option
 
+_SAMPLE = 1000  # cells, which mostly settle a column
 DECIMAL_OF_EXAMPLES = {"1,234.5": ".", "1.234,5": ","}
 """How users state one column's decimal mark."""
 
@@ -58,7 +59,7 @@ _DECIMAL = _Question(
 )
 _ORDER = _Question(
     "day_first",
-    lambda cells: cells.has(r"^\D*\d\d?[-/.]"),
+    lambda cells: not times.start_with_year(cells) and cells.has(r"^\D*\d\d?[-/.]"),
     times.ANY_DATE,
     lambda cells: cells.matches(times.OPEN_ORDER) & ~cells.matches(times.SAME_DAY_AND_MONTH),
     {day_first: times.proof_of_order(day_first) for day_first in (True, False)},
@@ -162,9 +163,9 @@ class Evidence:
 
 def _looks_grouped(cells: Cells, mark: str) -> bool:
     """Whether all marks stand before three digits, as in 12.500 beside 850."""
-    is_open = _DECIMAL.is_open(cells) & cells.matches(f".*[{mark}].*")
-    if not is_open.any() or _proof(_DECIMAL, cells) or not cells.matches(r"-?\d{1,3}").any():
+    if _proof(_DECIMAL, cells) or mark not in cells.signs or not cells.matches(r"-?\d{1,3}").any():
         return False
+    is_open = _DECIMAL.is_open(cells)
     return bool(is_open.sum() > 20 or cells.matches(rf".*[{mark}]\d\d0").any())
 
 
@@ -177,10 +178,11 @@ def _proof(question: _Question, cells: Cells) -> Any:
     """The answer that most of a column's cells prove. A column of other text proves nothing."""
     if not question.may_arise(cells):
         return None
-    if 2 * cells.matches(question.concerned).sum() <= cells.has_text.sum():
-        return None
-    votes = [cells.matches(pattern).sum() for pattern in question.proofs.values()]
-    return list(question.proofs)[np.argmax(votes)] if any(votes) else None
+    for some in (Cells(cells.series.iloc[:_SAMPLE]), cells)[len(cells) <= _SAMPLE :]:
+        if any(votes := [some.matches(pattern).sum() for pattern in question.proofs.values()]):
+            is_concerned = 2 * some.matches(question.concerned).sum() > some.has_text.sum()
+            return list(question.proofs)[np.argmax(votes)] if is_concerned else None
+    return None
 
 
 def _agreed(answers: Iterable[Any]) -> Any:

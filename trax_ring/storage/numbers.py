@@ -8,7 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trax_ring.storage.cells import LETTER, Cells, Reading, distinct, fields, flags, floats
+from trax_ring.storage.cells import (
+    LETTER,
+    Cells,
+    Reading,
+    distinct,
+    fields,
+    flags,
+    floats,
+    translated,
+)
 
 _SYMBOLS = "$€£¥₹₩₽₺₪"
 _CODES = "usd|eur|gbp|chf|jpy|cny|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|inr|brl|mxn|zar|fr|kr|rs"
@@ -18,6 +27,7 @@ _DIGITS = r"(?:\d+(?:[.,' ]\d{2,3})*[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 _BEFORE, _AFTER = rf"[-+( ]*(?:(?:{_CURRENCY})[-+( ]*)?", rf"[-) ]*(?:(?:{_UNIT})[-) ]*)?"
 _FEET = r"(?P<feet>\d)(?:'|′| ?ft) ?(?P<inches>(?:1[01]|0?\d)(?:\.\d+)?)? ?(?:\"|''|′′|”|in)?"
 _MULTIPLIERS = ("%", "‰", "k", "m", "mm", "b", "bn", "mio", "million", "billion")
+_COMMAS_AS_POINTS = bytes.maketrans(b".,", b"_.")
 FEET_AND_INCHES = "feet and inches"
 
 ANY_NUMBER = f"{_BEFORE}{_DIGITS}{_AFTER}|{_FEET}"
@@ -118,7 +128,7 @@ def units_in(cells: Cells) -> dict[str, np.ndarray]:
 def _bare(text: pa.Array, mark: str) -> np.ndarray:
     """Raises ArrowInvalid unless each text is digits, with at most a sign, mark and exponent."""
     if mark == ",":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
+        text = translated(text, _COMMAS_AS_POINTS)
     floats(text[:100])  # Arrow would try all the others before it gave up.
     return floats(text)
 

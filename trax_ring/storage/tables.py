@@ -81,9 +81,14 @@ class Table:
         for rows in self._rows(ledger):
             if self._may_have_other_rows and len(totals.labels_in(rows.iloc[:, :-1])):
                 rows = _without(rows, rows.index.isin(self._totals), "a total", ledger)
-            if pending is not None:  # Only the end shows which rows are a footer.
-                yield from self._checked(pending.iloc[:-_FOOTER_ROWS])
-                rows = pd.concat([pending.iloc[-_FOOTER_ROWS:], rows])
+            # Only the end shows which rows are a footer.
+            if pending is not None and len(rows) <= _FOOTER_ROWS:
+                pending, rows = (
+                    pending.iloc[:-_FOOTER_ROWS],
+                    pd.concat([pending.iloc[-_FOOTER_ROWS:], rows]),
+                )
+            if pending is not None:
+                yield from self._checked(pending)
             pending = rows
         if pending is not None and self._may_have_other_rows:
             pending = self._without_footer(pending, ledger)
@@ -155,7 +160,9 @@ class Table:
         for i, label in enumerate(self.header.cells[: len(self.columns)]):
             if label and is_header.any():
                 cells = (rows[i] if is_header.all() else rows[i][is_header]).astype(TEXT)
-                is_header[is_header] = (cells.str.strip() == label).to_numpy(bool, na_value=False)
+                is_header[is_header] = ((cells.str.strip() if i else cells) == label).to_numpy(
+                    bool, na_value=False
+                )
         return is_header
 
     def _checked(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 UTF_8 = "utf-8"
 WESTERN = ("cp1252",)
 CODE_PAGES = (*WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949")
-_BLOCK = 2**18
+_BLOCK = 2**16
 
 
 class NotTextError(ValueError):
@@ -61,6 +61,19 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             f"{path} cannot be read as text in {encoding}. If it is text, name its encoding with "
             "encoding= (--encoding), such as cp1250, or save it as UTF-8."
         ) from None
+
+
+def utf_8_blocks(file: TextIO, size: int) -> Iterator[bytes]:
+    """All of a file that `open_text` has just opened, in UTF-8. Text that is so is not decoded."""
+    if not file.encoding.startswith(UTF_8):
+        yield from (text.encode() for text in iter(lambda: file.read(size), ""))
+        return
+    data = file.buffer.read(max(size, 3)).removeprefix(codecs.BOM_UTF8) or file.buffer.read(size)
+    while data:
+        while data.endswith(b"\r") and (more := file.buffer.read(1)):
+            data += more
+        yield data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+        data = file.buffer.read(size)
 
 
 def note_on(encoding: str | None) -> str | None:

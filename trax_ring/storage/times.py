@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trax_ring.storage.cells import Cells, Reading, distinct, fields, flags, floats
+from trax_ring.storage.grids import TEXT
 
 DAY = 86400
 SERIAL, COMPACT, UNIX = "a spreadsheet's serial numbers", "%Y%m%d", "seconds since 1970"
@@ -99,6 +100,13 @@ class DateFormat:
         with contextlib.suppress(pa.ArrowInvalid):
             if not self.pattern and np.isnan(cells.typed_numbers).all():
                 return Reading(_of_iso(cells.text), np.zeros(len(cells), bool))
+        if ":" in cells.signs or not np.isnan(cells.typed_numbers).all():
+            return self._read(cells)
+        dates, places = distinct(cells.text)  # which are few, without times
+        reading = self._read(Cells(pd.Series(dates, dtype=TEXT)))
+        return Reading(*(field.take(places) for field in reading))
+
+    def _read(self, cells: Cells) -> Reading:
         values = self._by_pattern(cells) if self.pattern else self._of_text(cells.plain)
         is_filled = cells.has_text | ~np.isnan(cells.typed_numbers)
         return Reading(values, np.isnan(values) & is_filled)
@@ -153,6 +161,11 @@ class DurationFormat:
         text, places = distinct(cells.plain)
         values = _seconds(text, self.pattern)[places] * self.scale
         return Reading(values, np.isnan(values) & (cells.has_text | ~np.isnan(cells.typed_numbers)))
+
+
+def start_with_year(cells: Cells) -> bool:
+    """Whether each text has its first dash where an ISO date has."""
+    return pc.all(pc.equal(pc.find_substring(cells.text, "-"), 4), min_count=0).as_py()
 
 
 def short_years(cells: Cells) -> np.ndarray:

@@ -11,14 +11,18 @@ _Result = TypeVar("_Result")
 _MOST_THREADS = 4
 
 
+def n_threads() -> int:
+    """How many are worth starting."""
+    return min(os.cpu_count() or 1, _MOST_THREADS)
+
+
 def in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """Like `map`, and only a few items ahead of the results that were taken."""
-    n_threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    with ThreadPoolExecutor(n_threads) as pool:
+    with ThreadPoolExecutor(n_threads()) as pool:
         pending: collections.deque[Future[_Result]] = collections.deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > n_threads:
+            if len(pending) > n_threads():
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 

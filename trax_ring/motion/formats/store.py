@@ -10,6 +10,7 @@ from trax_ring.storage import times
 from trax_ring.storage.cells import Cells, flags
 from trax_ring.storage.grids import Block
 from trax_ring.storage.numbers import NumberFormat
+from trax_ring.support import threads
 
 DATE = "date"
 """The unit of a column of dates or times of day, whose values are seconds."""
@@ -53,8 +54,12 @@ class Store:
         too_long = np.flatnonzero(block.widths > width).tolist()
         faults = dict.fromkeys(too_long, f"there are more cells than the header's {width}")
         is_void = np.ones(len(frame), bool)
-        for numbers, (i, column) in zip(rows, self._header.columns.items(), strict=False):
-            numbers[:], is_wrong = self._converted(Cells(frame[i]), i, column)
+        columns, cells = self._header.columns, {i: Cells(frame[i]) for i in self._header.columns}
+        converted = threads.in_order(lambda i: self._converted(cells[i], i, columns[i]), columns)
+        for numbers, (i, column), (values, is_wrong) in zip(
+            rows, columns.items(), converted, strict=False
+        ):
+            numbers[:] = self._numbered(cells[i]) if column.role == "key" else values
             for row in np.flatnonzero(is_wrong).tolist():
                 cell = str(frame[i].iloc[row]).strip()
                 faults.setdefault(row, f"{cell[:40]!r} under {column.label} is not a number")
@@ -75,14 +80,17 @@ class Store:
             rows[:, :n_kept] = rows[:, ~is_void]
         self.n_rows += int(n_kept)
 
+    def _numbered(self, cells: Cells) -> np.ndarray:
+        codes, names = pd.factorize(cells.series)
+        spelt = (str(name).strip().removesuffix(".0") for name in names)
+        numbers = [self._keys.setdefault(name, len(self._keys)) for name in spelt]
+        return np.array([*numbers, np.nan])[codes]
+
     def _converted(self, cells: Cells, at: int, column: Column) -> tuple[np.ndarray, np.ndarray]:
         """A column's numbers, and which of its cells are damaged."""
         none = np.zeros(len(cells), bool)
-        if column.role == "key":
-            codes, names = pd.factorize(cells.series)
-            spelt = (str(name).strip().removesuffix(".0") for name in names)
-            numbers = [self._keys.setdefault(name, len(self._keys)) for name in spelt]
-            return np.array([*numbers, np.nan])[codes], none
+        if column.role == "key":  # whose names are numbered in turn, and so in no thread
+            return none, none
         if column.role == "time" and (seconds := times.stamps(cells)) is not None:
             self.dated.add(at)
             return seconds, none
@@ -90,7 +98,9 @@ class Store:
         # A spreadsheet leaves the point in numbers that it took for text, such as long stamps.
         if is_wrong.any() and not (pointed := NumberFormat(".").read(cells)).is_unexplained.any():
             values, is_wrong = pointed
-        if "#" in cells.signs:  # A spreadsheet's error is damage, and no lost sample.
+        if (
+            np.isnan(values).any() and "#" in cells.signs
+        ):  # A spreadsheet's error is damage, and no lost sample.
             is_wrong = is_wrong | flags(pc.match_substring_regex(cells.text, "^#.*[!?]$"))
         is_no_clock = not column.axis and np.isnan(values).sum() > 0.9 * len(values)
         return values, none if is_no_clock else is_wrong
