@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trax_ring.fitting import fit as fit
     from trax_ring.fitting import predict as predict
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = ["data", "fastmath", "layers", "models", "optimizers", "shapes", "supervised"]
 

@@ -187,7 +187,7 @@ class _Splitter:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=names
+                use_threads=False, block_size=_arrow_block(data), column_names=names
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.separator,
@@ -262,6 +262,13 @@ def _whole_lines(blocks: Iterator[bytes], n_skipped: int) -> Iterator[bytes]:
             end = rest.index(b"\n", end) + 1
             piece, rest = rest[:end], rest[end:]
             yield piece
+
+
+def _arrow_block(data: bytes) -> int:
+    """Arrow is faster in blocks that fit the cache, but can cut only where a row surely ends."""
+    half = _LONGEST_LINE // 2
+    can_cut = all(data.find(b"\n", i, i + half) >= 0 for i in range(0, len(data), half))
+    return _LONGEST_LINE if can_cut and b'"' not in data else len(data) + 1
 
 
 def _check_utf_8(data: bytes) -> None:
