@@ -49,6 +49,23 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+# These run whole programs, other processes or other frameworks.
+SLOW = (
+    *("test_examples.py", "test_shell_examples.py", "test_jobs.py", "parallel/", "interop/"),
+    *("cli/test_export.py", "cli/test_gait.py", "cli/test_train.py", "fitting/test_text.py"),
+    *("motion/test_demo.py", "motion/test_recipe.py", "meta/test_configs.py"),
+    *("supervised/test_checkpoints.py", "variational/test_experiments.py"),
+    "layers/test_against_trax.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """With fewer than four GPUs, a test is skipped once it is refused the devices it asks for."""

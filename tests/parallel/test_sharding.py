@@ -171,7 +171,7 @@ def test_the_best_weights_of_a_sharded_run_outlast_a_resume_and_predict(tmp_path
     import trax_ring
 
     x = RNG.normal(size=(16, 4)).astype(np.float32)
-    inputs = data.from_arrays(x, x[:, 0] > 0, 16, held_out=(x, x[:, 0] < 0))
+    inputs = data.from_arrays(x, x[:, 0] > 0, 16, held_out=(x + 1e-3, x[:, 0] < 0))
 
     def train(steps, *more):
         options = {"callbacks": [callbacks.EarlyStopping, *more], "shard_weights": True}

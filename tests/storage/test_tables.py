@@ -100,6 +100,11 @@ def test_a_header_of_two_rows_with_units_under_it(tmp_path):
     assert list(frame) == ["x", "Mon in", "Mon out", "Tue in", "Tue out"] and len(frame) == 3
 
 
+def test_a_name_in_the_header_may_take_two_lines(tmp_path):
+    frame, ledger = read(tmp_path / "a.csv", 'x,"net\nprice"\n1,2\n3,4\n')
+    assert frame["net price"].to_dict() == {3: "2", 4: "4"} and ledger.is_clean
+
+
 def test_an_empty_cell_of_a_single_column_is_a_row(tmp_path):
     assert read(tmp_path / "a.csv", 'x\n1,5\n\n3\n""\n\n')[0].x.tolist() == ["1,5", "", "3", ""]
 

@@ -87,7 +87,7 @@ print(read[-1], *model.weights[0].ravel().tolist())
 
 @pytest.mark.parametrize(("epochs", "patience"), [(30, 3), (6, 30)])
 def test_early_stopping_ends_with_the_best_weights_also_after_a_resume(tmp_path, epochs, patience):
-    inputs = data.from_arrays(X, Y, 50, held_out=(X[:20], np.r_[Y[:12], 1 - Y[12:20]]))
+    inputs = data.from_arrays(X, Y, 50, held_out=(X[:20] + 1e-3, np.r_[Y[:12], 1 - Y[12:20]]))
     stopping = {"inputs": inputs, "optimizer": optimizers.SGD(1.5), "eval_frequency": 1}
     _, plain = train(**stopping, steps=epochs)
     best, lowest = min(plain.history.get("eval", "metrics/loss"), key=lambda point: point[1])

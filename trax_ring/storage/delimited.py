@@ -45,24 +45,25 @@ def grid_of(path: Path, encoding: str, judge: Judge) -> Grid:
     """The file, split by the separator that shows the best header and the most even rows."""
 
     def fitness(dialect: _Dialect) -> tuple[Any, ...]:
-        rows = [cells for _, cells in heads[dialect]]
+        rows = [row.cells for row in heads[dialect].values()]
         widths = np.bincount([len(cells) for cells in rows] or [0])
         return judge(rows), dialect.separator != " ", widths.max() / widths.sum(), widths.argmax()
 
     def blocks(first: int, width: int) -> Iterator[Block]:
+        # A header may take several lines.
+        first = max([first, *(end for end, row in heads[dialect].items() if row.number < first)])
         widths = [len(cells) for number, cells in head if number >= first] or [width]
         splitter = _Splitter(dialect, width, int(np.bincount(widths).argmax()))
         size = path.stat().st_size
         with (
             open_text(path, encoding) as file,
             progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True) as bar,
-            contextlib.closing(
-                threads.ahead(splitter.blocks(utf_8_blocks(file, _BLOCK), first))
-            ) as found,
         ):
-            for block, length in found:
-                yield dataclasses.replace(block, share=length / size)
-                bar.update(length)
+            found = threads.ahead(splitter.blocks(utf_8_blocks(file, _BLOCK), first))
+            with contextlib.closing(found):  # before the file is
+                for block, length in found:
+                    yield dataclasses.replace(block, share=length / size)
+                    bar.update(length)
 
     def count_lines() -> int:
         with open_bytes(path) as raw:
@@ -72,8 +73,9 @@ def grid_of(path: Path, encoding: str, judge: Judge) -> Grid:
         lines = list(_first_lines(file))
     text = "".join(lines)
     present = [dialect for dialect in _DIALECTS if dialect.separator in text + ",;"]
-    heads = {dialect: list(_head(lines, dialect)) for dialect in present}
-    head = heads[dialect := max(heads, key=fitness)]
+    heads = {dialect: dict(_head(lines, dialect)) for dialect in present}
+    dialect = max(heads, key=fitness)
+    head = list(heads[dialect].values())
     return Grid(head, blocks, count_lines, separator=dialect.separator, encoding=encoding)
 
 
@@ -86,7 +88,8 @@ def _first_lines(file: TextIO) -> Iterator[str]:
             return
 
 
-def _head(lines: list[str], dialect: _Dialect) -> Iterator[Row]:
+def _head(lines: list[str], dialect: _Dialect) -> Iterator[tuple[int, Row]]:
+    """Each row that is not empty, after the number of the line that follows it."""
     if dialect.separator == " ":  # The mark of a comment is no cell.
         lines = [line.lstrip("#% ") if line.startswith(("#", "%")) else line for line in lines]
     lines, start = [_tidied(line.encode(), dialect).decode() for line in lines], 0
@@ -94,7 +97,7 @@ def _head(lines: list[str], dialect: _Dialect) -> Iterator[Row]:
         cells, n_lines = _strictly(lines[start:], dialect.separator)
         cells = cells or lines[start].split(dialect.separator)
         if "".join(cells).strip(_NOTHING):
-            yield Row(start + 1, [cell.strip() for cell in cells])
+            yield start + n_lines + 1, Row(start + 1, [cell.strip() for cell in cells])
         start += n_lines
 
 

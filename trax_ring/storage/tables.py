@@ -83,10 +83,8 @@ class Table:
                 rows = _without(rows, rows.index.isin(self._totals), "a total", ledger)
             # Only the end shows which rows are a footer.
             if pending is not None and len(rows) <= _FOOTER_ROWS:
-                pending, rows = (
-                    pending.iloc[:-_FOOTER_ROWS],
-                    pd.concat([pending.iloc[-_FOOTER_ROWS:], rows]),
-                )
+                rows = pd.concat([pending.iloc[-_FOOTER_ROWS:], rows])
+                pending = pending.iloc[:-_FOOTER_ROWS]
             if pending is not None:
                 yield from self._checked(pending)
             pending = rows
@@ -160,9 +158,8 @@ class Table:
         for i, label in enumerate(self.header.cells[: len(self.columns)]):
             if label and is_header.any():
                 cells = (rows[i] if is_header.all() else rows[i][is_header]).astype(TEXT)
-                is_header[is_header] = ((cells.str.strip() if i else cells) == label).to_numpy(
-                    bool, na_value=False
-                )
+                is_same = (cells.str.strip() if i else cells) == label
+                is_header[is_header] = is_same.to_numpy(bool, na_value=False)
         return is_header
 
     def _checked(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
