@@ -171,7 +171,8 @@ def test_the_best_weights_of_a_sharded_run_outlast_a_resume_and_predict(tmp_path
     import trax_ring
 
     x = RNG.normal(size=(16, 4)).astype(np.float32)
-    inputs = data.from_arrays(x, x[:, 0] > 0, 16, held_out=(x + 1e-3, x[:, 0] < 0))
+    held_out = x + 1e-3, x[:, 0] < 0
+    inputs = data.from_arrays(x, x[:, 0] > 0, 16, held_out=held_out)
 
     def train(steps, *more):
         options = {"callbacks": [callbacks.EarlyStopping, *more], "shard_weights": True}
@@ -180,7 +181,7 @@ def test_the_best_weights_of_a_sharded_run_outlast_a_resume_and_predict(tmp_path
 
     train(4, callbacks.StopAfter(2))
     (_, best), *_ = train(4).history.get("eval", "metrics/loss")
-    assert trax_ring.evaluate(tmp_path, (x, x[:, 0] < 0))["log_loss"] == pytest.approx(best, 1e-5)
+    assert trax_ring.evaluate(tmp_path, held_out)["log_loss"] == pytest.approx(best, 1e-5)
 
 
 @pytest.mark.usefixtures("four_devices")

@@ -166,15 +166,15 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
 def read(cells: Cells, format: Measure, words: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """A number for each cell, or NaN; and which cells have a word, such as 'refused', instead.
 
-    A word means that there is no value if it recurs, or is one of `words`. Any other cell that does
-    not fit is refused.
+    A word means that there is no value if it recurs among values, or is one of `words`. Any other
+    cell that does not fit is refused.
     """
     values, is_odd = format.read(cells)
     is_word = is_odd
     if is_odd.any():
         found = pd.Series(cells.plain.to_numpy(False)).where(is_odd & cells.matches(_WORD))
         recurs = (found.map(found.value_counts()) > 2) & ~found.isin(labels.TRUTHS)
-        is_word = (recurs | found.isin(words)).to_numpy()
+        is_word = ((recurs & np.isfinite(values).any()) | found.isin(words)).to_numpy()
     if (is_odd & ~is_word).any():
         raise ValueError(
             f"{cells.shown(is_odd & ~is_word)} is not a {format.kind}, in a column of {format}. "
