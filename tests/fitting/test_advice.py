@@ -118,6 +118,7 @@ def test_for_a_folder_with_another_fit(tmp_path, capsys):
     table(lamp).replace({"green": "red", "red": "green"}).to_csv(path := tmp_path / "a.csv")
     (run := tmp_path / "run").mkdir()
     (run / "notes.txt").write_text("mine")
+    (run / ".replaced_parts").mkdir()
 
     def fit(*more):
         return cli.main(["fit", str(path), "--target=y", "-o", str(run), *more])
@@ -129,4 +130,5 @@ def test_for_a_folder_with_another_fit(tmp_path, capsys):
     assert fit("--epochs=20") == 1 and "of other data" in capsys.readouterr().err
     assert fit("--epochs=20", "--force") == 0
     assert trax_ring.evaluate(run, path)["accuracy"] > 0.85
-    assert (run / "notes.txt").read_text() == "mine" and not list(run.glob(".replaced*"))
+    assert (run / "notes.txt").read_text() == "mine"
+    assert [path.name for path in run.glob(".replaced*")] == [".replaced_parts"]

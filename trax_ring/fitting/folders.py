@@ -16,7 +16,7 @@ _OWN_FILES = GIN_FILE, HELD_OUT_FILE, PAGE_FILE
 _OF_TRAINING = ("model.pkl.gz", "config.gin", "layers.txt", "metrics.jsonl", "learning_curve.png")
 _EVENTS = "*/events.out.tfevents.*"
 _COMMIT = re.compile("@[0-9a-f]{40}")
-_REPLACED = "replaced"
+_REPLACED = ".replaced_fit_"
 
 
 def check(folder: Path, sources: Sequence[Path], force: bool) -> None:
@@ -50,7 +50,7 @@ def holding(
         if weight_files.FIT in _facts_in(folder):
             with atomic_path(folder / GIN_FILE) as partial:
                 partial.write_text(gin_text, encoding="utf-8")
-    for replaced in folder.glob(f".{_REPLACED}*"):
+    for replaced in _replaced_in(folder):
         shutil.rmtree(replaced)
 
 
@@ -75,8 +75,13 @@ def _difference(folder: Path, settings: str, facts: Mapping[str, str]) -> str | 
     return None
 
 
+def _replaced_in(folder: Path) -> list[Path]:
+    found = folder.glob(f"{_REPLACED}*")
+    return [path for path in found if path.name.removeprefix(_REPLACED).isdecimal()]
+
+
 def _move_aside(folder: Path) -> None:
-    aside = folder / f".{_REPLACED}_{len(list(folder.glob(f'.{_REPLACED}*')))}"
+    aside = folder / f"{_REPLACED}{len(_replaced_in(folder))}"
     # The checkpoint goes last, so that a folder that is half cleared is still known as a fit's.
     names = [*folder.glob(_EVENTS), *(folder / name for name in (*_OWN_FILES, *_OF_TRAINING[::-1]))]
     for file in filter(Path.exists, names):
