@@ -16,12 +16,13 @@ from trax_ring.data.profiles import Matcher, Profile
 from trax_ring.data.targets import Classes
 from trax_ring.data.text_columns import tokens_in
 from trax_ring.storage import labels, text_files
-from trax_ring.storage.cells import Cells, folded
+from trax_ring.storage.cells import Cells
 from trax_ring.storage.formats import Stated
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Evidence, Locale
 from trax_ring.storage.tables import TableLike, open_table
 from trax_ring.support import threads
+from trax_ring.support.names import folded
 
 
 class Reader:

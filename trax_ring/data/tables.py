@@ -15,10 +15,11 @@ from trax_ring.data.targets import Classes, Target
 from trax_ring.data.text_columns import TextReading, tokens_in
 from trax_ring.data.whole_table import WholeTable
 from trax_ring.storage import formats, labels
-from trax_ring.storage.cells import Cells, folded, option
+from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
 from trax_ring.storage.tables import TableLike
+from trax_ring.support.names import folded
 
 
 def prepare(
@@ -88,11 +89,12 @@ def prepare(
 def _features(
     table: WholeTable, read: Sequence[Column], training: np.ndarray, profiles: dict[str, dict]
 ) -> tuple[TableFeatures, dict[str, str]]:
-    slots, notes = [], {}
+    slots, notes, profiles = [], {}, dict(profiles)
     for column in read:
         own = columns.slots_of(learned := column.part(training))
         notes[f"Column {column.name!r}"] = columns.description(column, own)
-        profiles = profiles | ({column.name: columns.profile_of(learned, own)} if own else {})
+        if own:
+            profiles[column.name] = columns.profile_of(learned, own)
         slots += own
     if not slots:
         found = "".join(f" {subject} is {note}." for subject, note in notes.items())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -12,10 +11,9 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.layers.tallies import Tally, ratio, weighted_tally
+from trax_ring.support.names import UNKNOWN, folded
 from trax_ring.support.types import Array
 
-UNKNOWN = -1
-"""The id of a class that training never saw. It counts as a miss, and has no loss."""
 ClassWeights = Literal["balanced"] | Mapping[Any, float] | Sequence[float]
 
 
@@ -189,7 +187,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
     def place(name: str) -> tuple[float, str, str]:
         size = float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.inf
-        return size, " ".join(unicodedata.normalize("NFKC", name).casefold().split()), name
+        return size, folded(name), name
 
     return sorted(names, key=place)
 

@@ -11,7 +11,7 @@ from trax_ring.data.coding import Slot, TextFeatures
 from trax_ring.data.columns import Column
 from trax_ring.data.vocabularies import JsonTokenizer, Tokenizer
 from trax_ring.data.whole_table import WholeTable
-from trax_ring.storage.cells import folded
+from trax_ring.support.names import folded
 
 _LONGEST, _STEP = 256, 8  # tokens
 _N_SAMPLED = 2000

@@ -3,7 +3,6 @@
 import decimal
 import functools
 import re
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -161,11 +160,6 @@ def distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The different texts, null among them, and the position of each cell's."""
     encoded = text.dictionary_encode(null_encoding="encode")
     return encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
-
-
-def folded(name: object) -> str:
-    """A name without the differences that people seldom mean: case, spaces, forms of letters."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def option(name: str, kind: str) -> str:

@@ -11,12 +11,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from trax_ring.storage.cells import MARKS, Cells, folded
+from trax_ring.storage.cells import MARKS, Cells
 from trax_ring.storage.grids import TEXT
+from trax_ring.support.names import UNKNOWN, folded
 
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "ja", "vrai", "oui", "sí"), True)
 TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "nein", "faux", "non"), False)
-UNKNOWN = -1
 _ALSO_NAMES = ("Na", "Nan", "Nat")
 _WHOLE = re.compile(r"-?\d+([.,]00?)?")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")

@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.storage import delimited, sheets, text_files, totals
-from trax_ring.storage.cells import NO_VALUE, folded
+from trax_ring.storage.cells import NO_VALUE
 from trax_ring.storage.files import PathLike
 from trax_ring.storage.grids import TEXT, Grid, Row, blank_rows, is_filled
 from trax_ring.storage.ledger import Ledger
+from trax_ring.support.names import folded
 
 MAX_COLUMNS = 5000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
