@@ -1,0 +1,44 @@
+"""How far a walker goes: an inverted pendulum, corrected by the level acceleration."""
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.motion.human.trunk.sides import Sway
+from trax_ring.motion.human.trunk.signals import (
+    RATE,
+    Signals,
+    averaged,
+    integral,
+    smoothed,
+    velocity,
+)
+from trax_ring.motion.human.trunk.steps import LONGEST_STEP
+from trax_ring.motion.tracking import rotations as rot
+
+_PENDULUM = 0.59  # The share of a person's height at which the lower back is.
+_ROLLING = 1.25  # Feet roll, so steps are longer than a pendulum's (Zijlstra and Hof, 2003).
+_HIGHEST_VAULT = 0.15  # m
+_SPREAD = 0.1  # m/s, the pendulum's error on a straight way.
+_LEVER = 0.5  # m/s of further error for each rad/s of turning or bending.
+_WANDER = 0.1  # m/s² in a second, of the gravity that an error of tilt lets into the level.
+
+
+def path(signals: Signals, sway: Sway, steps: pd.DataFrame, height: float) -> np.ndarray:
+    """[T] in m, the trunk's places on the map, which are good over a few seconds.
+
+    The pendulum takes every bob of the trunk for a step ahead, also in a turn on the spot. The
+    acceleration knows better, but drifts. So the first gives the lasting speed, and the second its
+    changes.
+    """
+    radius = _PENDULUM * height
+    # Nobody knows from where a first step came, and a deep dip is no arc of a leg.
+    is_arc = (steps.contact_s.diff() < LONGEST_STEP) & (steps.vault_m < _HIGHEST_VAULT)
+    vault = steps.vault_m.where(is_arc, 0.0)
+    gone = np.cumsum(_ROLLING * 2 * np.sqrt(vault * (2 * radius - vault)))
+    time = np.arange(len(signals.lift)) / RATE
+    speed = smoothed(np.interp(time, steps.contact_s, gone), 0.2, order=1)
+    guess = speed * signals.on_map(sway.ahead)
+    turning = rot.length(smoothed(np.c_[signals.yaw_rate, signals.tilt_rate], 0.2))[:, 0]
+    spread = _SPREAD + _LEVER * averaged(turning, 1.0)
+    wander = _WANDER * np.where(signals.is_lost, 100, 1)
+    return integral(velocity(signals.on_map(signals.surge), guess, spread, wander))
