@@ -8,7 +8,7 @@ from trax_ring.motion.human.angles import joint_angles
 from trax_ring.motion.human.calibration import Calibration, Mounting
 from trax_ring.motion.human.clips import Clip, Simulated
 from trax_ring.motion.human.live import Tracker
-from trax_ring.motion.human.movements import posed, walk
+from trax_ring.motion.human.movements import posed, steps, walk
 from trax_ring.motion.human.page import write_report
 from trax_ring.motion.human.result import Result
 from trax_ring.motion.human.tables import overview, write_angles, write_mot, write_table
@@ -30,6 +30,7 @@ __all__ = [
     "posed",
     "read_trial",
     "segment_named",
+    "steps",
     "track",
     "walk",
     "write_angles",

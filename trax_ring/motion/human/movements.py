@@ -83,16 +83,36 @@ def walk(
       roll: How far each rolls over heel and toes: 1 as usual, 0 for a foot that stays flat.
       rate: Samples per second.
     """
-    time = np.arange(0, 2 * _STANDING + (n_strides + 1) * duration, 1 / rate)
-    phase = (time - _STANDING) / duration  # The right foot first lands at 0.5, and the left at 1.
-    goals = {
-        "l": length * np.arange(n_strides + 1),
-        "r": length * np.clip(np.arange(n_strides + 2) - 0.5, 0, n_strides),
-    }
-    feet = {
-        side: _foot(phase + (side == "r") / 2, goals[side], share, amount * length / 1.3)
-        for side, share, amount in zip("lr", stance, roll, strict=True)
-    }
+    return steps([length / 2] * 2 * n_strides, [duration / 2] * 2 * n_strides, stance, roll, rate)
+
+
+def steps(
+    lengths: ArrayLike,
+    durations: ArrayLike,
+    stance: tuple[float, float] = (0.61, 0.61),
+    roll: tuple[float, float] = (1.0, 1.0),
+    rate: float = 100.0,
+) -> Clip:
+    """A `walk` whose steps may all differ. The right foot begins, and a last step closes up.
+
+    Args:
+      lengths: For each step, how far in m the foot lands ahead of the other.
+      durations: For each step, how many seconds it lands after the other.
+      stance: As for `walk`.
+      roll: Likewise.
+      rate: Samples per second.
+    """
+    places = np.cumsum(np.r_[0, 0, lengths, 0])
+    duration, length = 2 * np.mean(durations), 2 * np.mean(lengths)
+    # Each foot also has a landing before it starts and one after it stops, which set its pace.
+    half = duration / 2
+    landings = _STANDING + np.cumsum(np.r_[-half, half, durations, half, half, half])
+    time = np.arange(0, landings[-2] + _STANDING, 1 / rate)
+    feet = {}
+    for side, first, share, amount in zip("lr", (1, 0), stance, roll, strict=True):
+        own = landings[first::2]
+        phase = np.interp(time, own, np.arange(len(own)))
+        feet[side] = _foot(phase, places[first::2], share, amount * length / 1.3)
     ankles = {side: place + bone(f"thigh_{side}") for side, (place, _) in feet.items()}
     lead = (ankles["l"] - ankles["r"])[:, 0] / 0.65
     sway = gaussian_filter1d(np.gradient(lead) * rate * duration / (2 * np.pi), 0.08 * rate)
