@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from trax_ring.motion.human import anatomy, angles, footpaths
+from trax_ring.motion.human import anatomy, angles
+from trax_ring.motion.human.gait import footpaths
 from trax_ring.motion.human.anatomy import Reach
 from trax_ring.motion.human.orienting import Poses, Samples
 from trax_ring.motion.human.thighs.frames import LEGS
@@ -173,6 +174,7 @@ def _travel(samples: Samples, poses: Poses, i: int) -> complex:
     ways = [
         rot.rotate(rot.inverse(poses.quaternions[swing.start, i]), swing.way) @ [1, 1j, 0]
         for swing in footpaths.swings(samples, poses.quaternions, i)
+        if not swing.doubt
     ]
     return sum(ways) / (sum(map(abs, ways)) + 1)
 

@@ -1,0 +1,155 @@
+"""Where a foot goes from one rest to the next, from a sensor on it or on the shank above it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.integrate import cumulative_trapezoid
+from scipy.ndimage import binary_opening, gaussian_filter1d, maximum_filter1d
+
+from trax_ring.motion.human import anatomy
+from trax_ring.motion.human.gait import rests, smoothing
+from trax_ring.motion.human.orienting import GRAVITY, Samples
+from trax_ring.motion.tracking import rotations as rot
+
+_ROLLING = 0.4  # A shank rolls over a resting foot, so its turning counts only this much.
+_INSTEP = 0.06  # m from a sensor on the foot down to the sole, over which it rocks
+_SHORTEST = 0.1  # m, less than which is a shuffle on the spot
+_SOLE = 0.15  # m from a sensor to the point of the sole on which a foot may merely pivot
+_STILL = 0.3  # rad/s, below which an accelerometer reads gravity
+_CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of unrest, of a foot at rest
+_BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
+_LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
+_UNSEEN = 30.0  # m/s² that a foot may have in a lost sample
+_MOST_DRIFT = 8.0  # times the usual
+
+
+class Swing(NamedTuple):
+    """A foot's way from one rest to the next."""
+
+    start: int
+    end: int
+    velocity: np.ndarray  # [end - start + 1, 3] in m/s, world frame
+    way: np.ndarray  # [3] in m, world frame
+    turn: float  # rad, to the left
+    doubt: str  # Why the way is not to be trusted, or empty.
+
+
+class _Foot(NamedTuple):
+    """A sensor's samples, with their gaps bridged."""
+
+    frames: np.ndarray  # [T, 3, 3], sensor to world
+    force: np.ndarray  # [T, 3], the accelerometer's reading in the world's frame
+    gyr: np.ndarray  # [T, 3]
+    is_lost: np.ndarray  # [T]
+    is_clipped: np.ndarray  # [T]
+    rate: float
+
+
+class _Point(NamedTuple):
+    """The motion of the point that is still while the foot is flat, before drift is removed."""
+
+    velocity: np.ndarray  # [T, 3]
+    effort: np.ndarray  # [T]
+    unrest: np.ndarray  # [T]
+    rests: np.ndarray  # Samples.
+
+
+def walkers(segments: tuple[str, ...]) -> dict[str, int]:
+    """Side → the position of the sensor that tells best of that foot."""
+    lowest_last = [s for s in segments if anatomy.kind_of(s) in ("shank", "foot")]
+    return {anatomy.side_of(segment): segments.index(segment) for segment in lowest_last}
+
+
+def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing]:
+    """All swings of the foot or the ankle that a sensor is near, given the frames' orientations."""
+    rate, orientations = samples.rate, quaternions[:, sensor]
+    foot = _bridged(samples.acc[:, sensor], samples.gyr[:, sensor], orientations, rate)
+    if foot is None:
+        return []
+    point = _ankle(foot) if anatomy.kind_of(samples.segments[sensor]) == "shank" else _sole(foot)
+    if len(point.rests) < 2:
+        return []
+    # Neighbouring samples err alike, so more of them in a second tell no more.
+    variance = (_CREEP + _CREEP_SHARE * point.unrest) ** 2 * rate / 100
+    stillness = rests.around(point.rests, point.unrest, rate) / variance
+    velocity = smoothing.without_drift(
+        point.velocity, foot.force, foot.gyr, stillness, foot.is_lost | foot.is_clipped, rate
+    )
+
+    starts, ends = point.rests[:-1], point.rests[1:]
+    ways = np.diff(cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)[point.rests], 1, 0)
+    turned = rot.multiply(orientations[ends], rot.inverse(orientations[starts]))
+    turns = np.angle((turned @ [1, 0, 0, 1j]) ** 2)
+    doubts = np.select(
+        [
+            np.diff(np.cumsum(foot.is_lost)[point.rests]) > 0,
+            np.diff(np.cumsum(foot.is_clipped)[point.rests]) > 0,
+            rests.drift(point.velocity, point.effort, starts, ends) > _MOST_DRIFT,
+        ],
+        ["gap", "clipped", "drift"],
+        "",
+    )
+    has_moved = np.hypot(*ways.T[:2]) > _SHORTEST + _SOLE * np.abs(np.nan_to_num(turns))
+    found = zip(*(x[has_moved] for x in (starts, ends, ways, turns, doubts)), strict=True)
+    return [Swing(a, b, velocity[a : b + 1], *rest) for a, b, *rest in found]
+
+
+def _bridged(
+    acc: np.ndarray, gyr: np.ndarray, orientations: np.ndarray, rate: float
+) -> _Foot | None:
+    """None if there is under half a second of samples."""
+    readings = np.c_[acc, gyr, orientations]
+    real = np.flatnonzero(np.isfinite(readings).all(1))
+    if len(real) < max(rate / 2, 2):
+        return None
+    known, times = readings[real], np.arange(len(readings))
+    known[:, 6:] = rot.continuous(known[:, 6:])
+    readings = np.transpose([np.interp(times, real, column) for column in known.T])
+    acc, gyr, frames = readings[:, :3], readings[:, 3:6], rot.matrix(rot.unit(readings[:, 6:]))
+
+    # At rest an accelerometer reads gravity, which gives its scale.
+    is_still = maximum_filter1d(np.linalg.norm(gyr, axis=1), 1 + round(rate / 10)) < _STILL
+    sizes = np.linalg.norm(acc[real[is_still[real]]], axis=1)
+    scale = GRAVITY / np.median(sizes) if len(sizes) > rate / 2 else 1.0
+
+    is_lost, sizes = np.isin(times, real, invert=True), np.abs(readings[:, :6])
+    is_at_limit = sizes >= np.maximum(0.99 * sizes.max(0), _LEAST_RANGES)
+    is_flat = np.diff(sizes, axis=0, prepend=0) == 0
+    run = np.ones(1 + int(_BRIDGED * rate))
+    is_lost, is_clipped = (binary_opening(x, run) for x in (is_lost, (is_at_limit & is_flat).any(1)))
+    return _Foot(frames, scale * rot.apply(frames, acc), gyr, is_lost, is_clipped, rate)
+
+
+def _sole(foot: _Foot) -> _Point:
+    acc = foot.force - GRAVITY * rot.UP
+    unrest = rests.unrest(acc, foot.gyr, foot.rate)
+    up = rot.unit(unrest**-2 @ foot.frames[:, 2])
+    return _point(foot, -_INSTEP * up, unrest)
+
+
+def _ankle(foot: _Foot) -> _Point:
+    """The ankle is the point of the shank that does not accelerate while the foot is flat."""
+    rate, carrier = foot.rate, foot.frames @ rot.skew(foot.gyr)
+    change = gaussian_filter1d(np.gradient(carrier, axis=0) * rate, 0.02 * rate, axis=0)
+    acc = gaussian_filter1d(foot.force - GRAVITY * rot.UP, 0.02 * rate, axis=0)
+
+    def at(arm: np.ndarray) -> _Point:
+        return _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
+
+    # Where the shank hardly turns at rest, the answer stays near the middle of a shank.
+    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 2 * np.sqrt(rate)
+    point, around = at(usual), np.arange(-round(0.15 * rate), round(0.1 * rate))
+    for _ in range(2):
+        flat = np.unique(np.add.outer(point.rests, around).clip(0, len(acc) - 1))
+        rows = np.concatenate([change[flat].reshape(-1, 3), trust * np.eye(3)])
+        point = at(np.linalg.lstsq(rows, np.append(-acc[flat], trust * usual))[0])
+    return point
+
+
+def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:
+    """`arm` leads from the sensor to the point, in the sensor's frame."""
+    acc, unrest = foot.force - GRAVITY * rot.UP, unrest + _UNSEEN * foot.is_lost
+    velocity = cumulative_trapezoid(acc, dx=1 / foot.rate, axis=0, initial=0)
+    velocity += rot.apply(foot.frames, np.cross(foot.gyr, arm))
+    effort = np.cumsum(np.linalg.norm(acc, axis=1) + 10 * _UNSEEN * foot.is_lost) / foot.rate
+    return _Point(velocity, effort, unrest, rests.find(unrest, velocity, effort, foot.rate))

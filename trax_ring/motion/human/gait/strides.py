@@ -1,0 +1,111 @@
+"""The table of strides, from whichever sensor: their bouts, their kinds, and which are used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+_NUMBERS = "start_s end_s length_m previous_contact_s toe_off_s contact_s turn_rad rise_m"
+MEASURED = {"side": str, **dict.fromkeys(_NUMBERS.split(), float), "activity": str, "doubt": str}
+"""The columns that a source of strides gives, with their types. What it cannot measure is NaN."""
+
+_COLUMNS = (
+    "side start_s end_s length_m previous_contact_s toe_off_s contact_s duration_s stance_share "
+    "speed_m_s turn_rad rise_m bout kind activity quality doubt"
+)
+ACTIVITIES = ("walking", "running", "stairs")
+LONGEST_STANCE = 3.0  # s, after which a person has stopped
+_HALT = 2.0  # A stride that takes so many times as long as most has a halt in it.
+_STRAIGHT = np.radians(20)  # The most that a stride of straight walking turns.
+_SETTLING = 1.25  # Stride times, so three steps, that it takes to start or to stop.
+_BESIDE = 0.75  # Likewise, so one step, for which a turn changes the strides before and after.
+
+
+def liftings(strides: pd.DataFrame) -> pd.Series:
+    """When each foot leaves the ground, or the nearest time that is known."""
+    return strides.toe_off_s.fillna(strides.start_s)
+
+
+def landings(strides: pd.DataFrame) -> pd.Series:
+    """When each foot lands, or the nearest time that is known."""
+    return strides.contact_s.fillna(strides.end_s)
+
+
+def completed(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The table of `Result.strides`, from tables of the `MEASURED` columns."""
+    nothing = pd.DataFrame(columns=[*MEASURED]).astype(MEASURED)
+    table = pd.concat([nothing, *measured], ignore_index=True)
+    table = table.loc[landings(table).sort_values(kind="stable").index].reset_index(drop=True)
+    is_later = liftings(table) - landings(table).shift() > LONGEST_STANCE
+    table["bout"] = 1 + is_later.cumsum()
+
+    duration = table.contact_s - table.previous_contact_s
+    period = duration.groupby(table.bout).transform("median").fillna(1.0)
+    has_halt = duration > _HALT * period
+    table["previous_contact_s"] = table.previous_contact_s.mask(has_halt)
+    table["duration_s"] = duration.mask(has_halt)
+    table["stance_share"] = (table.toe_off_s - table.previous_contact_s) / table.duration_s
+    table["speed_m_s"] = table.length_m / table.duration_s
+    table["kind"] = _kinds(table, period, has_halt)
+    table["quality"] = np.where(table.doubt == "", "measured", "doubtful")
+    table = table[_COLUMNS.split()].astype({"kind": str, "quality": str})
+    return table.assign(used=usable(table, main_activity(table)))
+
+
+def _kinds(table: pd.DataFrame, period: pd.Series, has_halt: pd.Series) -> np.ndarray:
+    """A stride's kind follows from its place in the walk, and never from its own length or time.
+
+    Leaving out odd strides would make an uneven gait look even.
+    """
+    times = landings(table)
+    is_new = (table.bout.diff() != 0) | (table.activity != table.activity.shift()) | has_halt
+    spells = times.groupby(is_new.cumsum())
+    turns = times.where(table.turn_rad.abs() > _STRAIGHT)
+    kinds = {
+        "turning": np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period,
+        "starting": times - spells.transform("min") < _SETTLING * period,
+        "stopping": spells.transform("max") - times < _SETTLING * period,
+    }
+    return np.select([*kinds.values()], [*kinds], "steady")
+
+
+def main_activity(strides: pd.DataFrame) -> str:
+    """The one with the most steady strides, or else the most strides. Empty if there are none."""
+    counts = strides.kind.eq("steady").groupby(strides.activity).agg(["sum", "size"])
+    return str(counts.sort_values(["sum", "size"]).index[-1]) if len(counts) else ""
+
+
+def usable(strides: pd.DataFrame, activity: str) -> pd.Series:
+    """Which strides sum up an activity: the steady ones, or all whole ones if it has none such."""
+    is_known = strides.duration_s.notna() | strides.length_m.notna()
+    is_steady = (strides.activity == activity) & (strides.kind == "steady") & is_known
+    if strides.duration_s[is_steady].notna().any():
+        return is_steady
+    return (strides.activity == activity) & strides.duration_s.notna()
+
+
+def steps(strides: pd.DataFrame) -> pd.Series:
+    """How many steps each stride stands for: two where only one foot is seen."""
+    return 2 // strides.groupby("bout").side.transform("nunique")
+
+
+def bouts(strides: pd.DataFrame) -> pd.DataFrame:
+    """The table of `Result.bouts`."""
+    n_steps = steps(strides)
+    by_bout = strides.assign(steps=n_steps, way=strides.length_m * n_steps / 2).groupby("bout")
+    columns = {
+        "start_s": by_bout.start_s.min(),
+        "end_s": by_bout.end_s.max(),
+        "strides": by_bout.size(),
+        "steps": by_bout.steps.sum(),
+        "distance_m": by_bout.way.mean() * by_bout.size(),  # Strides without a length count too.
+    }
+    return pd.DataFrame(columns).join(pace(strides, strides.bout)).reset_index()
+
+
+def pace(strides: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+    """Each group's `speed_m_s` and `cadence_steps_min`."""
+    timed = strides[["length_m", "duration_s"]].where(strides.speed_m_s.notna(), axis=0)
+    sums = timed.groupby(groups).sum(min_count=1)
+    cadence = 120 / strides.duration_s.groupby(groups).mean()
+    return pd.DataFrame({"speed_m_s": sums.length_m / sums.duration_s, "cadence_steps_min": cadence})
