@@ -122,7 +122,7 @@ def run(args: argparse.Namespace) -> None:
         for assumption in (*notes, *result.assumptions, *recording.assumptions):
             print(f"  assumed: {assumption}")
         reading.warn(f"{trial.name}: {warning}" for warning in warnings)
-        status = {"status": "doubtful" if warnings else "ok", "notes": " ".join(warnings)}
+        status = {"status": "ok", "doubtful": " ".join(result.doubts), "notes": " ".join(warnings)}
         inferred = {"inferred": " ".join(result.inferred)} if result.inferred else {}
         rows.append({"trial": trial.name, **status, **inferred, **human.overview(result)})
 
@@ -130,8 +130,9 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(
             "None of the files has the columns of an IMU. Try `trax-ring inspect` on one."
         )
-    table = pd.DataFrame(rows)
-    human.write_table(summary, table[[*table.columns.drop("notes"), "notes"]])
+    table, first = pd.DataFrame(rows), ["trial", "status", "doubtful"]
+    columns = [*first, *table.columns.difference([*first, "notes"], sort=False), "notes"]
+    human.write_table(summary, table.reindex(columns=columns))
     n_failed = int((table.status == "failed").sum())
     if n_failed:
         raise ValueError(f"{n_failed} of {len(rows)} trials failed. {summary} says why.")

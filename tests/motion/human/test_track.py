@@ -106,9 +106,12 @@ def test_a_silent_sensor_is_absent_and_a_gap_is_empty(clip, sensed):
 @pytest.mark.parametrize(
     ("names", "told"),
     [
-        ({4: "shank_r", 5: "thigh_r"}, "thigh_r and shank_r seem swapped"),
-        ({1: "thigh_l", 2: "shank_r", 4: "thigh_r", 5: "shank_l"}, "shank_l moves with thigh_r"),
-        (dict(enumerate(map(other_side, LEGS))), "left and right legs seem swapped"),
+        ({4: "shank_r", 5: "thigh_r"}, "right thigh and the right shank seem swapped"),
+        (
+            {1: "thigh_l", 2: "shank_r", 4: "thigh_r", 5: "shank_l"},
+            "left shank moves with the right thigh",
+        ),
+        (dict(enumerate(map(other_side, LEGS))), "left and right limbs seem swapped"),
     ],
 )
 def test_swapped_sensors_are_noticed(sensed, names, told):
@@ -123,7 +126,7 @@ def test_a_sensor_that_slips_round_the_thigh_is_noticed():
     slipped = thigh * Rotation.from_rotvec(np.outer(slip, [0, 0, 1]))
     clip.quaternions[:, clip.segments.index("thigh_r")] = slipped.as_quat(scalar_first=True)
     (warning,) = human.track(*clip.sensed(KNEE)[:4]).warnings
-    assert "thigh_r or shank_r seems to have slipped" in warning
+    assert "the right thigh or the right shank seems to have slipped" in warning
     assert "about 11 s" in warning
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.motion.formats import exports
-from trax_ring.motion.tracking import Motion
+from trax_ring.motion.tracking import Finding, Motion
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +26,7 @@ def knee():
             lever_arms=np.array([np.full((2, 3), np.nan), [[0.15, 0.3, 0], [-0.15, 0.3, 0]]]),
             rate=rate,
             parents=(-1, 0),
-            warnings=("The tracker's <own> warning.",),
+            findings=(Finding("gap", (1,), {"seconds": 2.0}),),
         )
 
     return knee

@@ -47,7 +47,7 @@ def test_users_text_stays_text(tmp_path, knee):
     page = page_of(tmp_path, knee(), [HOSTILE, "<!--"], **texts)
     assert "<img" not in page
     assert "<!--" not in page
-    assert "&lt;own&gt; warning" in page
+    assert "Body 1 lacks samples" in page
     assert data_of(page)["names"] == [HOSTILE, "<!--"]
 
 

@@ -7,6 +7,7 @@ from trax_ring.motion.human.anatomy import SEGMENTS, segment_named
 from trax_ring.motion.human.angles import joint_angles
 from trax_ring.motion.human.calibration import Calibration, Mounting
 from trax_ring.motion.human.clips import Clip, Simulated
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.live import Tracker
 from trax_ring.motion.human.movements import posed, walk
 from trax_ring.motion.human.page import write_report
@@ -19,6 +20,7 @@ __all__ = [
     "SEGMENTS",
     "Calibration",
     "Clip",
+    "Finding",
     "Mounting",
     "Result",
     "Simulated",

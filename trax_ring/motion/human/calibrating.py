@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from trax_ring.motion.human import anatomy, angles, facing, standing
+from trax_ring.motion.human import anatomy, angles, facing, figures, standing
 from trax_ring.motion.human.calibration import Calibration, Mounting
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Poses, Samples, orient, steadied
 from trax_ring.motion.human.thighs.inferring import Inference
 from trax_ring.motion.tracking import rotations as rot
@@ -24,8 +25,7 @@ class Calibrated(NamedTuple):
     calibration: Calibration
     poses: Poses
     standing: slice | None
-    assumptions: list[str]
-    warnings: list[str]
+    findings: list[Finding]
 
 
 def calibrate(
@@ -39,7 +39,7 @@ def calibrate(
     """Tracks twice: in rough frames to find the mountings, and then in the segments' frames."""
     segments, parents = samples.segments, anatomy.parents_of(samples.segments)
     hints = _checked_hints(forward, segments)
-    assumptions, warnings = [], []
+    findings = []
     if static:
         pose, pauses = static, standing.pauses(static) or [slice(None)]
     else:
@@ -47,10 +47,8 @@ def calibrate(
     first = pauses[0] if pauses else slice(None)
     ups = _mean_direction(pose.acc[first], segments)
     if (static or span is not None) and _moves(pose, first):
-        warnings.append(
-            "The person moves while said to stand, so the angles' zeros may be off. Give seconds "
-            "of stillness with standing= (--standing)."
-        )
+        zeroed = figures.angles_from(segments, segments)
+        findings.append(Finding("restless standing", figures=zeroed))
 
     rough = _rough_frames(samples, ups)
     poses = orient(samples.turned(rough), progress=progress)
@@ -59,7 +57,7 @@ def calibrate(
         here = standing.upright(pauses, poses, segments)
         if here:
             start, end = here.start / samples.rate, here.stop / samples.rate
-            assumptions.append(f"The person stands upright from {start:.1f} s to {end:.1f} s.")
+            findings.append(Finding("standing", numbers={"start": start, "end": end}))
     # The tracker's vertical is free of the accelerometer's bias.
     levelling = (
         rot.shortest_arc(_mean_direction(poses.ups[here], segments), rot.UP) if here else None
@@ -78,11 +76,8 @@ def calibrate(
     poses = orient(samples.turned(rotations), progress=progress)
     calibration = _zeroed(calibration, poses, here)
     if static and any(max(j.angles.values()) == 2 for j in angles.joints_of(segments)):
-        assumptions.append(
-            "Standing was recorded apart, so rotations about a limb's length are zero on average "
-            "while its joint is nearly straight."
-        )
-    return Calibrated(calibration, poses, here, assumptions, warnings)
+        findings.append(Finding("standing apart"))
+    return Calibrated(calibration, poses, here, findings)
 
 
 def _cut(samples: Samples, span: tuple[float, float]) -> slice:

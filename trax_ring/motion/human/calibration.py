@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trax_ring.motion.human import anatomy, angles
+from trax_ring.motion.human import angles, figures
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.tracking import rotations as rot
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_format_version
@@ -36,6 +37,13 @@ class Mounting:
         """Whether forward is told from backward beyond reasonable doubt."""
         return self.doubt <= _DOUBTFUL
 
+    @property
+    def flaw(self) -> str | None:
+        """The kind of finding that says what is open about forward, if anything is."""
+        if not self.is_sure:
+            return "forward unknown" if self.doubt > _UNDECIDED else "forward weak"
+        return "forward vague" if self.spread > _VAGUE else None
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration:
@@ -63,7 +71,7 @@ class Calibration:
         return np.stack([self.mountings[segment].rotation for segment in segments])
 
     def angles(
-        self, orientations: angles.Orientations, sensors: Sequence[str]
+        self, orientations: angles.Orientations, sensors: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
         """The clinical angles in rad. Those whose sign or zero is unknown are NaN.
 
@@ -72,37 +80,19 @@ class Calibration:
         measured = {joint.name for joint in angles.joints_of(sensors)}
         zeros = {joint: zero for joint, zero in self.zeros.items() if joint in measured}
         found = angles.joint_angles(orientations, zeros, self.palms)
-        for segment in sensors:
-            if not self.has_standing or self.mountings[segment].doubt > _UNDECIDED:
-                names = _relying_on(sensors).get(segment, ())
-                found |= {name: found[name] * np.nan for name in names}
-        return found
+        lost = [s for s in sensors if not self.has_standing or self.mountings[s].doubt > _UNDECIDED]
+        return found | {name: found[name] * np.nan for name in figures.signed_by(lost, sensors)}
 
-    def warnings(self, segments: Sequence[str]) -> list[str]:
+    def findings(self, sensors: tuple[str, ...]) -> list[Finding]:
         """What it leaves open about the angles between these segments."""
-        relying = _relying_on(segments)
-        if relying and not self.has_standing:
-            return [
-                "The person never stands upright and still, so the angles have no zero and are "
-                "left empty. Give a recording of standing with static= (--static)."
-            ]
-        subjects: dict[str, list[str]] = {}
-        for segment in relying:
-            mounting = self.mountings[segment]
-            if mounting.doubt > _UNDECIDED:
-                text = "does not show which way is forward for {}, so {} are left empty"
-            elif not mounting.is_sure:
-                text = "shows only weakly which way is forward for {}, so {} may be upside down"
-            elif mounting.spread > _VAGUE:
-                text = "hardly tells forward from sideways for {}, so {} may mix up the two"
-            else:
-                continue
-            subjects.setdefault(text, []).append(segment)
+        flawed: dict[str, list[str]] = {}
+        for segment in sensors:
+            kind = self.mountings[segment].flaw if self.has_standing else "no standing"
+            if kind and figures.signed_by([segment], sensors):
+                flawed.setdefault(kind, []).append(segment)
         return [
-            f"The motion {text.format(', '.join(group), _listed(relying, group))}. Name the "
-            f"sensor's axis that points forward, as in forward={{'{group[0]}': '-z'}} "
-            f"(--forward {group[0]}=-z)."
-            for text, group in subjects.items()
+            Finding(kind, tuple(group), figures=figures.signed_by(group, sensors))
+            for kind, group in flawed.items()
         ]
 
     def save(self, path: PathLike) -> None:
@@ -143,27 +133,6 @@ class Calibration:
 def loaded(calibration: Calibration | PathLike) -> Calibration:
     """The calibration itself, or that in a file."""
     return calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
-
-
-def _relying_on(segments: Sequence[str]) -> dict[str, list[str]]:
-    """Segment → the angles whose signs depend on where it faces: those of the joints below it.
-
-    The joints of an inferred thigh depend on the shank.
-    """
-    base = angles.base_of(segments)
-    relying = {base: list(angles.PELVIS)} if base else {}
-    thighs = anatomy.missing_thighs(segments)
-    for joint in angles.joints_of([*segments, *thighs]):
-        ends = (joint.parent, joint.child) if joint.child in thighs else (joint.parent,)
-        for end in ends:
-            sensor = anatomy.beside(end, "shank") if end in thighs else end
-            relying.setdefault(sensor, []).extend(joint.angles)
-    return relying
-
-
-def _listed(relying: dict[str, list[str]], segments: list[str]) -> str:
-    joints = dict.fromkeys(name.partition("_")[0] for s in segments for name in relying[s])
-    return f"the {' and '.join(joints)} angles"
 
 
 def _numbers(values: object, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from trax_ring.motion import tracking
 from trax_ring.motion.human import anatomy
 from trax_ring.motion.human.calibration import Calibration, loaded
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Samples, at_start, steadied
 from trax_ring.motion.human.thighs import inferring
 from trax_ring.motion.tracking import rotations as rot
@@ -26,7 +27,8 @@ class Tracker:
     Attributes:
       orientations: Segment → [4], segment to world, at the latest sample.
       inferred: The name of each angle that a thigh without a sensor goes into → its 95% bound.
-      warnings: What the calibration leaves open.
+      findings: What the calibration leaves open.
+      warnings: The same in sentences.
     """
 
     def __init__(
@@ -47,7 +49,8 @@ class Tracker:
         self._inference = inferring.Inference(rate, weights) if lacks_a_thigh else None
         self.inferred: dict[str, float] = {}
         self.orientations: dict[str, np.ndarray] = {}
-        self.warnings = tuple(self._calibration.warnings(self._segments))
+        self.findings: tuple[Finding, ...] = tuple(self._calibration.findings(self._segments))
+        self.warnings = tuple(map(str, self.findings))
 
     def step(
         self, acc: ArrayLike, gyr: ArrayLike, mag: ArrayLike | None = None

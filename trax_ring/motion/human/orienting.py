@@ -1,7 +1,7 @@
 """From the sensors' samples to the segments' orientations."""
 
+import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from trax_ring.motion import tracking
 from trax_ring.motion.human import anatomy
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.tracking import rotations as rot
 
 GRAVITY = 9.81
@@ -75,7 +76,7 @@ class Poses(NamedTuple):
     quaternions: np.ndarray  # [T, N, 4], frame to world
     uncertainty: np.ndarray  # [T, N], as in `Motion`
     lever_arms: np.ndarray  # [N, 2, 3], likewise
-    warnings: tuple[str, ...]
+    findings: tuple[Finding, ...]  # The tracker's, as yet without their figures.
 
     def turned(self, rotations: np.ndarray, parents: Sequence[int]) -> "Poses":
         """Those of the samples that `Samples.turned` gives."""
@@ -110,13 +111,16 @@ def orient(samples: Samples, online: bool = False, progress: bool = False) -> Po
     acc, gyr = samples.acc[:, there] * _MIRROR, samples.gyr[:, there] * -_MIRROR
     mag = None if samples.mag is None else samples.mag[:, there] * _MIRROR
     mirrored = Samples(tuple(names), acc, gyr, samples.rate, mag)
-    poses = _tracked(mirrored, False, progress, [anatomy.opposite(name) for name in names])
+    poses = _tracked(mirrored, False, progress)
     quaternions = poses.quaternions[:, back] * np.append(1, -_MIRROR)
     return Poses(
         rot.multiply(rot.exp(np.pi * rot.UP), quaternions),  # North is y again.
         poses.uncertainty[:, back],
         poses.lever_arms[back] * _MIRROR,
-        poses.warnings,
+        tuple(
+            dataclasses.replace(finding, subjects=tuple(map(anatomy.opposite, finding.subjects)))
+            for finding in poses.findings
+        ),
     )
 
 
@@ -140,18 +144,16 @@ def at_start(acc: np.ndarray, gyr: np.ndarray, segments: Sequence[str]) -> np.nd
     return np.concatenate([first[None], acc[1:]])
 
 
-def _tracked(samples: Samples, online: bool, progress: bool, names: Sequence[str] = ()) -> Poses:
-    """`names` stand for the segments in warnings."""
+def _tracked(samples: Samples, online: bool, progress: bool) -> Poses:
     segments, acc, gyr, rate, mag = samples
     parents = anatomy.parents_of(segments)
     motion = tracking.track(acc, gyr, rate, parents, online=online, mag=mag, progress=progress)
-    # The tracker's own joint angles are not used, so what it says of them needs other words.
-    warnings = tuple(
-        re.sub(r"\b[Bb]ody (\d+)", lambda body: (names or segments)[int(body[1])], warning)
-        for warning in (text.replace("no angle", "doubtful angles") for text in motion.warnings)
-        if "hinge" not in warning
+    findings = tuple(
+        Finding(finding.kind, tuple(segments[body] for body in finding.subjects), finding.numbers)
+        for finding in motion.findings
+        if finding.kind != "axis sign"  # The tracker's own joint angles are not used.
     )
-    return Poses(motion.quaternions, motion.uncertainty, motion.lever_arms, warnings)
+    return Poses(motion.quaternions, motion.uncertainty, motion.lever_arms, findings)
 
 
 def steadied(

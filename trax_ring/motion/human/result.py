@@ -7,6 +7,7 @@ import pandas as pd
 
 from trax_ring.motion.human import gait
 from trax_ring.motion.human.calibration import Calibration
+from trax_ring.motion.human.findings import Finding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +31,7 @@ class Result:
       rate: Samples per second.
       sensors: The segments that carry one. A thigh without one is inferred if its shank has one.
       inferred: The name of each angle that such a thigh goes into → [T], its 95% bound in rad.
-      assumptions: What was taken for granted or chosen, one sentence each.
-      warnings: What is doubtful, likewise.
+      findings: What is doubtful, and what was taken for granted or chosen.
     """
 
     angles: dict[str, np.ndarray]
@@ -42,8 +42,23 @@ class Result:
     rate: float
     sensors: tuple[str, ...]
     inferred: dict[str, np.ndarray]
-    assumptions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What was taken for granted or chosen, in sentences."""
+        return tuple(str(finding) for finding in self.findings if finding.is_assumption)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What is doubtful and what to do about it, in sentences."""
+        return tuple(str(finding) for finding in self.findings if not finding.is_assumption)
+
+    @property
+    def doubts(self) -> dict[str, tuple[Finding, ...]]:
+        """The name of each figure that is in doubt or left empty → the findings that say why."""
+        names = dict.fromkeys(name for finding in self.findings for name in finding.figures)
+        return {name: tuple(f for f in self.findings if name in f.figures) for name in names}
 
     @property
     def time(self) -> np.ndarray:

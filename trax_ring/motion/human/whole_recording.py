@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trax_ring.motion.human import anatomy, doubts, footpaths, gait, repetitions
+from trax_ring.motion.human import anatomy, checks, footpaths, gait, repetitions
 from trax_ring.motion.human.angles import base_of
 from trax_ring.motion.human.calibrating import calibrate
 from trax_ring.motion.human.calibration import Calibration, loaded
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Samples, orient, steadied
 from trax_ring.motion.human.result import Result
 from trax_ring.motion.human.thighs import inferring
@@ -64,14 +65,13 @@ def track(
                 "that result's calibration."
             )
         pose = None if static is None else _static_samples(static, samples, segments)
-        known, poses, upright, assumptions, warnings = calibrate(
+        known, poses, upright, findings = calibrate(
             samples, standing, pose, forward or {}, inference, progress
         )
     else:
         if forward:
             raise ValueError("forward has no effect with a calibration. Give it when you make one.")
-        known, upright, warnings = loaded(calibration), None, []
-        assumptions = ["The sensors sit as they did when the calibration was made."]
+        known, upright, findings = loaded(calibration), None, [Finding("earlier calibration")]
         poses = orient(samples.turned(known.rotations(samples.segments)), online, progress)
 
     samples = samples.turned(known.rotations(samples.segments))
@@ -84,8 +84,9 @@ def track(
     angles = known.angles(orientations, samples.segments)
     inferred = {name: bound + 0 * angles[name] for name, bound in inferred.items()}
     strides = gait.strides(samples, poses.quaternions)
-    warnings += known.warnings(samples.segments) + doubts.find(samples, poses, known)
-    warnings += doubts.seated(angles, upright) if upright else []
+    findings += _stand_ins(samples.segments, segments, set(strides.side))
+    findings += known.findings(samples.segments) + checks.find(samples, poses, known)
+    findings += checks.seated(angles, upright) if upright else []
     return Result(
         angles,
         strides,
@@ -95,8 +96,7 @@ def track(
         samples.rate,
         samples.segments,
         inferred,
-        (*assumptions, *_stand_ins(samples.segments, segments, set(strides.side))),
-        (*warnings, *poses.warnings),
+        checks.relevant(findings),
     )
 
 
@@ -115,21 +115,14 @@ def _static_samples(
     return Samples(samples.segments, pose.acc[:, kept], pose.gyr[:, kept], pose.rate)
 
 
-def _stand_ins(present: tuple[str, ...], named: Sequence[str], walking: set[str]) -> list[str]:
+def _stand_ins(present: tuple[str, ...], named: Sequence[str], walking: set[str]) -> list[Finding]:
     found = []
-    if absent := [name for name in anatomy.checked_segments(named) if name not in present]:
-        found.append(f"There is no sensor on {', '.join(absent)}, since it has no samples.")
-    for thigh in anatomy.missing_thighs(present):
-        found.append(
-            f"The {anatomy.SIDES[anatomy.side_of(thigh)]} thigh has no sensor, so the angles next "
-            "to it are inferred by a model. They can look healthier than they are."
-        )
+    if absent := tuple(name for name in anatomy.checked_segments(named) if name not in present):
+        found.append(Finding("no samples", absent))
+    found += [Finding("inferred thigh", (thigh,)) for thigh in anatomy.missing_thighs(present)]
     if base_of(present) == "lumbar":
-        found.append("The lumbar sensor stands in for the pelvis.")
-    for side, sensor in footpaths.walkers(present).items():
-        if side in walking and anatomy.kind_of(present[sensor]) == "shank":
-            found.append(
-                f"The {anatomy.SIDES[side]} strides come from the shank, which gives them less "
-                "exactly than a sensor on the foot."
-            )
+        found.append(Finding("lumbar for pelvis", ("lumbar",)))
+    walkers = [present[i] for side, i in footpaths.walkers(present).items() if side in walking]
+    if shanks := tuple(segment for segment in walkers if anatomy.kind_of(segment) == "shank"):
+        found.append(Finding("strides from shank", shanks))
     return found

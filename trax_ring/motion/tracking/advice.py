@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.setup import Report, Setup, silent
 from trax_ring.motion.tracking.skeleton import Link
 
@@ -17,7 +18,7 @@ class Adviser:
 
     Attributes:
       is_needed: Whether there is any such link.
-      warnings: The network's.
+      findings: The network's.
     """
 
     def __init__(self, setup: Setup, links: Sequence[Link], batch_size: int = 1) -> None:
@@ -32,7 +33,7 @@ class Adviser:
                 axes += [np.zeros(3), *link.axes]
             self._joints.append(slice(start + 1, len(self._bodies)) if is_asked else None)
         self.is_needed = bool(parents)
-        self.warnings: list[str] = []
+        self.findings: list[Finding[int]] = []
         if self.is_needed:
             from trax_ring.motion.tracking.network import Network
 
@@ -42,7 +43,7 @@ class Adviser:
             self._network = Network(
                 parents, np.array(axes), setup.rate, weights, batch_size, enough
             )
-            self.warnings = self._network.warnings
+            self.findings = self._network.findings
 
     def __call__(
         self, readings: np.ndarray, is_last: bool, report: Report = silent

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.calibration import Findings
+from trax_ring.motion.tracking.calibration import Learnt
 from trax_ring.motion.tracking.samples import Samples
 from trax_ring.motion.tracking.setup import Report, Setup, silent
 from trax_ring.motion.tracking.skeleton import UNKNOWN, Poses
@@ -28,9 +28,9 @@ class Bare:
         self._is_root = np.less(setup.parents, 0)
 
     @property
-    def findings(self) -> Findings:
-        """Only its warnings."""
-        return Findings({}, {}, list(self._network.warnings))
+    def learnt(self) -> Learnt:
+        """Only its findings."""
+        return Learnt({}, {}, list(self._network.findings))
 
     def push(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring.motion.tracking import beliefs
 from trax_ring.motion.tracking.beliefs import Belief
+from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.joints import Frames
 from trax_ring.motion.tracking.kernels import state as st
 from trax_ring.storage.files import PathLike, atomic_path
@@ -26,12 +27,12 @@ _AGEING[st.ARM : st.ARM + 3] = 0.01
 _AGEING[st.AXIS : st.AXIS + 3] = 0.03
 
 
-class Findings(NamedTuple):
-    """What an estimator has found besides the poses."""
+class Learnt(NamedTuple):
+    """What an estimator has learnt besides the poses."""
 
     links: dict[tuple[int, ...], Belief]  # By `Link.path`.
     irons: dict[int, Belief]  # Each magnetometer's distortions.
-    warnings: list[str]
+    findings: list[Finding[int]]
 
     def lever_arms(self, n_bodies: int) -> np.ndarray:
         """`Motion.lever_arms`."""
@@ -65,16 +66,16 @@ class Calibration:
 
     @classmethod
     def of(
-        cls, parents: tuple[int, ...], has_sensor: np.ndarray, joints: Frames, findings: Findings
+        cls, parents: tuple[int, ...], has_sensor: np.ndarray, joints: Frames, learnt: Learnt
     ) -> "Calibration":
-        """From an estimator's findings, of which it keeps what does not follow the motion."""
+        """From what an estimator has learnt, of which it keeps what does not follow the motion."""
         links = {}
-        for path, belief in findings.links.items():
+        for path, belief in learnt.links.items():
             n_sensors = len(belief.state)
             links[path] = Belief.blank(n_sensors).taking(
                 belief, beliefs.parts(n_sensors, st.MOVING)
             )
-        return cls(parents, has_sensor.copy(), joints, links, dict(findings.irons))
+        return cls(parents, has_sensor.copy(), joints, links, dict(learnt.irons))
 
     def prior(self, path: tuple[int, ...]) -> Belief | None:
         """The belief with which a link starts a new recording, if it is known."""

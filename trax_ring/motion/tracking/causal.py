@@ -9,7 +9,7 @@ from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.advice import Adviser
 from trax_ring.motion.tracking.beliefs import AXIS, ORIENTATION, Belief
 from trax_ring.motion.tracking.blocks import Path
-from trax_ring.motion.tracking.calibration import Findings
+from trax_ring.motion.tracking.calibration import Learnt
 from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
 from trax_ring.motion.tracking.link import Realignment, chain_poses, joint_poses, steady_variances
@@ -34,13 +34,13 @@ class Causal:
         self._compasses: dict[int, tuple[_Follower, compass.Live]] = {}
 
     @property
-    def findings(self) -> Findings:
+    def learnt(self) -> Learnt:
         """As they stand."""
         followers = [*(alone for alone, _ in self._compasses.values()), *self._links]
-        return Findings(
+        return Learnt(
             {follower.link.path: follower.belief for follower in followers},
             {body: live.iron for body, (_, live) in self._compasses.items() if live.iron},
-            list(self._adviser.warnings),
+            list(self._adviser.findings),
         )
 
     def push(

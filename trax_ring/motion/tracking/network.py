@@ -12,6 +12,7 @@ from trax_ring import shapes
 from trax_ring.motion import features, networks, published
 from trax_ring.motion.tracking import blocks
 from trax_ring.motion.tracking import rotations as rot
+from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.setup import Report, silent
 from trax_ring.storage.files import PathLike
 
@@ -32,7 +33,7 @@ class Network:
         samples, and each of its outputs is held until the next.
 
     Attributes:
-      warnings: About a rate that these weights were not trained on.
+      findings: About a rate that these weights were not trained on.
     """
 
     def __init__(
@@ -57,9 +58,9 @@ class Network:
         self._n_samples = 0
         self._held = np.zeros((1, batch_size, len(parents), 4))
 
-        trained = f"{low:g} to {high:g}" if layer.takes_rate else f"{low:g}"
-        warning = f"The network was trained at {trained} Hz, not at {rate:g} Hz."
-        self.warnings = [] if 0.99 * low <= rate / self._stride <= 1.01 * high else [warning]
+        kind = "rate out of range" if layer.takes_rate else "other rate"
+        untrained = Finding[int](kind, (), {"low": low, "high": high, "rate": rate})
+        self.findings = [] if 0.99 * low <= rate / self._stride <= 1.01 * high else [untrained]
 
     def __call__(self, readings: np.ndarray, is_last: bool, report: Report = silent) -> np.ndarray:
         """The raw output [T, B, N, 4] for readings [T, B, N, 6].

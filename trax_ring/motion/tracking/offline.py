@@ -11,7 +11,7 @@ from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.advice import Adviser
 from trax_ring.motion.tracking.beliefs import Belief
 from trax_ring.motion.tracking.blocks import Path
-from trax_ring.motion.tracking.calibration import Findings
+from trax_ring.motion.tracking.calibration import Learnt
 from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
 from trax_ring.motion.tracking.kernels import state as st
@@ -39,11 +39,11 @@ class _Smoothed(NamedTuple):
 
 def estimate(
     setup: Setup, skeleton: Skeleton, samples: Samples, mag: np.ndarray | None, report: Report
-) -> tuple[Poses, Findings]:
+) -> tuple[Poses, Learnt]:
     """The poses for samples `in_hindsight` and magnetometer readings [T, N, 3]."""
-    findings, rate = Findings({}, {}, []), setup.rate
+    learnt, rate = Learnt({}, {}, []), setup.rate
     adviser = Adviser(setup, skeleton.links, batch_size=2)
-    findings.warnings.extend(adviser.warnings)
+    learnt.findings.extend(adviser.findings)
     network_share = 0.9 * adviser.is_needed
     advice = _both_ways(adviser, samples, rate, lambda share: report(share * network_share))
 
@@ -53,20 +53,20 @@ def estimate(
     poses = []
     for link, steps in zip(skeleton.links, advice, strict=True):
         smoothed = _smooth(setup, link, samples, steps, report_link)
-        findings.links[link.path] = smoothed.belief
+        learnt.links[link.path] = smoothed.belief
         poses.append(_link_poses(link, smoothed, steps))
     assembled = skeleton.assemble(poses, len(samples.age))
     if mag is None:
-        return assembled, findings
+        return assembled, learnt
 
     bearings = {}
     for body in map(int, np.flatnonzero(skeleton.has_sensor & np.isfinite(mag).any((0, 2)))):
         alone = _smooth(setup, Link.alone(body), samples, None, silent)
         own = compass.Readings.of(alone.path, alone.variances, samples, mag, body)
-        findings.links[body,] = alone.belief
+        learnt.links[body,] = alone.belief
         bearings[body], iron = compass.smooth(own, rate, setup.iron(body))
-        findings.irons.update({body: iron} if iron else {})
-    return north.oriented(skeleton, assembled, bearings), findings
+        learnt.irons.update({body: iron} if iron else {})
+    return north.oriented(skeleton, assembled, bearings), learnt
 
 
 def _both_ways(

@@ -70,8 +70,8 @@ class Tracker:
     @property
     def calibration(self) -> Calibration:
         """What has been learnt so far, for a later `Tracker` or `track` to start from."""
-        has_sensor, findings = self._skeleton.has_sensor, self._estimator.findings
-        return Calibration.of(self._setup.parents, has_sensor, self._joints.frames, findings)
+        has_sensor, learnt = self._skeleton.has_sensor, self._estimator.learnt
+        return Calibration.of(self._setup.parents, has_sensor, self._joints.frames, learnt)
 
     def zero(self) -> None:
         """Makes the present pose the one in which all joint angles are zero."""

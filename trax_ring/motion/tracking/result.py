@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trax_ring.motion.tracking.calibration import Calibration
+from trax_ring.motion.tracking.findings import Finding, worded
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Motion:
         where either body has no sensor.
       rate: Samples per second.
       parents: Each body's parent, -1 for a root.
-      warnings: What may make this result less accurate than usual, one sentence each.
+      findings: What may make this result less accurate than usual. `warnings` words them.
       heading_uncertainty: [T, N] in rad, the typical error of each body's turn from north, if a
         magnetometer was given.
       calibration: What was learnt about sensors and joints, for other recordings to start from.
@@ -49,9 +50,14 @@ class Motion:
     lever_arms: np.ndarray
     rate: float
     parents: tuple[int, ...]
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding[int], ...] = ()
     heading_uncertainty: np.ndarray | None = None
     calibration: Calibration | None = None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """One sentence for each finding."""
+        return tuple(map(worded, self.findings))
 
     @property
     def time(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.kernels.state import GRAVITY
 
 LONGEST_HOLE = 0.25  # s. After this long without a sample, a sensor is lost.
@@ -175,38 +176,28 @@ def in_hindsight(samples: Samples, rate: float) -> Samples:
     return Samples(readings, doubt, age, has_jumped)
 
 
-def doubts(readings: np.ndarray, rate: float) -> list[str]:
-    """Warnings about readings in implausible units or with long gaps."""
+def implausible(readings: np.ndarray, rate: float) -> list[Finding[int]]:
+    """Readings in other units, or with long gaps."""
     found = []
     for body, present in enumerate(is_present(readings).T):
         if not present.any():
             continue
         force, speed = np.linalg.norm(readings[present, body].reshape(-1, 2, 3), axis=-1).T
         if not GRAVITY / 2 < (usual := np.median(force)) < 3 * GRAVITY:
-            found.append(
-                f"Body {body}'s acceleration is typically {usual:.3g}, far from gravity: "
-                "it must be in m/s² and include gravity."
-            )
+            found.append(Finding("acc unit", (body,), {"usual": float(usual)}))
         if (fast := np.quantile(speed, 0.98)) > _FASTEST_TURN:
-            found.append(
-                f"Body {body}'s angular velocity reaches {fast:.0f}: it must be in rad/s, not °/s."
-            )
+            found.append(Finding("gyr unit", (body,), {"fastest": float(fast)}))
         gap = (np.diff(np.flatnonzero([True, *present, True])).max() - 1) / rate
         if gap > LONGEST_HOLE:
-            found.append(
-                f"Body {body} lacks samples for up to {gap:.1f} s, where it has no result."
-            )
+            found.append(Finding("gap", (body,), {"seconds": float(gap)}))
     return found
 
 
-def faults(samples: Samples, rate: float) -> list[str]:
-    """Warnings about gyroscopes that jumped."""
+def jumps(samples: Samples, rate: float) -> list[Finding[int]]:
+    """Gyroscopes that jumped."""
     found = []
     for body in np.flatnonzero(samples.has_jumped.any(0)):
         starts = np.flatnonzero(np.diff(samples.has_jumped[:, body].astype(int), prepend=0) > 0)
-        more = f" and {len(starts) - 1} more times" if len(starts) > 1 else ""
-        found.append(
-            f"Body {body}'s angular velocity jumps at {starts[0] / rate:.1f} s{more}, so its "
-            f"joints have no angle around there."
-        )
+        numbers = {"time": float(starts[0] / rate), "count": len(starts)}
+        found.append(Finding("jumps" if len(starts) > 1 else "jump", (int(body),), numbers))
     return found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trax_ring.motion.tracking import rotations as rot
+from trax_ring.motion.tracking.findings import Finding
 
 UNKNOWN = np.pi / 2  # The uncertainty in rad of what no sensor sees: twice this takes in any pose.
 _LONGEST_TRAINED_CHAIN = 4
@@ -125,14 +126,10 @@ class Skeleton:
         above = np.where(np.less(self._parents, 0), np.arange(len(self._parents)), self._parents)
         return bodies, bodies | bodies[:, above]
 
-    def warnings(self) -> list[str]:
+    def findings(self) -> list[Finding[int]]:
         """About bodies that the sensors see badly or not at all."""
-        return [
-            f"Body {body} has no sensor and does not lie between two, so its pose is unknown."
-            for body in self._unseen
-        ] + [
-            f"The network was not trained on {len(path) - 2} bodies in a row without a sensor, as "
-            f"between bodies {path[0]} and {path[-1]}."
+        return [Finding("unseen", (body,)) for body in self._unseen] + [
+            Finding("long chain", (path[0], path[-1]), {"count": len(path) - 2})
             for path, _ in self.links
             if len(path) > _LONGEST_TRAINED_CHAIN
         ]

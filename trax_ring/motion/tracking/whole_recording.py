@@ -10,6 +10,7 @@ from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.bare import Bare
 from trax_ring.motion.tracking.calibration import Calibration
 from trax_ring.motion.tracking.causal import Causal
+from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.link import LARGEST_LEAN
 from trax_ring.motion.tracking.result import Motion
 from trax_ring.motion.tracking.setup import Setup, checked_setup
@@ -82,7 +83,7 @@ def track(
             "Name another time."
         )
     screened = samples.Screen(n_bodies, setup.rate)(readings)
-    warnings = samples.doubts(readings, setup.rate) + samples.faults(screened, setup.rate)
+    findings = samples.implausible(readings, setup.rate) + samples.jumps(screened, setup.rate)
     del readings
 
     with progress_bar("Tracking", total=_BAR_STEPS, bar_format=_BAR, shown=progress) as bar:
@@ -92,13 +93,13 @@ def track(
 
         if method == "fused" and not online:
             screened = samples.in_hindsight(screened, setup.rate)
-            poses, findings = offline.estimate(setup, skeleton, screened, field, report)
+            poses, learnt = offline.estimate(setup, skeleton, screened, field, report)
         else:
             estimator = Bare(setup, low_pass) if method == "ring" else Causal(setup, skeleton)
             poses = estimator.push(screened, field, True, report)
-            findings = estimator.findings
-    warnings += findings.warnings
-    warnings += skeleton.warnings() if method == "fused" else []
+            learnt = estimator.learnt
+    findings += learnt.findings
+    findings += skeleton.findings() if method == "fused" else []
 
     quaternions, uncertainty, heading = poses
     relative = rot.continuous(rot.joint_rotations(quaternions, setup.parents))
@@ -113,12 +114,12 @@ def track(
         is_hinge=is_hinge,
         joint_angles=angles,
         uncertainty=uncertainty,
-        lever_arms=findings.lever_arms(n_bodies),
+        lever_arms=learnt.lever_arms(n_bodies),
         rate=setup.rate,
         parents=setup.parents,
-        warnings=(*warnings, *_axis_warnings(setup, frames.axes, is_hinge)),
+        findings=(*findings, *_axis_findings(setup, frames.axes, is_hinge)),
         heading_uncertainty=None if mag is None else heading,
-        calibration=Calibration.of(setup.parents, skeleton.has_sensor, frames, findings),
+        calibration=Calibration.of(setup.parents, skeleton.has_sensor, frames, learnt),
     )
 
 
@@ -149,17 +150,12 @@ def _joints(
     return frames, is_hinge, angles
 
 
-def _axis_warnings(setup: Setup, axes: np.ndarray, is_hinge: np.ndarray) -> list[str]:
+def _axis_findings(setup: Setup, axes: np.ndarray, is_hinge: np.ndarray) -> list[Finding[int]]:
     found = []
     for body, (axis, given) in enumerate(zip(axes, setup.axes, strict=True)):
         if given.any():
             if (off := np.arccos(min(1, abs(axis @ given)))) > LARGEST_LEAN / 2:
-                found.append(
-                    f"Body {body} turns about an axis {np.degrees(off):.0f}° from the given one."
-                )
+                found.append(Finding("other axis", (body,), {"degrees": float(np.degrees(off))}))
         elif is_hinge[body] and not setup.calibration and axis.max() + axis.min() < joints.NEAR_TIE:
-            found.append(
-                f"Body {body}'s hinge lies midway between two axes of its sensor, so its angle may "
-                "have the other sign in another trial. Give the joint's axis to fix the sign."
-            )
+            found.append(Finding("axis sign", (body,)))
     return found

@@ -1,13 +1,15 @@
-"""Signs that sensors were swapped or have slipped, or that the person did not stand."""
+"""Quality checks: for sensors that were swapped or have slipped, and a person who sits."""
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import least_squares
 
-from trax_ring.motion.human import anatomy, angles
+from trax_ring.motion.human import anatomy, angles, figures
 from trax_ring.motion.human.calibration import Calibration
+from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Poses, Samples
 from trax_ring.motion.tracking import rotations as rot
 
@@ -18,59 +20,60 @@ _SETTLED = 3.0  # s of motion that show a joint's usual pose
 # By the child's kind, in degrees: the most that a joint's usual adduction or rotation changes.
 _STEADY = {"thigh": 35, "shank": 20, "foot": 25}
 _OVERSTRETCHED, _SEATED = np.radians([25, 30])
+_WRONG_UNITS = ("acc unit", "gyr unit")
 
 
-def find(samples: Samples, poses: Poses, calibration: Calibration) -> list[str]:
-    """Warnings about samples and poses in the segments' frames."""
+def find(samples: Samples, poses: Poses, calibration: Calibration) -> list[Finding]:
+    """What is wrong with the sensors, given samples and poses in the segments' frames."""
     swaps = [*_upside_down(samples, poses, calibration), *_crossed(samples)]
     swaps = swaps or list(_mirrored(samples, poses, calibration))
-    if swaps:
-        return [f"{swap} Check which sensor was on which segment." for swap in swaps]
-    return list(_slips(samples, poses, calibration)) if calibration.has_standing else []
+    found = [
+        dataclasses.replace(finding, figures=figures.resting_on(finding.subjects, samples.segments))
+        for finding in (*swaps, *poses.findings)
+    ]
+    if calibration.has_standing and not swaps:
+        found += _slips(samples, poses, calibration)
+    return found
 
 
-def seated(curves: Mapping[str, np.ndarray], standing: slice) -> list[str]:
+def seated(curves: Mapping[str, np.ndarray], standing: slice) -> list[Finding]:
     """Still shanks look alike in sitting and standing. A measured knee is zero there."""
     knees = [curve[standing] for name, curve in curves.items() if name.startswith("knee")]
-    if not any(np.mean(knee > _SEATED) > 0.5 for knee in knees):
-        return []
-    return [
-        "The person seems to sit where standing was assumed, so the angles' zeros may be off. "
-        "Name the seconds of standing with standing= (--standing), or record it apart (--static)."
-    ]
+    sits = any(np.mean(knee > _SEATED) > 0.5 for knee in knees)
+    return [Finding("seated", figures=tuple(curves))] if sits else []
 
 
-def _upside_down(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[str]:
+def relevant(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Without the warnings that touch no figure. A wrong unit spoils even the orientations."""
+    return tuple(f for f in findings if f.figures or f.is_assumption or f.kind in _WRONG_UNITS)
+
+
+def _upside_down(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[Finding]:
     """In a limb, the sensor further out is the lower one when standing."""
     segments = samples.segments
     for child, parent in enumerate(anatomy.parents_of(segments)):
         is_in_limb = parent >= 0 and anatomy.side_of(segments[parent])
         height = poses.lever_arms[child, 1, 2] - poses.lever_arms[child, 0, 2]
         if calibration.has_standing and is_in_limb and height < -_CLEARLY:
-            yield (
-                f"{segments[parent]} and {segments[child]} seem swapped: when the person stands, "
-                f"{segments[child]} is the higher of the two."
-            )
+            yield Finding("swapped in limb", (segments[parent], segments[child]))
 
 
-def _mirrored(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[str]:
+def _mirrored(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[Finding]:
     """The left hip and shoulder lie to the left of the right ones."""
     segments, parents = samples.segments, anatomy.parents_of(samples.segments)
-    for kind, limbs in (("thigh", "legs"), ("upperarm", "arms")):
-        pair = [i for i, segment in enumerate(segments) if anatomy.kind_of(segment) == kind]
+    for limb in (anatomy.LEG, anatomy.ARM):
+        pair = [i for i, segment in enumerate(segments) if anatomy.kind_of(segment) == limb[0]]
         if len(pair) == 2 and parents[pair[0]] >= 0:
             left, right = poses.lever_arms[pair, 0, 1]
             if (
                 left - right < -_CLEARLY
                 and calibration.mountings[segments[parents[pair[0]]]].is_sure
             ):
-                yield (
-                    f"The left and right {limbs} seem swapped: {kind}_l hangs from the right side "
-                    "of the body."
-                )
+                limbs = tuple(s for s in segments if anatomy.kind_of(s) in limb)
+                yield Finding("swapped limbs", limbs)
 
 
-def _crossed(samples: Samples) -> Iterator[str]:
+def _crossed(samples: Samples) -> Iterator[Finding]:
     """Neighbours share a joint, which a sensor on the other side does not."""
     segments, parents = samples.segments, anatomy.parents_of(samples.segments)
     for child, segment in enumerate(segments):
@@ -85,10 +88,8 @@ def _crossed(samples: Samples) -> Iterator[str]:
                 for order in (children, children[::-1])
             )
             if crossed < _BETTER * named:
-                yield (
-                    f"Left and right seem swapped: {segment} moves with {segments[above[1]]}, "
-                    f"and {other} with {segments[above[0]]}."
-                )
+                pairs = segment, segments[above[1]], other, segments[above[0]]
+                yield Finding("swapped sides", pairs)
 
 
 def _misfit(samples: Samples, *pair: int) -> float:
@@ -113,7 +114,7 @@ def _misfit(samples: Samples, *pair: int) -> float:
     return float(np.abs(fit.fun).mean()) + 0.05
 
 
-def _slips(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[str]:
+def _slips(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[Finding]:
     """A sensor that has moved leaves a leg's joint in a pose that it cannot keep."""
     orientations = dict(zip(samples.segments, poses.quaternions.swapaxes(0, 1), strict=True))
     n_least = round(_SETTLED * samples.rate)
@@ -125,21 +126,17 @@ def _slips(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator
         speed = np.linalg.norm(samples.gyr[:, child] + 0 * split, axis=1)
         if len(moving := np.flatnonzero(speed > 0.3)) < n_least:
             continue
-        split, suspects = split[moving], f"{joint.parent} or {joint.child}"
+        split, suspects = split[moving], (joint.parent, joint.child)
+        touched = figures.angles_from(suspects, samples.segments)
         cut, step = _largest_step(split[:, 1:], n_least)
         off = np.abs(np.median(split[:, 1:], axis=0)).max()
         if np.degrees(step) > _STEADY[kind]:
-            yield (
-                f"The sensor on {suspects} seems to have slipped by {np.degrees(step):.0f}° at "
-                f"about {moving[cut] / samples.rate:.0f} s. Track the parts before and after apart."
-            )
+            numbers = {"degrees": float(np.degrees(step)), "time": int(moving[cut]) / samples.rate}
+            yield Finding("slip", suspects, numbers, touched)
         elif np.degrees(off) > _STEADY[kind] or (
             kind == "shank" and np.quantile(split[:, 0], 0.1) < -_OVERSTRETCHED
         ):
-            yield (
-                f"{joint.name} keeps a pose that such a joint hardly can. The sensor on {suspects} "
-                "may have moved since the person stood, or the person did not stand upright."
-            )
+            yield Finding("impossible pose", suspects, figures=touched)
 
 
 def _largest_step(curves: np.ndarray, n_least: int) -> tuple[int, float]:
