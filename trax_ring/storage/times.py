@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import re
 
 import numpy as np
@@ -44,6 +45,7 @@ _CLOCK = (
     r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<sign>-)?(?P<first>\d+):(?P<second>\d\d)"
     r"(?::(?P<third>\d\d))?(?:[.,](?P<fraction>\d+))?(?: ?(?P<half>[ap])\.?m\.?)?"
 )
+_ISO_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d([^:,_]|$)"
 _SERIAL_OF_1970 = 25569
 
 
@@ -192,7 +194,7 @@ def stamps(cells: Cells) -> np.ndarray | None:
     if cells.series.dtype.kind == "m":
         return DurationFormat().read(cells).values
     first = Cells(cells.series.dropna().head(20))
-    if cells.series.dtype.kind == "M" or first.has(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d([^:,_]|$)"):
+    if cells.series.dtype.kind == "M" or first.has(_ISO_STAMP):
         return DateFormat().read(cells).values * DAY
     if not first.has(r"\d:\d\d"):
         return None
@@ -206,6 +208,34 @@ def stamps(cells: Cells) -> np.ndarray | None:
     # After a third colon stand milliseconds, which some apps do not pad with zeros.
     n_digits = np.where(flags(pc.equal(parts["mark"], ":")), np.maximum(n_digits, 3), n_digits)
     return whole + np.nan_to_num(floats(parts["digits"]) / 10**n_digits)
+
+
+def epoch_of(cells: Cells) -> pd.Timestamp | None:
+    """The moment from which `stamps` counts these cells, in their zone if they state one.
+
+    None if the first has no date, or one whose day and month could change places.
+    """
+    first = Cells(cells.series.dropna().head(1))
+    if cells.series.dtype.kind == "M":
+        return pd.Timestamp(0, tz=cells.series.dt.tz)
+    stamp = r"(?P<date>.+?)[t_:, ]+\d\d?:\d\d:[\d.,:_]+ ?(?:[ap]m)? ?(?P<zone>.*)"
+    if cells.is_typed or not (
+        found := re.fullmatch(stamp, "".join(first.plain.drop_null().tolist()))
+    ):
+        return None
+    zone = zone_named(found["zone"])
+    if first.has(_ISO_STAMP):
+        return pd.Timestamp(0, tz=zone)
+    date = Cells(pd.Series([found["date"]], dtype=TEXT))
+    days = {DateFormat(day_first, 1970).read(date).values[0] for day_first in (True, False)}
+    possible = [day for day in days if np.isfinite(day)]
+    return pd.Timestamp(possible[0], unit="D").tz_localize(zone) if len(possible) == 1 else None
+
+
+def zone_named(name: str) -> datetime.timezone | None:
+    """The zone of `+01:00`, `Z` or `CET`; None if it is empty or unknown."""
+    east = _seconds_east(name.lower()) if name else np.nan
+    return datetime.timezone(datetime.timedelta(seconds=east)) if abs(east) < DAY else None
 
 
 def _split(text: pa.Array) -> tuple[pa.Array, ...]:

@@ -76,12 +76,7 @@ def align(sensors: Sequence[Sensor], by: str | Sequence[float], notes: Notes) ->
         if link.warning:
             notes.warn(sensors[link.second].name, link.warning)
         if by == "auto" and sensors[known].clock is not sensors[new].clock:
-            later = step(sensors[new].clock.times[0]) - sensors[known].clock.times[0]
-            drift = f", and its clock gains {1e6 / step.pace - 1e6:+.0f} ppm" * bool(step.pace != 1)
-            notes.assume(
-                sensors[new].name,
-                f"by {step.basis} it starts {later:+z.3f} s from {sensors[known].name}{drift}.",
-            )
+            _tell(sensors[known], sensors[new], step, notes)
     if apart := [sensor.name for i, sensor in enumerate(sensors) if i not in timings]:
         raise ValueError(
             f"{', '.join(apart)} and {sensors[0].name} share no clock, and their motion does not "
@@ -91,6 +86,16 @@ def align(sensors: Sequence[Sensor], by: str | Sequence[float], notes: Notes) ->
             "with --delays (align= or delays= in Python)."
         )
     return [timings[i] for i in range(len(sensors))]
+
+
+def _tell(known: Sensor, new: Sensor, step: Timing, notes: Notes) -> None:
+    later = step(new.clock.times[0]) - known.clock.times[0]
+    if step.pace == 1 and abs(later) < new.clock.period / 2:
+        for sensor in (known, new):
+            notes.assume(sensor.name, f"they start together, by their {step.basis}.")
+        return
+    drift = f", and its clock gains {1e6 / step.pace - 1e6:+.0f} ppm" * bool(step.pace != 1)
+    notes.assume(new.name, f"by {step.basis} it starts {later:+z.3f} s from {known.name}{drift}.")
 
 
 def _as_told(sensors: Sequence[Sensor], by: str | Sequence[float]) -> Iterator[_Link]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from trax_ring.motion.formats.recording import (
     MAX_BYTES,
@@ -18,7 +19,7 @@ _KEYS = ("acc", "gyr", "rate", "names", "parents", "joint_axes", "quat", "valid"
 
 def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
     """The arrays of an archive, with their shapes checked and their units as stored."""
-    arrays = read_arrays(path, _KEYS, MAX_BYTES)
+    arrays = read_arrays(path, (*_KEYS, "start_time"), MAX_BYTES)
     if missing := [key for key in ("acc", "gyr") if key not in arrays]:
         raise ValueError(f"{path} has no array named {' or '.join(missing)}.")
     if arrays["acc"].ndim == 2:
@@ -64,7 +65,15 @@ def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
         joint_axes=arrays.get("joint_axes"),
         truth=truth,
         mag=arrays.get("mag"),
+        start_time=_start_time(path, arrays["start_time"]) if "start_time" in arrays else None,
     )
+
+
+def _start_time(path: Path, stored: np.ndarray) -> pd.Timestamp:
+    start = pd.to_datetime(str(stored.squeeze()), format="ISO8601", errors="coerce")
+    if pd.isna(start):
+        raise ValueError(f"{path}: start_time is {stored}, not a date such as 2025-03-01T08:30:00.")
+    return start
 
 
 def _rate(path: Path, stored: np.ndarray | None, given: float | None, notes: Notes) -> float:

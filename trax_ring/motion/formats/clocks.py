@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from trax_ring.motion.formats import stamps, units, vendors
-from trax_ring.motion.formats.recording import Notes
+from trax_ring.motion.formats.recording import Notes, seconds_after
 from trax_ring.motion.formats.store import DATE
 from trax_ring.motion.formats.table import Table
 
 DAY = 86400.0
 _TIME_UNITS = ("s", "ms", "us", "ns")
 _YEARS_2000_TO_2050 = (0.95e9, 2.53e9)  # in seconds since 1970
+_UNIX_EPOCH = pd.Timestamp(0, tz="UTC")
 _USUAL_RATES = (15, 600)  # Hz
 
 
@@ -29,6 +31,7 @@ class Clock:
       wrap: After how many seconds the clock starts again from zero, if it may.
       is_dated: Whether `times` are those of a wall clock.
       started: The wall-clock time of the first sample, if the file tells it.
+      epoch: The moment from which that counts, if the file tells the date too.
       is_doubtful: Whether the unit is one that only the motion can confirm.
     """
 
@@ -40,7 +43,13 @@ class Clock:
     wrap: float | None = None
     is_dated: bool = False
     started: float | None = None
+    epoch: pd.Timestamp | None = None
     is_doubtful: bool = False
+
+    @property
+    def start_time(self) -> pd.Timestamp | None:
+        """The date and time of the first sample."""
+        return None if self.started is None else seconds_after(self.epoch, self.started)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,6 +61,7 @@ class _Stamps:
     unit: str
     tick: float | None
     is_dated: bool
+    epoch: pd.Timestamp | None
 
 
 def read_clock(
@@ -90,7 +100,7 @@ def read_clock(
             f"{table.place} comes to {1 / clock.period:.3g} Hz, which no IMU records at; give the "
             "true unit of its time stamps with --time-unit (time_unit= in Python), or its --rate."
         )
-    return dataclasses.replace(clock, started=_started(table, clock, columns, counts))
+    return _with_start(table, clock, columns, counts)
 
 
 def _counts(
@@ -143,7 +153,9 @@ def _stamped(
         )
     basis = column.label + (f", in {unit}" if unit not in ("", DATE) else "")
     times, wrap = ticks * tick, wrap and wrap * tick
-    return Clock(kind, basis, rows, times, step * tick, wrap, column.is_dated, None, is_doubtful)
+    return Clock(
+        kind, basis, rows, times, step * tick, wrap, column.is_dated, is_doubtful=is_doubtful
+    )
 
 
 def _known_rate(table: Table, given: vendors.Vendor, lack: str, cure: str, notes: Notes) -> float:
@@ -159,20 +171,24 @@ def _known_rate(table: Table, given: vendors.Vendor, lack: str, cure: str, notes
     )
 
 
-def _started(
+def _with_start(
     table: Table, clock: Clock, columns: Sequence[_Stamps], counts: np.ndarray | None
-) -> float | None:
-    """The wall-clock time of the first sample, by a column of dates or the lines above it."""
-    for column in columns:
+) -> Clock:
+    """With the wall-clock time of the first sample, by a column of dates or the lines above it."""
+    for column in sorted(columns, key=lambda column: column.epoch is None):
         if column.is_dated and column.tick:
             early = slice(200)  # the stamp that came least late tells most
             offsets = column.raw[clock.rows[early]] * column.tick - clock.times[early]
-            return float(np.fmin.reduce(offsets) + clock.times[0])
-    started = vendors.stated_start(table.preamble)
-    if started and table.vendor.first_count is not None and counts is not None:
+            offsets[offsets < np.fmax.reduce(offsets) - DAY / 2] += DAY  # past midnight
+            started = float(np.fmin.reduce(offsets) + clock.times[0])
+            return dataclasses.replace(clock, started=started, epoch=column.epoch)
+    if not (stated := vendors.stated_start(table.preamble)):
+        return clock
+    started, epoch = stated
+    if table.vendor.first_count is not None and counts is not None:
         # Rows may have been cut off the top since the header was written.
         started += np.nan_to_num(counts[clock.rows[0]] - table.vendor.first_count) * clock.period
-    return started
+    return dataclasses.replace(clock, started=started, epoch=epoch)
 
 
 def _runs(values: np.ndarray) -> bool:
@@ -186,7 +202,8 @@ def _runs(values: np.ndarray) -> bool:
 def _stamps(table: Table, at: int) -> _Stamps:
     column, raw = table.columns[at], table.values(at)[0]
     if column.unit == DATE:
-        return _Stamps(column.label, raw, column.unit, 1.0, np.nanmin(raw[:100], initial=DAY) > 60)
+        is_dated = bool(column.epoch) or np.nanmin(raw[:100], initial=DAY) > 60
+        return _Stamps(column.label, raw, column.unit, 1.0, is_dated, column.epoch)
     unit, after = column.unit, table.columns.get(at + 1)
     if units.factor("time", unit) == 1 and after and after.role == "time":
         fraction = table.values(at + 1)[0] * (
@@ -202,7 +219,8 @@ def _stamps(table: Table, at: int) -> _Stamps:
     if not unit and as_date and pace * (units.factor("time", as_date[0]) or 0) < len(raw) / 2:
         unit = as_date[0]
     tick = units.factor("time", unit)
-    return _Stamps(column.label, raw, unit, tick, low < typical * (tick or 0) < high)
+    is_unix = low < typical * (tick or 0) < high
+    return _Stamps(column.label, raw, unit, tick, is_unix, _UNIX_EPOCH if is_unix else None)
 
 
 def _unit(

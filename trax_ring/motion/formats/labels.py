@@ -5,6 +5,8 @@ import functools
 import re
 import unicodedata
 
+import pandas as pd
+
 from trax_ring.motion.formats import units
 
 INSTRUMENTS = {"acc": "accelerometer", "gyr": "gyroscope", "mag": "magnetometer"}
@@ -81,6 +83,7 @@ class Column:
       unit: As written; empty if the label gives none.
       rank: Above zero for a channel that is raw or lacks gravity, below for a calibrated one.
         Above zero too for a key that may as well name a subject or an activity.
+      epoch: For a column of dates, the moment from which its seconds count.
     """
 
     label: str
@@ -90,6 +93,7 @@ class Column:
     words: tuple[str, ...] = ()
     unit: str = ""
     rank: int = 0
+    epoch: pd.Timestamp | None = None
 
 
 @functools.lru_cache(4096)

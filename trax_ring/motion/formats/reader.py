@@ -21,7 +21,14 @@ from trax_ring.motion.formats import (
 from trax_ring.motion.formats.archive import read_archive
 from trax_ring.motion.formats.files import Unpacker
 from trax_ring.motion.formats.labels import INSTRUMENTS
-from trax_ring.motion.formats.recording import Notes, Recording, Source, chosen, distinct
+from trax_ring.motion.formats.recording import (
+    Notes,
+    Recording,
+    Source,
+    chosen,
+    distinct,
+    seconds_after,
+)
 from trax_ring.motion.formats.sensors import Channel, channels_in, find_sensors
 from trax_ring.motion.formats.streams import Sensor, Stream, StreamReader
 from trax_ring.motion.formats.table import NoSamplesError, read_tables
@@ -245,6 +252,10 @@ def _on_one_grid(
             timing.basis,
         )
     arrays = {key: values.transpose(2, 0, 1) for key, values in samples.items()}
+    start_times = (
+        seconds_after(sensor.clock.start_time, grid.start - timing(sensor.clock.times[0]))
+        for sensor, timing in zip(sensors, timings, strict=True)
+    )
     return Recording(
         arrays["acc"],
         arrays["gyr"],
@@ -252,6 +263,7 @@ def _on_one_grid(
         names,
         mag=arrays.get("mag"),
         sensors=tuple(accounts),
+        start_time=next(filter(None, start_times), None),
     )
 
 

@@ -57,6 +57,8 @@ class Recording:
         has a magnetometer. It is NaN for the others.
       start: The time of the first sample, which is 0 unless the recording was cut.
       sensors: How each body's samples were read; None for a body without an IMU.
+      start_time: The date and time of the first sample, if the files tell them. It has a time zone
+        only if they state one; Unix time is in UTC.
     """
 
     acc: np.ndarray
@@ -72,6 +74,7 @@ class Recording:
     mag: np.ndarray | None = None
     start: float = 0.0
     sensors: tuple[Source | None, ...] = ()
+    start_time: pd.Timestamp | None = None
 
     @property
     def times(self) -> np.ndarray:
@@ -102,6 +105,7 @@ class Recording:
             mag=cut(self.mag),
             truth=cut(self.truth),
             start=float(self.times[first]),
+            start_time=seconds_after(self.start_time, first / self.rate),
         )
 
     def gaps(self, body: str | int) -> np.ndarray:
@@ -113,6 +117,8 @@ class Recording:
         """Some lines on each body: its columns and units, clock, delay, gaps and clipping."""
         span = f"{self.start:g} to {self.start + len(self.acc) / self.rate:.2f} s"
         lines = [f"{len(self.acc):,} samples at {self.rate:g} Hz, from {span}"]
+        if self.start_time:
+            lines.append(f"The first is of {self.start_time.isoformat(' ', 'milliseconds')}.")
         for i, name in enumerate(self.names):
             source = self.sensors[i] if self.sensors else None
             facts = self._facts(i, source) if source else {"sensor": "none"}
@@ -245,6 +251,13 @@ def _position(names: Sequence[str], body: str | int) -> int:
         raise ValueError(
             f"There is no body {body!r}; the recording has {', '.join(names)}."
         ) from None
+
+
+def seconds_after(moment: pd.Timestamp | None, seconds: float) -> pd.Timestamp | None:
+    """A later moment, if this one is known. Seconds since 1970 are exact to 10 µs as floats."""
+    if moment is None or np.isnan(seconds):
+        return None
+    return moment + pd.Timedelta(10 * round(1e5 * seconds), "us")
 
 
 def runs(flags: np.ndarray, shortest: float = 1) -> np.ndarray:

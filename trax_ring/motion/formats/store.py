@@ -20,7 +20,7 @@ class Store:
     """Gathers the columns of `header` a block at a time. Its first `samples` show their format.
 
     Attributes:
-      dated: The positions of the columns that were dates.
+      epochs: For the position of each column of dates or times of day, what its seconds count from.
       faults: What is wrong with each damaged row. Such a row stays, as NaN.
     """
 
@@ -32,7 +32,7 @@ class Store:
         self._rows = np.empty((len(header.columns) + 1, 0))  # the last has the lines' numbers
         self._keys: dict[str, int] = {}
         self.n_rows = 0
-        self.dated: set[int] = set()
+        self.epochs: dict[int, pd.Timestamp | None] = {}
         self.faults: list[str] = []
 
     def contents(self) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -92,7 +92,7 @@ class Store:
         if column.role == "key":  # whose names are numbered in turn, and so in no thread
             return none, none
         if column.role == "time" and (seconds := times.stamps(cells)) is not None:
-            self.dated.add(at)
+            self.epochs.setdefault(at, times.epoch_of(cells))
             return seconds, none
         values, is_wrong = self._format.read(cells)
         # A spreadsheet leaves the point in numbers that it took for text, such as long stamps.

@@ -124,9 +124,9 @@ def _table(file: File, grid: Grid, declared: Sequence[vendors.Vendor], notes: No
         notes.warn(place.name, f"{faults[0]}; the row is treated as missing{others}.")
     if note := text_files.note_on(grid.encoding):
         notes.assume(place.name, f"{note}.")
-    columns = {
-        i: dataclasses.replace(column, unit=store.DATE) if i in gathered.dated else column
-        for i, column in header.columns.items()
+    columns = header.columns | {
+        i: dataclasses.replace(header.columns[i], unit=store.DATE, epoch=epoch)
+        for i, epoch in gathered.epochs.items()
     }
     preamble = "\n".join(" ".join(row)[:300] for row in rows[: header.start])
     contents = gathered.contents()

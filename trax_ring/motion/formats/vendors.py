@@ -11,8 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from trax_ring.motion.formats import labels, units
 from trax_ring.storage.text_files import WESTERN, encoding_of, open_text
+from trax_ring.storage.times import zone_named
 
 _RATE_LABEL = (
     r"(?:\b(?:sampl(?:e|ing)|update|output|data)[ _]?(?:rate|freq(?:uency)?)"
@@ -22,7 +25,7 @@ _RATES = (
     _RATE_LABEL + r"[^\w\n]{0,9}(\d+(?:[.,]\d+)?) ?hz",
     _RATE_LABEL + r"[\W_]{1,3}hz[^\w\n]{1,9}(\d+(?:\.\d+)?)",
 )
-_START = r"start ?time\W{1,9}(\d{4})-(\d\d)-(\d\d)[_ T](\d\d):(\d\d):(\d\d)[_.](\d{3})"
+_START = r"start ?time\W{1,9}(\d{4})-(\d\d)-(\d\d)[_ T](\d\d):(\d\d):(\d\d)[_.](\d{3}) ?(\S*)"
 _KINDS: dict[str, tuple[type, ...]] = {
     "recognise": (str, list),
     "header": (list,),
@@ -148,16 +151,17 @@ def stated_rate(preamble: str) -> float | None:
     return rates.pop() or None if len(rates) == 1 else None
 
 
-def stated_start(preamble: str) -> float | None:
-    """The wall-clock time in seconds at which the lines above the header say recording began."""
+def stated_start(preamble: str) -> tuple[float, pd.Timestamp] | None:
+    """When the lines above the header say recording began: in seconds, and since what moment."""
     match = _search(_START, preamble)
     if not match:
         return None
+    *fields, zone = match.groups()
     try:
-        start = datetime.datetime.fromisoformat("{}-{}-{}T{}:{}:{}.{}Z".format(*match.groups()))
+        start = datetime.datetime.fromisoformat("{}-{}-{}T{}:{}:{}.{}Z".format(*fields))
     except ValueError:  # a device whose date was never set writes zeros
         return None
-    return start.timestamp()
+    return start.timestamp(), pd.Timestamp("1970-01-01", tz=zone_named(zone))
 
 
 def _vendor(name: str, entry: dict[str, Any]) -> Vendor:
