@@ -16,7 +16,7 @@ def test_the_strides_of_a_walk(result):
     np.testing.assert_allclose(result.strides[["turn_rad", "rise_m"]], 0, atol=0.04)
     assert result.bouts.distance_m.tolist() == pytest.approx([7.8], abs=0.1)
     assert result.gait["cadence_steps_min"] == pytest.approx(120 / 1.1, abs=1)
-    assert result.cycles("knee_flexion_l").shape == (5, 101)
+    assert result.cycles("knee_flexion_l").shape == (4, 101)
     assert result.repetitions.empty
 
 

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
-from trax_ring.motion.human import anatomy, angles, footpaths
+from trax_ring.motion.human import anatomy, angles
+from trax_ring.motion.human.gait import footpaths
 
 
 class _Sources(NamedTuple):
@@ -16,7 +17,8 @@ class _Sources(NamedTuple):
 
 def resting_on(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """All figures that the readings of the suspects among the sensors go into."""
-    walks = any(sensors[i] in suspects for i in footpaths.walkers(sensors).values())
+    walkers = [sensors[i] for i in footpaths.walkers(sensors).values()]
+    walks = any(sensor in suspects for sensor in walkers or [angles.base_of(sensors)])
     return angles_from(suspects, sensors) + (("strides",) if walks else ())
 
 

@@ -87,6 +87,27 @@ WARNINGS: dict[str, tuple[str, ...]] = {
         "The joint between {0} and {1} keeps a pose that it hardly can. One of their sensors may "
         "have moved since the person stood, or the person did not stand upright.",
     ),
+    "no height": (
+        "The person's height is not known, so a sensor on the back gives no length and no speed.",
+        "Give it in m with height= (--height).",
+    ),
+    "no steady strides": (
+        "The person only starts, stops and turns, so the figures come from such strides, and "
+        "there is no variability or asymmetry.",
+        "Record a straight walk of ten steps or more.",
+    ),
+    "unmeasured strides": ("{count} of {total} strides are counted but could not be measured.",),
+    "halts": (
+        "The person halts in mid-walk (count: {count}). The strides around a halt are left out, "
+        "so the gait is less even than its variability says.",
+    ),
+    "foot lacks strides": (
+        "The sensor on {0} misses strides between those of the other foot (count: {count}).",
+    ),
+    "feet disagree": (
+        "The strides of the two feet differ in length by {percent:.0f}%, although both cover the "
+        "same ground. A sensor may sit loosely or be badly calibrated.",
+    ),
 }
 
 ASSUMPTIONS: dict[str, tuple[str, ...]] = {
@@ -102,6 +123,12 @@ ASSUMPTIONS: dict[str, tuple[str, ...]] = {
         "healthier than they are.",
     ),
     "lumbar for pelvis": ("The sensor on the lower back stands in for the pelvis.",),
+    "other activity": (
+        "The figures are of one activity, and leave out the strides of others (count: {count}).",
+    ),
+    "no angles": (
+        "The recording lasts over three hours, so it gives gait and totals but no angles.",
+    ),
     "strides from shank": (
         "Strides come from {subjects}, which is less exact than a sensor on the foot.",
     ),

@@ -38,6 +38,20 @@ class Samples(NamedTuple):
         segments: Sequence[str],
         mag: ArrayLike | None = None,
     ) -> "Samples":
+        """Those that are `present`, which must be some."""
+        if not (samples := cls.present(acc, gyr, rate, segments, mag)).segments:
+            raise ValueError("There is nothing to track: no sensor has a sample.")
+        return samples
+
+    @classmethod
+    def present(
+        cls,
+        acc: ArrayLike,
+        gyr: ArrayLike,
+        rate: float,
+        segments: Sequence[str],
+        mag: ArrayLike | None = None,
+    ) -> "Samples":
         """Puts users' arrays in order, and leaves out the segments that have no sample."""
         names = anatomy.checked_segments(segments)
         given = {"acc": acc, "gyr": gyr} | ({} if mag is None else {"mag": mag})
@@ -54,11 +68,14 @@ class Samples(NamedTuple):
         present = tuple(
             s for s in anatomy.SEGMENTS if s in names and is_known[:, names.index(s)].any()
         )
-        if not present:
-            raise ValueError("There is nothing to track: no sensor has a sample.")
         order = [names.index(segment) for segment in present]
         kept = {k: np.where(is_known[..., None], v, np.nan)[:, order] for k, v in arrays.items()}
         return cls(present, kept["acc"], kept["gyr"], float(rate), kept.get("mag"))
+
+    def of(self, segments: tuple[str, ...], span: slice = slice(None)) -> "Samples":
+        """Those of some of the segments, without the magnetic field."""
+        kept = np.isin(self.segments, segments)
+        return Samples(segments, self.acc[span, kept], self.gyr[span, kept], self.rate)
 
     def turned(self, rotations: np.ndarray) -> "Samples":
         """In other frames, given the rotations [N, 4] from the present ones to those."""

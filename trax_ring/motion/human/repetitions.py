@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.signal import find_peaks
 
 from trax_ring.motion.formats.recording import runs
+from trax_ring.motion.human.angles import PELVIS
 
 _SMALLEST = np.radians(15)
 _SHARE = 0.5  # Of the leading angle's usual range, that a repetition must cover both ways.
@@ -24,6 +25,7 @@ def find(angles: Mapping[str, np.ndarray], rate: float, bouts: pd.DataFrame) -> 
     # Turns about a limb's length are the least certain, so they lead only where they stand out.
     weights = [0.5 if "rotation" in name or "pronation" in name else 1 for name in table]
     spans = table.quantile(0.99) - table.quantile(0.01)
+    spans = spans.mask(spans.index.isin(PELVIS), 0)  # It tilts in whatever a person does.
     rows = []
     if (spans > _SMALLEST).any():
         name = (spans[spans > _SMALLEST] * pd.Series(weights, table.columns)).idxmax()

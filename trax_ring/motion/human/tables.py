@@ -90,7 +90,7 @@ def overview(result: Result) -> dict[str, float]:
 
     That range is the mean over the strides, or else the repetitions, or else that of the trial.
     """
-    figures = {"seconds": len(result.time) / result.rate, **result.gait}
+    figures = {"seconds": result.seconds, **result.gait}
     figures["repetitions"] = len(result.repetitions)
     for name, angle in result.angles.items():
         key = f"{name}_range_rad"

@@ -8,17 +8,17 @@ from trax_ring.motion.human import anatomy
 from trax_ring.motion.human.gait import footpaths, strides
 from trax_ring.motion.human.gait.footpaths import Swing
 from trax_ring.motion.human.orienting import Samples
-from trax_ring.motion.tracking import rotations as rot
 
-# The shares of a swing's top speed that the sole or the ankle has at toe-off and at contact.
-_EVENTS = {"foot": (0.25, 0.2), "shank": (0.45, 0.2)}
+# The shares of a swing's top speed at toe-off and at contact, and how many m ahead of the sole's or
+# the ankle's point the first is taken.
+_EVENTS = {"foot": (0.1, 0.15, 0.1), "shank": (0.4, 0.2, 0.0)}
 _REVERSED = -0.7  # The cosine between a swing and the next, below which the foot merely goes back.
 _UNEVEN = 1.5  # Every walk has two strides in a row whose lengths differ by less than this factor.
 _LONGEST_GAP = 10.0  # s, through which a walk is taken to go on
 _LONGEST_SWING = 4.0  # s
 _FASTEST = 13.0  # m/s from rest to rest, which no sprinter reaches
 _STEP_HEIGHT, _STEEP = 0.12, 0.2  # m, and the slope, that a stride on stairs has at the least
-_RUNNING_STANCE, _RUNNING_TIME = 0.5, 1.0  # A runner's share of stance and seconds stay below.
+_RUNNING_STANCE, _RUNNING_TIME = 0.55, 0.95  # A runner's share of stance and seconds stay below.
 
 
 def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame:
@@ -33,7 +33,9 @@ def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame
     lost_since = np.diff(lost[[swing.end for swing in swings]], prepend=0)
 
     follows = _follows(table, lost_since)
-    table = table.assign(previous_contact_s=table.contact_s.shift().where(follows))
+    table["previous_contact_s"] = table.contact_s.shift().where(follows)
+    turns = np.diff([swing.facing for swing in swings], prepend=0)
+    table["turn_rad"] = table.turn_rad.mask(follows, turns).mask(table.doubt == "gap")
     table = _with_unseen(table, lost_since * follows, follows | np.roll(follows, -1))
     table = table.assign(side=anatomy.side_of(segment), activity=_activities(table))
     return table[[*strides.MEASURED]].astype(strides.MEASURED)
@@ -58,11 +60,12 @@ def _events(swing: Swing, kind: str) -> np.ndarray:
 
     A foot's speed shows them however it lands, while its pitch does so only for a heel strike.
     """
-    speed = np.pad(swing.velocity[:, :2] @ rot.unit(swing.way[:2]), 1)
-    peak, (leaving, landing) = speed.argmax(), np.multiply(_EVENTS[kind], speed.max())
-    i = np.flatnonzero(speed[:peak] < leaving)[-1]
+    *shares, ahead = _EVENTS[kind]
+    speed, toes = np.pad(swing.speed, 1), np.pad(swing.speed + ahead * swing.sweep, 1)
+    peak, (leaving, landing) = speed.argmax(), np.multiply(shares, speed.max())
+    i = np.flatnonzero(toes[:peak] < leaving)[-1]
     j = peak + np.argmax(speed[peak:] < landing)
-    toe_off = np.interp(leaving, speed[[i, i + 1]], [i, i + 1])
+    toe_off = np.interp(leaving, toes[[i, i + 1]], [i, i + 1])
     contact = np.interp(landing, speed[[j, j - 1]], [j, j - 1])
     return swing.start - 1 + np.array([toe_off, contact])
 
@@ -111,7 +114,7 @@ def _activities(table: pd.DataFrame) -> pd.Series:
     stance = (table.toe_off_s - table.previous_contact_s) / duration
     is_quick = (stance < _RUNNING_STANCE) & (duration < _RUNNING_TIME)
     # One stride on its own is no run.
-    is_running = is_quick.where(duration.notna()).astype(float).rolling(3, 1, center=True).mean()
+    is_running = is_quick.where(duration.notna()).astype(float).rolling(5, 1, center=True).mean()
     rise = table.rise_m.abs()
     is_steep = ((rise > _STEP_HEIGHT) & (rise > _STEEP * table.length_m)).where(rise.notna())
     is_steep, is_running = (x.astype(float).bfill().ffill() > 0.5 for x in (is_steep, is_running))

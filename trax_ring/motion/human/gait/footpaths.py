@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
-from scipy.ndimage import binary_opening, gaussian_filter1d, maximum_filter1d
+from scipy.ndimage import binary_opening, gaussian_filter1d, maximum_filter1d, minimum_filter1d
 
 from trax_ring.motion.human import anatomy
 from trax_ring.motion.human.gait import rests, smoothing
@@ -12,6 +12,8 @@ from trax_ring.motion.human.orienting import GRAVITY, Samples
 from trax_ring.motion.tracking import rotations as rot
 
 _ROLLING = 0.4  # A shank rolls over a resting foot, so its turning counts only this much.
+_HEEL_RISE = 0.65  # s for which a slow walker's ankle may rise so evenly that it seems at rest
+_FLAT = 1.3  # The foot is flat only within this factor of the least unrest in that time.
 _INSTEP = 0.06  # m from a sensor on the foot down to the sole, over which it rocks
 _SHORTEST = 0.1  # m, less than which is a shuffle on the spot
 _SOLE = 0.15  # m from a sensor to the point of the sole on which a foot may merely pivot
@@ -19,7 +21,8 @@ _STILL = 0.3  # rad/s, below which an accelerometer reads gravity
 _CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of unrest, of a foot at rest
 _BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
-_UNSEEN = 30.0  # m/s² that a foot may have in a lost sample
+_LOST_UNREST = 10.0  # rad/s, so that no rest is found in a gap
+_UNSEEN = 300.0  # m/s² that a lost or clipped sample counts as, when drift is judged
 _MOST_DRIFT = 8.0  # times the usual
 
 
@@ -28,9 +31,11 @@ class Swing(NamedTuple):
 
     start: int
     end: int
-    velocity: np.ndarray  # [end - start + 1, 3] in m/s, world frame
+    speed: np.ndarray  # [end - start + 1] in m/s along the way, of the sole or the ankle
+    sweep: np.ndarray  # Likewise, what its turning adds for each m further toward the toes.
     way: np.ndarray  # [3] in m, world frame
     turn: float  # rad, to the left
+    facing: float  # rad, the sum of all turns up to its end, with those on the spot
     doubt: str  # Why the way is not to be trusted, or empty.
 
 
@@ -62,8 +67,8 @@ def walkers(segments: tuple[str, ...]) -> dict[str, int]:
 
 def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing]:
     """All swings of the foot or the ankle that a sensor is near, given the frames' orientations."""
-    rate, orientations = samples.rate, quaternions[:, sensor]
-    foot = _bridged(samples.acc[:, sensor], samples.gyr[:, sensor], orientations, rate)
+    rate = samples.rate
+    foot = _bridged(samples.acc[:, sensor], samples.gyr[:, sensor], quaternions[:, sensor], rate)
     if foot is None:
         return []
     point = _ankle(foot) if anatomy.kind_of(samples.segments[sensor]) == "shank" else _sole(foot)
@@ -77,9 +82,11 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
     )
 
     starts, ends = point.rests[:-1], point.rests[1:]
-    ways = np.diff(cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)[point.rests], 1, 0)
-    turned = rot.multiply(orientations[ends], rot.inverse(orientations[starts]))
-    turns = np.angle((turned @ [1, 0, 0, 1j]) ** 2)
+    ways = np.diff(
+        cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)[point.rests], 1, 0
+    )
+    turned = foot.frames[ends] @ foot.frames[starts].mT
+    turns = np.arctan2(turned[:, 1, 0] - turned[:, 0, 1], turned[:, 0, 0] + turned[:, 1, 1])
     doubts = np.select(
         [
             np.diff(np.cumsum(foot.is_lost)[point.rests]) > 0,
@@ -89,9 +96,21 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
         ["gap", "clipped", "drift"],
         "",
     )
-    has_moved = np.hypot(*ways.T[:2]) > _SHORTEST + _SOLE * np.abs(np.nan_to_num(turns))
-    found = zip(*(x[has_moved] for x in (starts, ends, ways, turns, doubts)), strict=True)
-    return [Swing(a, b, velocity[a : b + 1], *rest) for a, b, *rest in found]
+    has_moved = np.hypot(*ways.T[:2]) > _SHORTEST + 2 * _SOLE * np.abs(np.sin(turns / 2))
+    facings = np.cumsum(turns)
+    found = zip(*(x[has_moved] for x in (starts, ends, ways, turns, facings, doubts)), strict=True)
+    return [
+        Swing(start, end, *_along(foot, velocity, slice(start, end + 1), way), way, *rest)
+        for start, end, way, *rest in found
+    ]
+
+
+def _along(
+    foot: _Foot, velocity: np.ndarray, span: slice, way: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    ahead = rot.unit(way * [1, 1, 0])
+    aheads = ahead @ foot.frames[span]  # In the sensor's frame.
+    return velocity[span] @ ahead, np.vecdot(aheads, foot.gyr[span] @ rot.skew(aheads[0]))
 
 
 def _bridged(
@@ -116,7 +135,9 @@ def _bridged(
     is_at_limit = sizes >= np.maximum(0.99 * sizes.max(0), _LEAST_RANGES)
     is_flat = np.diff(sizes, axis=0, prepend=0) == 0
     run = np.ones(1 + int(_BRIDGED * rate))
-    is_lost, is_clipped = (binary_opening(x, run) for x in (is_lost, (is_at_limit & is_flat).any(1)))
+    is_lost, is_clipped = (
+        binary_opening(x, run) for x in (is_lost, (is_at_limit & is_flat).any(1))
+    )
     return _Foot(frames, scale * rot.apply(frames, acc), gyr, is_lost, is_clipped, rate)
 
 
@@ -134,11 +155,13 @@ def _ankle(foot: _Foot) -> _Point:
     acc = gaussian_filter1d(foot.force - GRAVITY * rot.UP, 0.02 * rate, axis=0)
 
     def at(arm: np.ndarray) -> _Point:
-        return _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
+        point = _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
+        calmest = minimum_filter1d(point.unrest, 2 * round(_HEEL_RISE * rate) + 1)
+        return point._replace(rests=point.rests[(point.unrest < _FLAT * calmest)[point.rests]])
 
     # Where the shank hardly turns at rest, the answer stays near the middle of a shank.
-    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 2 * np.sqrt(rate)
-    point, around = at(usual), np.arange(-round(0.15 * rate), round(0.1 * rate))
+    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 4 * np.sqrt(rate)
+    point, around = at(usual), np.arange(-round(0.1 * rate), round(0.05 * rate))
     for _ in range(2):
         flat = np.unique(np.add.outer(point.rests, around).clip(0, len(acc) - 1))
         rows = np.concatenate([change[flat].reshape(-1, 3), trust * np.eye(3)])
@@ -148,8 +171,9 @@ def _ankle(foot: _Foot) -> _Point:
 
 def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:
     """`arm` leads from the sensor to the point, in the sensor's frame."""
-    acc, unrest = foot.force - GRAVITY * rot.UP, unrest + _UNSEEN * foot.is_lost
+    acc, unrest = foot.force - GRAVITY * rot.UP, unrest + _LOST_UNREST * foot.is_lost
     velocity = cumulative_trapezoid(acc, dx=1 / foot.rate, axis=0, initial=0)
     velocity += rot.apply(foot.frames, np.cross(foot.gyr, arm))
-    effort = np.cumsum(np.linalg.norm(acc, axis=1) + 10 * _UNSEEN * foot.is_lost) / foot.rate
+    unseen = _UNSEEN * (foot.is_lost | foot.is_clipped)
+    effort = np.cumsum(np.linalg.norm(acc, axis=1) + unseen) / foot.rate
     return _Point(velocity, effort, unrest, rests.find(unrest, velocity, effort, foot.rate))

@@ -7,11 +7,13 @@ from scipy.signal import find_peaks
 _WINDOW = 0.07  # s over which rest is judged. A running foot lies flat for about as long.
 _PUSH = 2.5  # m/s² that count as much against rest as 1 rad/s does
 _QUIET = 0.1  # rad/s, below which all is equally at rest
-_RESTLESS = 0.5  # rad/s, below which a moment may be a rest however calm its surroundings are
+_RESTLESS = 0.7  # rad/s. The surroundings of a moment count as at least this restless.
+_CONTRAST = 1.4  # By this factor they are more restless than a rest, at the least.
 _REACH = 0.1  # s from its calmest moment for which a rest may last
 _AS_CALM = 1.5  # The factor by which its unrest may grow meanwhile.
 _DRIFT = 0.05  # m/s by which integration is off between two rests, at the least
 _DRIFT_SHARE = 0.03  # It is off by this share of all changes of speed besides.
+_BROKEN = 4.0  # Times the usual drift, beyond which a swing costs no more.
 _MOST_SKIPPED = 12  # Calm moments in one swing.
 
 
@@ -38,13 +40,13 @@ def find(unrest: np.ndarray, velocity: np.ndarray, effort: np.ndarray, rate: flo
     padded = np.pad(unrest, 1, constant_values=np.inf)
     calm = find_peaks(-padded, distance=max(1, _WINDOW * rate))[0] - 1
     usual = uniform_filter1d(unrest, max(1, round(rate)), mode="nearest").clip(_RESTLESS)
-    calm = calm[unrest[calm] < usual[calm]]
+    calm = calm[_CONTRAST * unrest[calm] < usual[calm]]
     if not len(calm):
         return calm
-    rewards = np.log(usual[calm] / unrest[calm])
+    rewards = 2 * np.log(usual[calm] / (_CONTRAST * unrest[calm]))
     earlier = np.arange(len(calm))[:, None] + np.arange(-_MOST_SKIPPED, 0)
     starts, ends = calm[earlier.clip(0)], calm[:, None]
-    costs = np.where(earlier < 0, 0, np.log1p(drift(velocity, effort, starts, ends) ** 2))
+    costs = np.log1p(drift(velocity, effort, starts, ends).clip(max=_BROKEN) ** 2) * (earlier >= 0)
 
     scores, choices = np.zeros(_MOST_SKIPPED + len(calm)), np.zeros(len(calm), int)
     for i, (cost, reward) in enumerate(zip(costs, rewards, strict=True)):

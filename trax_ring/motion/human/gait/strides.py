@@ -1,7 +1,5 @@
 """The table of strides, from whichever sensor: their bouts, their kinds, and which are used."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
@@ -31,11 +29,9 @@ def landings(strides: pd.DataFrame) -> pd.Series:
     return strides.contact_s.fillna(strides.end_s)
 
 
-def completed(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The table of `Result.strides`, from tables of the `MEASURED` columns."""
-    nothing = pd.DataFrame(columns=[*MEASURED]).astype(MEASURED)
-    table = pd.concat([nothing, *measured], ignore_index=True)
-    table = table.loc[landings(table).sort_values(kind="stable").index].reset_index(drop=True)
+def completed(measured: pd.DataFrame) -> pd.DataFrame:
+    """The table of `Result.strides`, from one of the `MEASURED` columns."""
+    table = measured.iloc[landings(measured).argsort(kind="stable")].reset_index(drop=True)
     is_later = liftings(table) - landings(table).shift() > LONGEST_STANCE
     table["bout"] = 1 + is_later.cumsum()
 
@@ -46,27 +42,43 @@ def completed(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
     table["duration_s"] = duration.mask(has_halt)
     table["stance_share"] = (table.toe_off_s - table.previous_contact_s) / table.duration_s
     table["speed_m_s"] = table.length_m / table.duration_s
-    table["kind"] = _kinds(table, period, has_halt)
+    table["kind"] = _kinds(table, period)
     table["quality"] = np.where(table.doubt == "", "measured", "doubtful")
     table = table[_COLUMNS.split()].astype({"kind": str, "quality": str})
     return table.assign(used=usable(table, main_activity(table)))
 
 
-def _kinds(table: pd.DataFrame, period: pd.Series, has_halt: pd.Series) -> np.ndarray:
+def _kinds(table: pd.DataFrame, period: pd.Series) -> np.ndarray:
     """A stride's kind follows from its place in the walk, and never from its own length or time.
 
     Leaving out odd strides would make an uneven gait look even.
     """
     times = landings(table)
-    is_new = (table.bout.diff() != 0) | (table.activity != table.activity.shift()) | has_halt
+    is_new = (table.bout.diff() != 0) | (table.activity != table.activity.shift())
+    is_new |= _sets_off(table)
     spells = times.groupby(is_new.cumsum())
     turns = times.where(table.turn_rad.abs() > _STRAIGHT)
     kinds = {
-        "turning": np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period,
         "starting": times - spells.transform("min") < _SETTLING * period,
         "stopping": spells.transform("max") - times < _SETTLING * period,
+        "turning": np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period,
     }
     return np.select([*kinds.values()], [*kinds], "steady")
+
+
+def _sets_off(table: pd.DataFrame) -> pd.Series:
+    """Whether a stride is the first from standing. It has no cycle, although nothing was lost."""
+    is_sure = table.doubt == ""
+    is_fresh = (
+        table.duration_s.isna() & is_sure & is_sure.groupby(table.side).shift(fill_value=True)
+    )
+    return is_fresh & ~is_fresh.groupby(table.bout).shift(fill_value=False)
+
+
+def n_halts(strides: pd.DataFrame) -> int:
+    """How often the person sets off anew in the middle of a straight walk."""
+    turns = strides.turn_rad.abs().rolling(5, 1, center=True).max() > _STRAIGHT
+    return int((_sets_off(strides) & (strides.bout.diff() == 0) & ~turns).sum())
 
 
 def main_activity(strides: pd.DataFrame) -> str:
@@ -76,12 +88,12 @@ def main_activity(strides: pd.DataFrame) -> str:
 
 
 def usable(strides: pd.DataFrame, activity: str) -> pd.Series:
-    """Which strides sum up an activity: the steady ones, or all whole ones if it has none such."""
-    is_known = strides.duration_s.notna() | strides.length_m.notna()
-    is_steady = (strides.activity == activity) & (strides.kind == "steady") & is_known
-    if strides.duration_s[is_steady].notna().any():
-        return is_steady
-    return (strides.activity == activity) & strides.duration_s.notna()
+    """Which strides sum up an activity: its steady ones, or else its turns, or else all."""
+    is_own, is_timed = strides.activity == activity, strides.duration_s.notna()
+    for kind in ("steady", "turning"):
+        if ((is_kind := is_own & (strides.kind == kind)) & is_timed).any():
+            return is_kind & (is_timed | strides.length_m.notna())
+    return is_own & is_timed
 
 
 def steps(strides: pd.DataFrame) -> pd.Series:
@@ -108,4 +120,6 @@ def pace(strides: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
     timed = strides[["length_m", "duration_s"]].where(strides.speed_m_s.notna(), axis=0)
     sums = timed.groupby(groups).sum(min_count=1)
     cadence = 120 / strides.duration_s.groupby(groups).mean()
-    return pd.DataFrame({"speed_m_s": sums.length_m / sums.duration_s, "cadence_steps_min": cadence})
+    return pd.DataFrame(
+        {"speed_m_s": sums.length_m / sums.duration_s, "cadence_steps_min": cadence}
+    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from trax_ring.motion.human import anatomy, gait, tables
+from trax_ring.motion.human import anatomy, tables
 from trax_ring.motion.human.page import charts, figure
 from trax_ring.motion.human.result import Result
 from trax_ring.storage.files import PathLike, atomic_path
@@ -116,7 +116,7 @@ def _groups(result: Result) -> dict[str, dict[str, str]]:
 
 
 def _cycle_charts(result: Result, groups: dict[str, dict[str, str]]) -> Iterator[charts.Chart]:
-    toe_offs = 100 * gait.steady(result.strides).groupby("side").stance_share.mean()
+    toe_offs = 100 * result.strides[result.strides.used].groupby("side").stance_share.mean()
     for kind, names in groups.items():
         cycles = {side: np.degrees(result.cycles(name)) for side, name in names.items()}
         if cycles := {side: curves for side, curves in cycles.items() if len(curves)}:
