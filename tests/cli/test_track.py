@@ -39,7 +39,7 @@ def calls(monkeypatch):
             lever_arms=np.full((n, 2, 3), np.nan),
             rate=rate,
             parents=parents or tuple(range(-1, n - 1)),
-            warnings=("The estimator has doubts.",),
+            findings=(tracking.Finding("unseen", (1,)),),
         )
 
     monkeypatch.setattr(tracking, "track", track)
@@ -54,7 +54,7 @@ def test_it_writes_and_says_what_it_assumed(files, calls, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "deg/s, as declared for Movella DOT" in printed.out
     assert "femur → tibia: hinge" in printed.out
-    assert "warning: The estimator has doubts." in printed.err
+    assert "warning: Body 1 has no sensor" in printed.err
 
 
 @pytest.mark.parametrize(
