@@ -1,0 +1,147 @@
+"""What a sensor on the trunk adds: timed tests, turns, standing up and sitting down, whole days."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from trax_ring.motion.human.page import charts, words
+from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
+
+_TESTS = {"timed_up_and_go": "Timed up-and-go", "sit_to_stands": "Repeated sit-to-stand"}
+_MOVES = {"sit_to_stand": "Standing up", "stand_to_sit": "Sitting down"}
+_MOST_TESTS = 6
+_DEGREES = 180 / np.pi
+# A column → its label, its unit, the number of decimals, and the factor to that unit.
+_COLUMNS = {
+    "duration_s": ("Time", "s", 1, 1),
+    "angle_rad": ("Angle", "°", 0, _DEGREES),
+    "peak_rad_s": ("Peak turning speed", "°/s", 0, _DEGREES),
+    "rise_m": ("Change of height", "cm", 0, 100),
+    "lean_rad": ("Lean of the trunk", "°", 0, _DEGREES),
+    "peak_speed_m_s": ("Peak vertical speed", "m/s", 2, 1),
+}
+_DAILY = {
+    "steps": ("Steps", 0),
+    "bouts": ("Walks", 0),
+    "speed_m_s": ("Speed (m/s)", 2),
+    "cadence_steps_min": ("Cadence (steps/min)", 0),
+    "sit_to_stands": ("Times stood up", 0),
+}
+
+
+class Phase(NamedTuple):
+    """A part of a timed test. Its bar is placed in percent of the longest test of that kind."""
+
+    label: str
+    seconds: float
+    left: float
+    width: float
+
+
+class Attempt(NamedTuple):
+    """One go at a timed test."""
+
+    title: str
+    seconds: float
+    phases: list[Phase]
+
+
+def test_times(visits: Sequence[Visit]) -> list[Measure]:
+    """Each kind of test's whole time, as the mean of a visit's attempts."""
+    measures = [
+        Measure(label, "s", 1, [_mean_time(visit, test) for visit in visits])
+        for test, label in _TESTS.items()
+    ]
+    return [measure for measure in measures if measure.is_known]
+
+
+def _mean_time(visit: Visit, test: str) -> Estimate:
+    tests = visit.result.tests
+    totals = tests.duration_s[(tests.test == test) & (tests.phase == "total")]
+    return Estimate.mean_of(totals, visit.doubts(test))
+
+
+def attempts(visits: Sequence[Visit]) -> Iterator[Attempt]:
+    """The first few of each kind of test in each visit."""
+    for test, label in _TESTS.items():
+        tables = [visit.result.tests[visit.result.tests.test == test] for visit in visits]
+        longest = max(np.max(table.duration_s.to_numpy(), initial=0) for table in tables)
+        for visit, table in zip(visits, tables, strict=True):
+            groups = [rows for _, rows in table.groupby("number")]
+            for i, rows in enumerate(groups[:_MOST_TESTS], 1):
+                total, *parts = rows.itertuples()
+                phases = [
+                    Phase(
+                        _MOVES.get(part.phase) or words.spoken(part.phase).capitalize(),
+                        part.duration_s,
+                        100 * (part.start_s - total.start_s) / longest,
+                        100 * part.duration_s / longest,
+                    )
+                    for part in parts
+                ]
+                title = f"{label}, {i} of {len(groups)}" if len(groups) > 1 else label
+                yield Attempt(visit.own(title), total.duration_s, phases)
+
+
+def moves(visits: Sequence[Visit]) -> dict[str, list[Measure]]:
+    """The title of each kind of move that was seen → its mean figures."""
+    found = {"Turns": _means(visits, "turns", [visit.result.turns for visit in visits])}
+    transitions = [visit.result.transitions for visit in visits]
+    for kind, title in _MOVES.items():
+        found[title] = _means(visits, "transitions", [t[t.kind == kind] for t in transitions])
+    return {title: measures for title, measures in found.items() if measures}
+
+
+def _means(visits: Sequence[Visit], name: str, tables: list[pd.DataFrame]) -> list[Measure]:
+    tables = [table.assign(duration_s=table.end_s - table.start_s) for table in tables]
+    measures = []
+    for column, (label, unit, decimals, factor) in _COLUMNS.items():
+        if column in tables[0]:
+            estimates = [
+                Estimate.mean_of(factor * table[column].abs(), visit.doubts(name))
+                for visit, table in zip(visits, tables, strict=True)
+            ]
+            measures.append(Measure(label, unit, decimals, estimates))
+    return [measure for measure in measures if measure.is_known]
+
+
+def days(visit: Visit) -> Table:
+    """One row for each day of a long recording."""
+    rows = [
+        [
+            words.day(day["start"]),
+            words.number(day["recorded_s"] / 3600, 1),
+            words.number(day["walking_s"] / 60),
+            *(words.number(day[column], decimals) for column, (_, decimals) in _DAILY.items()),
+        ]
+        for day in visit.result.days.to_dict("records")
+    ]
+    head = ["Day", "Recorded (h)", "Walking (min)", *(label for label, _ in _DAILY.values())]
+    return Table("Day by day", head, rows).without_unknowns()
+
+
+def hours(visits: Sequence[Visit]) -> list[charts.Chart]:
+    """The mean day of each long recording."""
+    means = {
+        "before" if visit.is_baseline else "c": _mean_day(visit.result.hours) for visit in visits
+    }
+    shown = {"steps": ("Steps", 100), "bouts": ("Walks", 5), "speed": ("Speed (m/s)", 1)}
+    return [
+        charts.over_day(title, {s: mean[key].to_numpy() for s, mean in means.items()}, least_range)
+        for key, (title, least_range) in shown.items()
+        if any(mean[key].notna().any() for mean in means.values())
+    ]
+
+
+def _mean_day(hours: pd.DataFrame) -> pd.DataFrame:
+    """One row for each of 24 hours, NaN where nothing was recorded."""
+    of_day = [s.components.hours if isinstance(s, pd.Timedelta) else s.hour for s in hours.start]
+    timed = hours.walking_s.where(hours.speed_m_s.notna())
+    sums = hours[["recorded_s", "steps", "bouts"]].assign(timed=timed, way=timed * hours.speed_m_s)
+    sums = sums.groupby(np.array(of_day)).sum()
+    sums = sums[sums.recorded_s > 0]
+    n_hours = (sums.recorded_s / 3600).clip(lower=1)  # A few minutes do not speak for an hour.
+    means = sums[["steps", "bouts"]].div(n_hours, axis=0).assign(speed=sums.way / sums.timed)
+    return means.reindex(range(24))
