@@ -15,7 +15,6 @@ from trax_ring.motion.human.page import words
 from trax_ring.motion.report.curves import extremes
 
 _MOST_POINTS = 1200
-_MANY_DOTS = 300
 _TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 Ticks = list[tuple[float, str]]
@@ -101,14 +100,11 @@ def over_day(title: str, hourly: Mapping[str, np.ndarray], least_range: float) -
     return Chart(title, paths, x_ticks, scale.ticks())
 
 
-def dots(style: str, x: ArrayLike, y: ArrayLike) -> tuple[str, str]:
-    """A path whose caps are the dots. Many are drawn small, and once for each place on a grid."""
-    places = np.column_stack(np.broadcast_arrays(x, y))
-    places = places[np.isfinite(places).all(1)]
-    if len(places) > _MANY_DOTS:
-        style, grid = f"{style} many", [0.4, 2]
-        places = np.unique((places / grid).round(), axis=0) * grid
-    return f"dot {style}", "".join(f"M{a:.4g},{b:.3g}h.001" for a, b in places)
+def dots(x: ArrayLike, y: ArrayLike) -> str:
+    """A path whose caps are the dots. Each place is drawn once."""
+    places = np.column_stack([x, y])
+    places = np.unique(places[np.isfinite(places).all(1)].round(1), axis=0)
+    return "".join(f"M{a:g},{b:g}h.01" for a, b in places)
 
 
 def _line(x: np.ndarray, y: np.ndarray) -> str:

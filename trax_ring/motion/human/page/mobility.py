@@ -24,7 +24,7 @@ _COLUMNS = {
 }
 _DAILY = {
     "steps": ("Steps", 0),
-    "bouts": ("Walks", 0),
+    "bouts": ("Bouts", 0),
     "speed_m_s": ("Speed (m/s)", 2),
     "cadence_steps_min": ("Cadence (steps/min)", 0),
     "sit_to_stands": ("Times stood up", 0),
@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
     phases: list[Phase]
 
 
-def test_times(visits: Sequence[Visit]) -> list[Measure]:
+def total_times(visits: Sequence[Visit]) -> list[Measure]:
     """Each kind of test's whole time, as the mean of a visit's attempts."""
     measures = [
         Measure(label, "s", 1, [_mean_time(visit, test) for visit in visits])
@@ -113,12 +113,14 @@ def days(visit: Visit) -> Table:
         [
             words.day(day["start"]),
             words.number(day["recorded_s"] / 3600, 1),
+            words.number(day["worn_s"] / 3600, 1),
             words.number(day["walking_s"] / 60),
             *(words.number(day[column], decimals) for column, (_, decimals) in _DAILY.items()),
         ]
         for day in visit.result.days.to_dict("records")
     ]
-    head = ["Day", "Recorded (h)", "Walking (min)", *(label for label, _ in _DAILY.values())]
+    head = ["Day", "Recorded (h)", "Worn (h)", "Walking (min)"]
+    head += [label for label, _ in _DAILY.values()]
     return Table("Day by day", head, rows).without_unknowns()
 
 
@@ -127,7 +129,7 @@ def hours(visits: Sequence[Visit]) -> list[charts.Chart]:
     means = {
         "before" if visit.is_baseline else "c": _mean_day(visit.result.hours) for visit in visits
     }
-    shown = {"steps": ("Steps", 100), "bouts": ("Walks", 5), "speed": ("Speed (m/s)", 1)}
+    shown = {"steps": ("Steps", 100), "bouts": ("Bouts", 5), "speed": ("Speed (m/s)", 1)}
     return [
         charts.over_day(title, {s: mean[key].to_numpy() for s, mean in means.items()}, least_range)
         for key, (title, least_range) in shown.items()
@@ -136,12 +138,12 @@ def hours(visits: Sequence[Visit]) -> list[charts.Chart]:
 
 
 def _mean_day(hours: pd.DataFrame) -> pd.DataFrame:
-    """One row for each of 24 hours, NaN where nothing was recorded."""
+    """One row for each of 24 hours, NaN where the sensor was never worn."""
     of_day = [s.components.hours if isinstance(s, pd.Timedelta) else s.hour for s in hours.start]
     timed = hours.walking_s.where(hours.speed_m_s.notna())
-    sums = hours[["recorded_s", "steps", "bouts"]].assign(timed=timed, way=timed * hours.speed_m_s)
+    sums = hours[["worn_s", "steps", "bouts"]].assign(timed=timed, way=timed * hours.speed_m_s)
     sums = sums.groupby(np.array(of_day)).sum()
-    sums = sums[sums.recorded_s > 0]
-    n_hours = (sums.recorded_s / 3600).clip(lower=1)  # A few minutes do not speak for an hour.
+    sums = sums[sums.worn_s > 0]
+    n_hours = (sums.worn_s / 3600).clip(lower=1)  # A few minutes do not speak for an hour.
     means = sums[["steps", "bouts"]].div(n_hours, axis=0).assign(speed=sums.way / sums.timed)
     return means.reindex(range(24))

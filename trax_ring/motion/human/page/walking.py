@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.motion.human import anatomy
+from trax_ring.motion.human.gait.strides import landings
 from trax_ring.motion.human.page import charts, words
 from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
 
-ACTIVITIES = {"walking": "Walking", "running": "Running", "stairs": "Stairs"}
 # A key of `Result.figures` → its label, its unit and the number of decimals.
 _HEADLINE = {
     "speed_m_s": ("Speed", "m/s", 2),
@@ -29,15 +29,15 @@ _BY_SIDE = {
 }
 _PLOTTED = {"length_m": "Stride length (m)", "duration_s": "Stride time (s)"}
 _LEAST_RANGE = 0.4  # m or s
-_USED = "Used for the figures"
-_KINDS = {"starting": "Starting", "stopping": "Stopping", "turning": "In or beside a turn"}
 _DOUBTS = {
-    "gap": "Part of the signal was lost",
-    "clipped": "Beyond the sensor's range",
-    "drift": "The foot's path is uncertain",
-    "side": "Left or right is uncertain",
+    "gap": "signal lost",
+    "clipped": "sensor overloaded",
+    "drift": "foot's path uncertain",
+    "side": "side uncertain",
+    "impossible": "impossible values",
 }
-_MOST_WALKS = 10
+_MANY_STRIDES = 400  # from which their dots would run together
+_MOST_BOUTS = 10
 
 
 class BySide(NamedTuple):
@@ -70,12 +70,15 @@ class Account(NamedTuple):
     sides: list[str]
     plots: list[charts.Chart]
     lanes: list[Lane]
+    is_dense: bool
 
 
 def headline(visits: Sequence[Visit]) -> list[Measure]:
-    """The few figures that come first."""
-    measures = (_measure(visits, key, *shown) for key, shown in _HEADLINE.items())
-    return [measure for measure in measures if measure.is_known]
+    """The few figures that come first. One that is missing stays if a finding says why."""
+    measures = [_measure(visits, key, *shown) for key, shown in _HEADLINE.items()]
+    if not any(measure.is_known for measure in measures):
+        return []
+    return [m for m in measures if m.is_known or any(e.doubts for e in m.estimates)]
 
 
 def by_side(visits: Sequence[Visit]) -> BySide:
@@ -110,70 +113,74 @@ def accounts(visits: Sequence[Visit]) -> Iterator[Account]:
     walked = [visit for visit in visits if len(visit.result.strides)]
     for visit in walked:
         strides, seconds = visit.result.strides, visit.result.seconds
-        strides = strides.assign(
-            x=100 * strides.contact_s.fillna(strides.end_s) / seconds,
-            fate=fates(strides, visit.result.activity),
-        )
-        plots = []
+        strides = strides.assign(x=100 * landings(strides) / seconds)
+        is_dense, plots = len(strides) > _MANY_STRIDES, []
         for column, title in _PLOTTED.items():
             if strides[column].notna().any():
                 values = np.concatenate([other.result.strides[column] for other in walked])
                 scale = charts.Scale.of(values, _LEAST_RANGE)
-                paths = _dots(strides.assign(y=scale(strides[column])))
+                paths = _dots(strides, scale(strides[column]), is_dense)
                 plots.append(charts.Chart(title, paths, charts.time_ticks(seconds), scale.ticks()))
         sides = [side for side in anatomy.SIDES if (strides.side == side).any()]
         lanes = [
             Lane(
                 fate,
-                _dots(own.assign(y=np.where(own.side == "l", 30, 70))),
+                _dots(own, np.where(own.side == "l", 32, 68), is_dense),
                 [int((own.side == side).sum()) for side in sides],
             )
-            for fate, own in strides.groupby("fate")
+            for fate, own in strides.groupby(_fates(strides, visit.result.activity))
         ]
         lanes.sort(key=lambda lane: (not lane.label.startswith("Used"), -sum(lane.counts)))
-        yield Account(visit, sides, plots, lanes)
+        yield Account(visit, sides, plots, lanes, is_dense)
 
 
-def fates(strides: pd.DataFrame, activity: str) -> pd.Series:
-    """For each stride that it was used, or the first reason why not."""
-    is_unsteady = strides.kind.isin(_KINDS)
+def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
+    """For each stride how it was used, or the first reason why not."""
+    is_unsteady, is_doubtful = strides.kind != "steady", strides.quality != "measured"
+    doubts = strides.doubt.map(lambda doubt: _DOUBTS.get(doubt, "not measured reliably"))
     fates = [
+        (strides.used & is_doubtful, "Used in part: " + doubts),
         (strides.used & is_unsteady, "Used, though not steady"),
-        (strides.used, _USED),
-        (strides.quality != "measured", strides.doubt.map(_DOUBTS).fillna("Not measured reliably")),
-        ((strides.activity != activity) & bool(activity), strides.activity.map(ACTIVITIES)),
-        (is_unsteady, strides.kind.map(_KINDS)),
-        (strides.duration_s.isna(), "Not a whole gait cycle"),
+        (strides.used, "Used"),
+        (strides.activity != activity, "Left out: " + strides.activity),
+        (is_unsteady, "Left out: " + strides.kind.replace("turning", "in or beside a turn")),
+        (is_doubtful, "Left out: " + doubts),
     ]
     conditions, labels = zip(*fates, strict=True)
-    return pd.Series(np.select(conditions, labels, "In too short a walk"), strides.index)
+    return np.select(conditions, labels, "Left out: no whole cycle")
 
 
-def _dots(strides: pd.DataFrame) -> list[tuple[str, str]]:
-    """Those that were left out are hollow: a white dot lies on each."""
-    paths = []
-    for (is_used, side), own in strides.groupby(["used", "side"]):
-        style, path = charts.dots(side if is_used else f"{side} unused", own.x, own.y)
-        paths += [(style, path)] + [(f"{style} hole", path)] * (not is_used)
+def _dots(strides: pd.DataFrame, y: np.ndarray, is_dense: bool) -> list[tuple[str, str]]:
+    """Those that were left out are hollow: a white dot lies on each. Dense ones are grey."""
+    x, paths = strides.x.to_numpy(), []
+    if (
+        is_dense
+    ):  # On a grid, whose columns the sides take in turn, so that neither hides the other.
+        x, y = 0.8 * (x // 0.8) + 0.4 * (strides.side == "r").to_numpy(), 2 * (y // 2)
+    for (is_used, side), rows in sorted(strides.groupby(["used", "side"]).indices.items()):
+        style, path = f"dot {side}" + " unused" * (not is_used), charts.dots(x[rows], y[rows])
+        paths.append((style, path))
+        if not is_used and not is_dense:
+            paths.append((f"{style} hole", path))
     return paths
 
 
-def walks(visit: Visit) -> Table:
-    """The bouts, or the longest of them. A single one is told by the figures already."""
-    bouts = visit.result.bouts
-    longest = bouts.loc[(bouts.end_s - bouts.start_s).nlargest(_MOST_WALKS).index].sort_index()
+def bouts(visit: Visit) -> Table:
+    """All of them, or the longest. A single one is told by the figures already."""
+    table = visit.result.bouts
+    longest = table.loc[(table.end_s - table.start_s).nlargest(_MOST_BOUTS).index].sort_index()
     rows = [
         [
             visit.moment(bout.start_s),
             words.duration(bout.end_s - bout.start_s),
             words.number(bout.steps),
-            words.number(bout.distance_m or np.nan, 1),
+            words.number(bout.distance_m, 1),
             words.number(bout.speed_m_s, 2),
             words.number(bout.cadence_steps_min),
         ]
         for bout in longest.itertuples()
-        if len(bouts) > 1
+        if len(table) > 1
     ]
     head = ["Start", "Time", "Steps", "Distance (m)", "Speed (m/s)", "Cadence (steps/min)"]
-    note = f"These are the {_MOST_WALKS} longest." if len(bouts) > _MOST_WALKS else ""
-    return Table(words.counted(len(bouts), "walk"), head, rows, note).without_unknowns()
+    note = f"These are the {_MOST_BOUTS} longest." if len(table) > _MOST_BOUTS else ""
+    return Table(words.counted(len(table), "bout"), head, rows, note).without_unknowns()

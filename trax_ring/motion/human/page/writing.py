@@ -61,18 +61,18 @@ def write_report(
         headline=walking.headline(visits),
         by_side=walking.by_side(visits),
         accounts=list(walking.accounts(visits)),
-        walks=[(visit, walking.walks(visit)) for visit in visits],
+        bouts=[(visit, walking.bouts(visit)) for visit in visits],
         cycle_cards=list(joints.over_cycle(visits)),
         time_cards=list(joints.over_time(visits)),
         repetitions=[(visit, joints.repetitions(visit)) for visit in visits],
-        test_times=mobility.test_times(visits),
+        test_times=mobility.total_times(visits),
         attempts=list(mobility.attempts(visits)),
         moves=mobility.moves(visits),
         days=[(visit, mobility.days(visit)) for visit in long_visits],
         hours=mobility.hours(long_visits),
         movement=figure.frames(result) if angles.joints_of(result.orientations) else None,
-        findings=[v.own(finding.statement) for v in visits for finding in v.result.findings],
-        assumed=[v.own(assumption) for v in visits for assumption in v.result.assumptions],
+        findings=_statements(visits, assumed=False),
+        assumed=_statements(visits, assumed=True),
         warnings=warnings,
         assumptions=assumptions,
     )
@@ -87,6 +87,11 @@ def _facts(visit: Visit) -> str:
     places = words.listed(map(words.spoken, result.sensors))
     facts = f"{words.duration(result.seconds)} recorded{since}, with {sensors} on the {places}."
     return f"{visit.name} ({visit.title}): {facts}" if visit.name else facts
+
+
+def _statements(visits: Sequence[Visit], *, assumed: bool) -> list[str]:
+    found = ((visit, finding) for visit in visits for finding in visit.result.findings)
+    return [visit.own(f.statement) for visit, f in found if f.is_assumption == assumed]
 
 
 def _differences(baseline: Result, result: Result) -> Iterator[str]:
