@@ -220,9 +220,11 @@ def test_whole_days_stay_small_and_are_told_by_the_clock(
     page_of, feet, start, first_day, busy_hour
 ):
     count, seconds = 20_000, 2 * 86400
-    times = 3600 + 86400 * (np.arange(count) >= count / 2) + np.arange(count) % 10_000 * 0.35
+    times = 3601 + 86400 * (np.arange(count) >= count / 2) + np.arange(count) % 10_000 * 0.35
     strides = feet.strides.sample(count, replace=True, random_state=0, ignore_index=True).assign(
-        **dict.fromkeys(["start_s", "end_s", "toe_off_s", "contact_s"], times),
+        **dict.fromkeys(["start_s", "toe_off_s"], times - 0.3),
+        **dict.fromkeys(["end_s", "contact_s"], times),
+        previous_contact_s=times - 0.7,
         length_m=np.random.default_rng(0).normal(1.2, 0.2, count),
         bout=1 + np.arange(count) // 50,
     )

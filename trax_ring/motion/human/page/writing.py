@@ -1,5 +1,6 @@
 """Puts the report together from its sections."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import jinja2
@@ -39,21 +40,10 @@ def write_report(
             Visit(result, title, "This visit"),
         ]
     long_visits = [visit for visit in visits if visit.result.seconds >= LONG]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(
+    page = _template().render(
         visits=visits,
         is_pair=baseline is not None,
         notes=Footnotes(),
-        number=words.number,
-        counted=words.counted,
-    )
-    page = environment.get_template("page.html").render(
         title=title,
         facts=[_facts(visit) for visit in visits],
         differences=list(_differences(baseline, result)) if baseline is not None else [],
@@ -78,6 +68,19 @@ def write_report(
     )
     with atomic_path(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals.update(number=words.number, counted=words.counted)
+    return environment.get_template("page.html")
 
 
 def _facts(visit: Visit) -> str:
