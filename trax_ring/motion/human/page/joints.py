@@ -26,11 +26,11 @@ _ANGLES = {
     "pelvis_tilt": ("anterior tilt", "posterior tilt"),
     "pelvis_obliquity": ("left side up", "right side up"),
     "trunk_flexion": ("flexion", "extension"),
-    "trunk_bending": ("bend to the right", "bend to the left"),
-    "trunk_rotation": ("turn to the left", "turn to the right"),
+    "trunk_bending": ("right bend", "left bend"),
+    "trunk_rotation": ("left rotation", "right rotation"),
     "neck_flexion": ("flexion", "extension"),
-    "neck_bending": ("bend to the right", "bend to the left"),
-    "neck_rotation": ("turn to the left", "turn to the right"),
+    "neck_bending": ("right bend", "left bend"),
+    "neck_rotation": ("left rotation", "right rotation"),
 }
 _LEAST_RANGE = 20.0  # degrees, so that a joint that hardly moves looks it
 _MOST_REPETITIONS = 40
@@ -138,9 +138,9 @@ def _card(kind: str, traces: list[Trace], chart: charts.Chart) -> Card:
     highs = [np.nanmax(trace.curves, axis=1) for trace in traces]
     lows = [np.nanmin(trace.curves, axis=1) for trace in traces]
     upper, lower = {f"Peak {positive}": highs}, {f"Peak {negative}": [-low for low in lows]}
-    if any(low.mean() > 0 for low in lows):
+    if all(low.mean() > 0 for low in lows):
         lower = {f"Least {positive}": lows}
-    elif any(high.mean() < 0 for high in highs):
+    elif all(high.mean() < 0 for high in highs):
         upper = {f"Least {negative}": [-high for high in highs]}
     columns = upper | lower | {"Range": [high - low for high, low in zip(highs, lows, strict=True)]}
     peaks = [

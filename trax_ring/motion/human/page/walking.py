@@ -142,9 +142,9 @@ def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
         (strides.used & is_doubtful, "Used in part: " + doubts),
         (strides.used & is_unsteady, "Used, though not steady"),
         (strides.used, "Used"),
+        (is_doubtful, "Left out: " + doubts),
         (strides.activity != activity, "Left out: " + strides.activity),
         (is_unsteady, "Left out: " + strides.kind.replace("turning", "in or beside a turn")),
-        (is_doubtful, "Left out: " + doubts),
     ]
     conditions, labels = zip(*fates, strict=True)
     return np.select(conditions, labels, "Left out: no whole cycle")
