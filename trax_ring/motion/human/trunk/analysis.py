@@ -25,6 +25,14 @@ class Trunk(NamedTuple):
     transitions: pd.DataFrame
 
 
+NOTHING = Trunk(
+    *(
+        pd.DataFrame(columns=list(types)).astype(types)
+        for types in (strides.COLUMNS, turns.COLUMNS, transitions.COLUMNS)
+    )
+)
+
+
 def analyse(
     acc: np.ndarray, gyr: np.ndarray, quaternions: np.ndarray, rate: float, height: float | None
 ) -> Trunk:
@@ -38,8 +46,7 @@ def analyse(
       height: The person's in m. Without it, strides have no length.
     """
     if np.isfinite(np.c_[acc, gyr, quaternions]).all(1).sum() < _SHORTEST * rate:
-        kinds = strides.COLUMNS, turns.COLUMNS, transitions.COLUMNS
-        return Trunk(*(pd.DataFrame(columns=list(types)).astype(types) for types in kinds))
+        return NOTHING
     signals = Signals.of(acc, gyr, quaternions, rate)
     changes = transitions.find(signals)
     return Trunk(strides.find(signals, changes, height), turns.find(signals), changes)
