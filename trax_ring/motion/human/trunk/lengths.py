@@ -20,7 +20,7 @@ _ROLLING = 1.25  # Feet roll, so steps are longer than a pendulum's (Zijlstra an
 _HIGHEST_VAULT = 0.15  # m
 _SPREAD = 0.1  # m/s, the pendulum's error on a straight way.
 _LEVER = 0.5  # m/s of further error for each rad/s of turning or bending.
-_WANDER = 0.1  # m/s² in a second, of the gravity that an error of tilt lets into the level.
+_WANDER = 0.05  # m/s² in a second, of the gravity that an error of tilt lets into the level.
 
 
 def path(signals: Signals, sway: Sway, steps: pd.DataFrame, height: float) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trax_ring.motion.human.trunk.signals import RATE, Signals, averaged, smoothed, swing
+from trax_ring.motion.human.trunk.signals import RATE, Signals, averaged, band, smoothed, swing
 from trax_ring.motion.tracking import rotations as rot
 
 _MEMORY = 30.0  # s to either side, within which a sensor is taken to stay as it is mounted.
@@ -24,12 +24,12 @@ class Sway(NamedTuple):
     @classmethod
     def of(cls, signals: Signals) -> "Sway":
         """Lets several cues vote, since each of them fails in some people."""
-        bounce = averaged(_band(signals.lift, 0.04, 1.0) ** 2, 0.7).clip(0)
+        bounce = averaged(band(signals.lift, 0.04, 1.0) ** 2, 0.7).clip(0)
         is_running = bounce > _BOUNCING**2
         # As the left foot lands, the left hip leads, the trunk drifts left, and that hip rises.
         lead = _relative(smoothed(swing(-signals.yaw_rate, 1.0), 0.1), noise=0.01)
         drift = smoothed(swing(signals.surge, 1.0), 0.1)
-        roll = _relative(_band(signals.tilt_rate, 0.08, 1.25), noise=0.03)
+        roll = _relative(band(signals.tilt_rate, 0.08, 1.25), noise=0.03)
         twist = lead[:, None] * (np.cross(_relative(drift, noise=0.01), signals.up) + roll / 4)
         # A runner bounces on the leg, and the hips may swing either way.
         exchange = _exchange(signals)
@@ -47,7 +47,7 @@ class Sway(NamedTuple):
 def _exchange(signals: Signals) -> np.ndarray:
     """[T, 3], votes for forward. A walker vaults over the leg, and gains speed while falling."""
     fall = _relative(swing(-signals.lift, 0.6), noise=0.01)
-    return fall[:, None] * _relative(_band(signals.surge, 0.05, 0.75), noise=0.1)
+    return fall[:, None] * _relative(band(signals.surge, 0.05, 0.75), noise=0.1)
 
 
 def _steering(signals: Signals, bounce: np.ndarray) -> np.ndarray:
@@ -55,12 +55,8 @@ def _steering(signals: Signals, bounce: np.ndarray) -> np.ndarray:
     speed = bounce**0.25  # In m/s, roughly.
     expected = np.c_[smoothed(speed, 0.4, order=1), speed * smoothed(signals.yaw_rate, 0.4)]
     faster, leftward = _relative(expected, noise=0.2).T[..., None]
-    pull = _relative(_band(signals.surge, 0.4, 4.0), noise=0.2)
+    pull = _relative(band(signals.surge, 0.4, 4.0), noise=0.2)
     return faster * pull + leftward * np.cross(pull, signals.up)
-
-
-def _band(values: np.ndarray, shortest: float, longest: float) -> np.ndarray:
-    return smoothed(values, shortest) - averaged(values, longest)
 
 
 def _relative(values: np.ndarray, noise: float) -> np.ndarray:

@@ -69,6 +69,11 @@ def averaged(values: np.ndarray, seconds: float) -> np.ndarray:
     return uniform_filter1d(uniform_filter1d(values, size, 0), size, 0)
 
 
+def band(values: np.ndarray, shortest: float, longest: float) -> np.ndarray:
+    """The values `smoothed` over the shortest seconds, less those `averaged` over the longest."""
+    return smoothed(values, shortest) - averaged(values, longest)
+
+
 def swing(rates: np.ndarray, seconds: float) -> np.ndarray:
     """The integral of the rates, less what it does over spans much longer than these seconds."""
     values = integral(rates - averaged(rates, 2 * seconds))

@@ -22,7 +22,9 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         return pd.DataFrame(columns=list(COLUMNS)).astype(COLUMNS)
 
     contacts = found.contact_s
-    is_first = ~(contacts.diff() < steps.LONGEST_STEP)
+    # A step that takes longer than the strides around it has a halt in it.
+    usual = contacts.diff(2).rolling(11, 1, center=True).median()
+    is_first = ~(contacts.diff() < np.fmin(steps.LONGEST_STEP, usual))
     walk = found.groupby(is_first.cumsum())
     earlier = walk.contact_s.shift(2)
     starts = earlier.fillna(walk.contact_s.transform("first") - _FIRST_STEP).clip(0)
@@ -32,6 +34,7 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         return at(values, contacts) - at(values, starts)
 
     has_gap = gain(np.cumsum(signals.is_lost) / RATE) > _LONGEST_GAP
+    lacks_step = earlier.notna() & ~is_whole
     is_unclear = found.clarity.rolling(5, 1, center=True).mean() < _UNCLEAR
     is_running = at(sway.is_running, (starts + contacts) / 2) > 0.5
     length = abs(gain(lengths.path(signals, sway, found, height))) if height else np.nan
@@ -41,11 +44,11 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         "contact_s": contacts,
         "start_s": starts,
         "end_s": contacts,
-        "length_m": np.where(has_gap | is_running, np.nan, length),
+        "length_m": np.where(has_gap | lacks_step | is_running, np.nan, length),
         "turn_rad": gain(integral(signals.yaw_rate)),
         "activity": np.where(is_running, "running", "walking"),
         "doubt": np.select(
-            [has_gap, is_unclear | (earlier.notna() & ~is_whole)], ["gap", "side"], ""
+            [has_gap, is_unclear | lacks_step], ["gap", "side"], ""
         ),
     }
     return pd.DataFrame(table).reindex(columns=list(COLUMNS)).astype(COLUMNS)

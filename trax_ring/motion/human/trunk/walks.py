@@ -3,27 +3,27 @@
 import numpy as np
 import pandas as pd
 
-from trax_ring.motion.human.trunk.signals import Signals, at, averaged, smoothed
+from trax_ring.motion.human.trunk.signals import Signals, at, averaged, band
 from trax_ring.motion.human.trunk.steps import LONGEST_STEP
 
-_FIRM = 0.5  # m/s², the impact of a step that no fidgeting gives.
+_FIRM = 0.4  # m/s², the impact of a step that no fidgeting gives.
 _CLEAR, _VERY_CLEAR = 0.45, 0.7  # The mean clarity of a few firm steps, and of many faint ones.
 _UNEVEN, _EVEN = 0.4, 0.12  # By what share a stride's duration differs from the last, likewise.
 _HIGHEST_HEAVE = 0.2  # m, which is more than a stair.
 _LEAST_TWIST = 0.04  # rad/s RMS. Legs twist the pelvis to and fro, and a seat does not.
 _LONGEST_PAUSE = 3.0  # s
 _SETTLING = 0.2  # s after standing up, in which the trunk sinks back as if in a step.
-_WEIGHT_SHIFT = 0.4  # The share of the next steps' impact below which a first one is no step yet.
+_WEIGHT_SHIFT = 0.3  # The share of the next steps' largest impact below which a first one is no step yet.
 _PEDAL_STROKE = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
 
 
 def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> pd.DataFrame:
     """Those of the steps that are part of a walk or a run."""
-    twist = smoothed(signals.yaw_rate, 0.04) - averaged(signals.yaw_rate, 1.0)
+    twist = band(signals.yaw_rate, 0.04, 1.0)
     is_possible = at(averaged(twist**2, 1.0), steps.contact_s) > _LEAST_TWIST**2
     is_possible &= ~_is_pedalling(steps)
     for kind, start, end in transitions[["kind", "start_s", "end_s"]].to_numpy():
-        is_possible &= ~steps.low_s.between(start, end + _SETTLING * (kind == "sit_to_stand"))
+        is_possible &= ~steps.contact_s.between(start, end + _SETTLING * (kind == "sit_to_stand"))
     steps = steps[is_possible]
 
     # A walk has some steps that are beyond doubt, and reaches as far as firm ones follow.
@@ -31,7 +31,7 @@ def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> p
     is_firm = is_sure | ((steps.impact > _FIRM) & (steps.heave_m < _HIGHEST_HEAVE))
     is_kept = np.zeros(len(steps), bool)
     firm = steps[is_firm].assign(is_sure=is_sure[is_firm])
-    firm["is_start"] = firm.impact > _WEIGHT_SHIFT * firm.impact[::-1].rolling(4, 1).median()[::-1]
+    firm["is_start"] = firm.impact > _WEIGHT_SHIFT * firm.impact[::-1].rolling(4, 1).max()[::-1]
     for _, walk in firm.groupby((firm.contact_s.diff() > _LONGEST_PAUSE).cumsum()):
         if walk.is_sure.any():
             first, last = walk.contact_s[walk.is_start].iloc[[0, -1]]
