@@ -5,19 +5,34 @@ from __future__ import annotations
 import argparse
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trax_ring.cli import reading, values
 from trax_ring.storage.files import check_outputs, writing
 
 if TYPE_CHECKING:
-    from trax_ring.motion.formats import Recording
-    from trax_ring.motion.human import Result, Trial
+    import pandas as pd
 
-_FILES = "angles.csv strides.csv repetitions.csv angles.mot calibration.json report.html"
+    from trax_ring.motion.formats import Recording
+    from trax_ring.motion.human import Calibration, Result, Trial
+
+_TABLES = "strides repetitions figures bouts turns transitions tests days hours"
+_FILES = (
+    *("report.html", "angles.csv", "angles.mot", "calibration.json"),
+    *(f"{name}.csv" for name in _TABLES.split()),
+)
 _SUMMARY = "summary.csv"
+
+
+class _Tracked(NamedTuple):
+    """A trial's result, and what was assumed and doubted in reading its files."""
+
+    name: str
+    result: Result
+    assumptions: list[str]
+    warnings: tuple[str, ...]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +53,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=SEGMENT,...",
         help="for sensors whose names do not tell it, as in 00B42D51=thigh_l,00B42D4E=shank_l",
+    )
+    add("--height", type=values.height, metavar="M", help="the person's, for a sensor on the back")
+    add(
+        "--baseline",
+        nargs="+",
+        type=values.path,
+        metavar="PATH",
+        help="the files of an earlier visit, which the report then shows beside this one",
+    )
+    add(
+        "--start-time",
+        type=values.date_and_time,
+        metavar="TIME",
+        help="that of the first sample, as in '2026-05-04 09:30' (default: as the files say)",
+    )
+    add(
+        "--time-zone",
+        type=values.time_zone,
+        metavar="NAME",
+        help="the one whose days and hours are counted, as in Europe/Berlin",
     )
     add(
         "--forward",
@@ -72,7 +107,8 @@ def run(args: argparse.Namespace) -> None:
     if args.calibration and args.forward:
         raise ValueError("--forward has no effect with --calibration. Give it when you make one.")
     calibration = args.calibration and human.Calibration.load(args.calibration)
-    given = [*(args.static or ()), *filter(None, [args.calibration, args.format, args.weights])]
+    given = [*(args.static or ()), *(args.baseline or ())]
+    given += filter(None, [args.calibration, args.format, args.weights])
     is_apart = all(args.output.resolve() != path.resolve() for path in args.files)
     if not is_apart:
         raise ValueError(f"{args.output} holds the trials. Write the results to another folder.")
@@ -81,33 +117,17 @@ def run(args: argparse.Namespace) -> None:
     trials = [trial for trial in found if trial not in statics.values()]
     inputs = [*given, *values.weight_files(args.weights)]
     inputs += [path for trial in found for path in trial.paths]
-    outputs = {
-        trial: [args.output / trial.name / name for name in _FILES.split()] for trial in trials
-    }
-    for paths in ([summary], *outputs.values()):
+    for paths in ([summary], *([args.output / t.name / f for f in _FILES] for t in trials)):
         check_outputs(paths, inputs, args.force)
-
-    @functools.cache
-    def read_static(trial: Trial) -> Recording:
-        return human.trials.read_static(trial, mapping, **reading.options(args))
+    baselines = _baselines(args, trials)
+    earlier = functools.cache(functools.partial(_tracked, _for_baseline(args)))
 
     rows: list[dict[str, Any]] = []
     for trial in trials:
         try:
-            recording = human.read_trial(trial.paths, mapping, **reading.options(args))
-            pose, notes = _standing(args, recording, statics.get(trial.folder), read_static)
-            if recording.start:
-                notes.append(f"All times count from {recording.start:g} s of the recording.")
-            with writing(outputs[trial], inputs, args.force) as partials:
-                result = human.track(
-                    *(recording.acc, recording.gyr, recording.rate, recording.names),
-                    calibration=calibration,
-                    forward=dict(args.forward),
-                    weights=args.weights,
-                    progress=True,
-                    **pose,
-                )
-                _write(partials, trial, recording, result, notes)
+            tracked = _tracked(args, trial, statics.get(trial.folder), calibration)
+            baseline = earlier(*baselines[trial]) if trial in baselines else None
+            _write(args.output / trial.name, tracked, baseline, args.force)
         except (ValueError, OSError) as error:
             if len(trials) == 1:
                 raise
@@ -116,15 +136,8 @@ def run(args: argparse.Namespace) -> None:
                 continue
             print(f"{trial.name}: failed: {error}", file=sys.stderr)
             rows.append({"trial": trial.name, "status": "failed", "notes": str(error)})
-            continue
-        warnings = [*recording.warnings, *result.warnings]
-        print(f"{trial.name}: {_described(result)}")
-        for assumption in (*notes, *result.assumptions, *recording.assumptions):
-            print(f"  assumed: {assumption}")
-        reading.warn(f"{trial.name}: {warning}" for warning in warnings)
-        status = {"status": "ok", "doubtful": " ".join(result.doubts), "notes": " ".join(warnings)}
-        inferred = {"inferred": " ".join(result.inferred)} if result.inferred else {}
-        rows.append({"trial": trial.name, **status, **inferred, **human.overview(result)})
+        else:
+            rows.append(_told(tracked))
 
     if not rows:
         raise ValueError(
@@ -153,20 +166,80 @@ def _statics(
     return {} if args.standing or args.calibration else human.trials.statics_among(trials)
 
 
-def _standing(
-    args: argparse.Namespace,
-    recording: Recording,
-    static: Trial | None,
-    read: Callable[[Trial], Recording],
-) -> tuple[dict[str, Any], list[str]]:
-    """The keywords of `human.track` that say how the person stands, and what they assume."""
-    from trax_ring.motion.human import trials
+def _baselines(
+    args: argparse.Namespace, trials: list[Trial]
+) -> dict[Trial, tuple[Trial, Trial | None]]:
+    """Trial → the earlier one of its name, or the only earlier one, and that one's standing."""
+    from trax_ring.motion import human
 
-    if static is None:
-        start = recording.start
-        return {"standing": args.standing and tuple(time - start for time in args.standing)}, []
-    pose = trials.matched(read(static), recording)
-    return {"static": pose}, [f"The person stands upright in {static.name}."]
+    if not args.baseline:
+        return {}
+    found = human.find_trials(args.baseline, dict(args.segments), skip=[args.output])
+    statics = human.trials.statics_among(found)
+    earlier = {trial.name: trial for trial in found if trial not in statics.values()}
+    if len(earlier) == 1:
+        earlier = dict.fromkeys((trial.name for trial in trials), *earlier.values())
+    pairs = {trial: earlier[trial.name] for trial in trials if trial.name in earlier}
+    if not pairs:
+        raise ValueError(
+            f"--baseline holds {', '.join(earlier)}, and no trial here has such a name. Give one "
+            "earlier trial, or name the trials of both visits alike."
+        )
+    return {trial: (old, statics.get(old.folder)) for trial, old in pairs.items()}
+
+
+def _for_baseline(args: argparse.Namespace) -> argparse.Namespace:
+    """Without the options that hold for this visit's recordings alone."""
+    own = dict.fromkeys(["standing", "start", "end", "start_time", "delays"])
+    return argparse.Namespace(**vars(args) | own | {"forward": []})
+
+
+def _tracked(
+    args: argparse.Namespace,
+    trial: Trial,
+    static: Trial | None,
+    calibration: Calibration | None = None,
+) -> _Tracked:
+    from trax_ring.motion import human
+
+    mapping, options, notes = dict(args.segments), reading.options(args), []
+    recording = human.read_trial(trial.paths, mapping, **options)
+    if static:
+        notes.append(f"The person stands upright in {static.name}.")
+    if recording.start:
+        notes.append(f"All times count from {recording.start:g} s of the recording.")
+    pose = static and human.trials.read_static(static, mapping, **options)
+    result = human.track(
+        *(recording.acc, recording.gyr, recording.rate, recording.names),
+        standing=args.standing and tuple(time - recording.start for time in args.standing),
+        static=human.trials.matched(pose, recording) if pose else None,
+        calibration=calibration,
+        height=args.height,
+        start_time=_start_time(args, recording),
+        forward=dict(args.forward),
+        weights=args.weights,
+        progress=True,
+    )
+    if _is_long(result) and result.start_time and result.start_time.tzname() == "UTC":
+        notes.append("Days and hours are those of UTC. For local ones, give --time-zone.")
+    return _Tracked(trial.name, result, [*notes, *recording.assumptions], recording.warnings)
+
+
+def _start_time(args: argparse.Namespace, recording: Recording) -> pd.Timestamp | None:
+    import pandas as pd
+
+    time = recording.start_time
+    if args.start_time:
+        time = pd.Timestamp(args.start_time) + pd.Timedelta(seconds=recording.start)
+    if time is None or args.time_zone is None:
+        return time
+    return time.tz_convert(args.time_zone) if time.tz else time.tz_localize(args.time_zone)
+
+
+def _is_long(result: Result) -> bool:
+    from trax_ring.motion.human.days import SHORTEST
+
+    return result.seconds >= SHORTEST
 
 
 def _is_a_note(trial: Trial, given: list[Path]) -> bool:
@@ -174,27 +247,65 @@ def _is_a_note(trial: Trial, given: list[Path]) -> bool:
     return len(trial.paths) == 1 and trial.paths[0].resolve() not in map(Path.resolve, given)
 
 
-def _write(
-    paths: list[Path], trial: Trial, recording: Recording, result: Result, notes: list[str]
-) -> None:
+def _write(folder: Path, tracked: _Tracked, baseline: _Tracked | None, force: bool) -> None:
+    """Writes those of the `_FILES` that the trial has something for, and removes stale ones."""
     from trax_ring.motion import human
 
-    angles, strides, repetitions, mot, calibration, report = paths
-    human.write_angles(angles, result)
-    human.write_table(strides, result.strides)
-    human.write_table(repetitions, result.repetitions)
-    human.write_mot(mot, result)
-    result.calibration.save(calibration)
-    assumed = [*notes, *recording.assumptions]
-    human.write_report(
-        report, result, title=trial.name, assumptions=assumed, warnings=recording.warnings
+    name, result, assumptions, warnings = tracked
+    tables = {"strides": result.strides, "repetitions": result.repetitions}
+    further = {"figures": result.figures.reset_index(names="figure"), "bouts": result.bouts}
+    further |= {"turns": result.turns, "transitions": result.transitions, "tests": result.tests}
+    further |= {"days": result.days, "hours": result.hours} if _is_long(result) else {}
+    tables |= {name: table for name, table in further.items() if len(table)}
+    writers: dict[str, Callable[[Path], None]] = {
+        f"{name}.csv": functools.partial(human.write_table, table=table)
+        for name, table in tables.items()
+    }
+    if result.orientations:
+        writers["angles.csv"] = functools.partial(human.write_angles, result=result)
+        writers["angles.mot"] = functools.partial(human.write_mot, result=result)
+        writers["calibration.json"] = result.calibration.save
+    writers["report.html"] = functools.partial(
+        human.write_report,
+        result=result,
+        title=name,
+        assumptions=assumptions,
+        warnings=warnings,
+        baseline=baseline.result if baseline else None,
+        baseline_title=baseline.name if baseline else "",
+    )
+    with writing([folder / name for name in writers], force=force) as partials:
+        for write, partial in zip(writers.values(), partials, strict=True):
+            write(partial)
+    for name in set(_FILES).difference(writers):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _told(tracked: _Tracked) -> dict[str, Any]:
+    """Prints what a trial gave, and returns its row of the summary."""
+    from trax_ring.motion import human
+
+    name, result, assumptions, warnings = tracked
+    print(f"{name}: {', '.join(_described(result))}.")
+    for assumption in (*result.assumptions, *assumptions):
+        print(f"  assumed: {assumption}")
+    warnings += result.warnings
+    reading.warn(f"{name}: {warning}" for warning in warnings)
+    status = {"status": "ok", "doubtful": " ".join(result.doubts), "notes": " ".join(warnings)}
+    kinds = {"activity": result.activity, "inferred": " ".join(result.inferred)}
+    return {"trial": name, **status, **{k: v for k, v in kinds.items() if v}} | human.overview(
+        result
     )
 
 
-def _described(result: Result) -> str:
-    parts = [f"{len(result.time) / result.rate:.1f} s", f"{len(result.sensors)} sensors"]
-    if gait := result.gait:
-        parts.append(f"{len(result.strides)} strides at {gait['speed_m_s']:.2f} m/s")
+def _described(result: Result) -> Iterator[str]:
+    yield f"{result.seconds / 3600:.1f} h" if _is_long(result) else f"{result.seconds:.1f} s"
+    yield f"{len(result.sensors)} sensor{'s' * (len(result.sensors) > 1)}"
+    if result.activity:
+        speed = result.gait.get("speed_m_s")
+        pace = f" at {speed:.2f} m/s" if speed else ""
+        yield f"{len(result.strides)} strides, mostly {result.activity}{pace}"
+    for test in result.tests[result.tests.phase == "total"].head(3).itertuples():
+        yield f"{test.test.replace('_', ' ')} in {test.duration_s:.1f} s"
     if len(result.repetitions):
-        parts.append(f"{len(result.repetitions)} repetitions of {result.repetitions.angle[0]}")
-    return ", ".join(parts) + "."
+        yield f"{len(result.repetitions)} repetitions of {result.repetitions.angle[0]}"

@@ -1,8 +1,10 @@
 """The values that flags take, from the text that a user types."""
 
 import argparse
+import datetime
 import math
 import re
+import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,29 @@ def moment(text: str) -> float | tuple[float, float]:
         return (float(start), float(end)) if comma else float(start)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 2.5 or 1,3") from None
+
+
+def height(text: str) -> float:
+    """`1.72`, `1,72 m` or `172 cm`, in m"""
+    if not (number := re.fullmatch(r"(\d+[.,]?\d*) ?(c?m)?", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 1.72 or 172cm")
+    return float(number[1].replace(",", ".")) / (100 if number[2] == "cm" else 1)
+
+
+def date_and_time(text: str) -> datetime.datetime:
+    """`2026-05-04 09:30`"""
+    try:
+        return datetime.datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like '2026-05-04 09:30'") from None
+
+
+def time_zone(text: str) -> zoneinfo.ZoneInfo:
+    """`Europe/Berlin`"""
+    try:
+        return zoneinfo.ZoneInfo(text)
+    except (ValueError, KeyError, OSError):
+        raise argparse.ArgumentTypeError(f"{text!r} is no zone such as Europe/Berlin") from None
 
 
 def joint_axis(text: str) -> tuple[str, list[float]]:

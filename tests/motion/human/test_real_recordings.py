@@ -33,3 +33,27 @@ def test_after_a_stroke_both_feet_cover_the_same_way_in_turns(shared):
     sides = result.strides[result.strides.toe_off_s > 15].side.to_numpy()
     assert len(sides) > 40 and (sides[1:] != sides[:-1]).all()
     assert abs(result.gait["length_asymmetry"]) < 0.08
+
+
+def walked(shared, name):
+    data = dict(np.load(shared / f"data/gait/walks/ipol_{name}.npz"))
+    return data, human.track(data["acc"][:, 1:], data["gyr"][:, 1:], 100, ["foot_l", "foot_r"])
+
+
+@pytest.mark.parametrize("name", ["1-3", "13-3", "19-5"])
+def test_healthy_people_look_healthy_and_keep_their_strides(shared, name):
+    data, result = walked(shared, name)
+    for side in "lr":
+        own = result.strides[result.strides.side == side]
+        assert len(own) >= len(data[f"swings_{side}"]) - 2  # It may count turns on the spot.
+        assert result.gait[f"length_variability_{side}"] < 0.07
+    assert abs(result.gait["length_asymmetry"]) < 0.03
+    assert set(result.strides.kind) == {"starting", "steady", "turning", "stopping"}
+
+
+def test_a_jog_keeps_all_its_strides(shared):
+    data = np.load(shared / "data/gait/feet/pyshoe_2017-12-15-18-03-05.npz")
+    table = human.track(data["acc"], data["gyr"], 200, ["foot_r"]).strides
+    places = data["heel"][(200 * table[["start_s", "end_s"]].to_numpy()).round().astype(int), 0, :2]
+    assert len(table) == 26 and set(table.activity) == {"running"}
+    assert np.abs(table.length_m - np.hypot(*np.diff(places, axis=1)[:, 0].T)).mean() < 0.05

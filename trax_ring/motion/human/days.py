@@ -6,6 +6,7 @@ import pandas as pd
 from trax_ring.motion.formats.recording import runs
 from trax_ring.motion.human.gait import strides as stride_table
 
+SHORTEST = 3600  # s of a recording, from which on its days and hours are reported
 _MOTIONLESS = 0.13  # m/s², the spread of each axis within a second on a sensor that lies about
 _TAKEN_OFF = 3600  # s without any motion (van Hees et al., 2013)
 _BLOCK = 3600  # s that are looked at together
@@ -55,5 +56,5 @@ def totals(
     clock = pd.to_timedelta(table.index, unit="s")
     periods = table.set_axis(clock if start_time is None else start_time + clock).resample(period)
     sums = periods.sum().astype(dict.fromkeys(["steps", "bouts", "sit_to_stands"], int))
-    numbers = pd.Series(periods.ngroup().to_numpy()[second_of(times[walks.index])], walks.index)
+    numbers = periods.size().cumsum().searchsorted(second_of(times[walks.index]), "right")
     return sums.rename_axis("start").reset_index().join(stride_table.pace(walks, numbers))

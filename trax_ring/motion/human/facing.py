@@ -14,8 +14,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from trax_ring.motion.human import anatomy, angles
-from trax_ring.motion.human.gait import footpaths
 from trax_ring.motion.human.anatomy import Reach
+from trax_ring.motion.human.gait import footpaths
 from trax_ring.motion.human.orienting import Poses, Samples
 from trax_ring.motion.human.thighs.frames import LEGS
 from trax_ring.motion.human.thighs.inferring import Inference
@@ -176,7 +176,7 @@ def _travel(samples: Samples, poses: Poses, i: int) -> complex:
         for swing in footpaths.swings(samples, poses.quaternions, i)
         if not swing.doubt
     ]
-    return sum(ways) / (sum(map(abs, ways)) + 1)
+    return np.nansum(ways) / (np.nansum(np.abs(ways)) + 1)
 
 
 def _main_axis(gyr: np.ndarray, rate: float) -> np.ndarray:

@@ -18,7 +18,7 @@ class _Sources(NamedTuple):
 def resting_on(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """All figures that the readings of the suspects among the sensors go into."""
     walkers = [sensors[i] for i in footpaths.walkers(sensors).values()]
-    walks = any(sensor in suspects for sensor in walkers or [angles.base_of(sensors)])
+    walks = any(s in suspects for s in walkers) if walkers else angles.base_of(sensors) in suspects
     return angles_from(suspects, sensors) + (("strides",) if walks else ())
 
 

@@ -102,8 +102,9 @@ def steps(
       roll: Likewise.
       rate: Samples per second.
     """
+    lengths, durations = np.broadcast_arrays(lengths, durations)
     places = np.cumsum(np.r_[0, 0, lengths, 0])
-    duration, length = 2 * np.mean(durations), 2 * np.mean(lengths)
+    duration, length = 2 * durations.mean(), 2 * lengths.mean()
     # Each foot also has a landing before it starts and one after it stops, which set its pace.
     half = duration / 2
     landings = _STANDING + np.cumsum(np.r_[-half, half, durations, half, half, half])

@@ -52,8 +52,8 @@ def write_table(path: PathLike, table: pd.DataFrame) -> None:
     """Writes a table such as `Result.strides` as CSV. Columns in `_rad` become `_deg`."""
     columns = {}
     for name, column in table.items():
-        if name.endswith("_rad"):
-            columns[f"{name.removesuffix('_rad')}_deg"] = np.degrees(column).round(3)
+        if name.endswith(("_rad", "_rad_s")):
+            columns["_deg".join(name.rsplit("_rad", 1))] = np.degrees(column).round(3)
         elif pd.api.types.is_numeric_dtype(column):
             columns[name] = column.round(6 if name == "time_s" else 4)
         else:  # A spreadsheet would take such text for a formula.
@@ -86,11 +86,14 @@ def _coordinates(angles: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def overview(result: Result) -> dict[str, float]:
-    """A trial's figures for one row of a table: its gait, and each angle's range of motion.
+    """A trial's figures for one row of a table: its gait and tests, and each angle's range.
 
     That range is the mean over the strides, or else the repetitions, or else that of the trial.
     """
     figures = {"seconds": result.seconds, **result.gait}
+    figures["steps"] = result.bouts.steps.sum()
+    totals = result.tests[result.tests.phase == "total"]
+    figures |= totals.groupby("test").duration_s.mean().add_suffix("_s").to_dict()
     figures["repetitions"] = len(result.repetitions)
     for name, angle in result.angles.items():
         key = f"{name}_range_rad"

@@ -75,7 +75,8 @@ def _follows(swings: pd.DataFrame, lost_since: np.ndarray) -> np.ndarray:
     mean_turn = swings.turn_rad.rolling(2).mean()
     agreement = np.cos(swings.heading.astype(float).diff() - mean_turn)
     stance = strides.liftings(swings) - strides.landings(swings).shift()
-    is_soon = stance < strides.LONGEST_STANCE + lost_since.clip(max=_LONGEST_GAP)
+    # A slow walker's foot also stands while the other one swings.
+    is_soon = stance < 2 * strides.LONGEST_STANCE + lost_since.clip(max=_LONGEST_GAP)
     follows = np.array(is_soon & ~(agreement < _REVERSED))
     is_alike = (agreement > -_REVERSED) & (np.log(swings.length_m).diff().abs() < np.log(_UNEVEN))
     for first, last in runs(follows):

@@ -6,18 +6,20 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.ndimage import binary_opening, gaussian_filter1d, maximum_filter1d, minimum_filter1d
 
+from trax_ring.motion.formats.recording import runs
 from trax_ring.motion.human import anatomy
 from trax_ring.motion.human.gait import rests, smoothing
 from trax_ring.motion.human.orienting import GRAVITY, Samples
 from trax_ring.motion.tracking import rotations as rot
 
 _ROLLING = 0.4  # A shank rolls over a resting foot, so its turning counts only this much.
-_HEEL_RISE = 0.65  # s for which a slow walker's ankle may rise so evenly that it seems at rest
-_FLAT = 1.3  # The foot is flat only within this factor of the least unrest in that time.
+_HEEL_RISE, _HEEL_SHARE = 0.8, 0.5  # s, and the share of a stance, that a heel rises for at most
+_SWINGING = 0.4  # m/s, and as much of its top speed, above which an ankle is in the air
 _INSTEP = 0.06  # m from a sensor on the foot down to the sole, over which it rocks
 _SHORTEST = 0.1  # m, less than which is a shuffle on the spot
 _SOLE = 0.15  # m from a sensor to the point of the sole on which a foot may merely pivot
-_STILL = 0.3  # rad/s, below which an accelerometer reads gravity
+_STILL, _STEADY = 0.3, 0.5  # rad/s and m/s², within which an accelerometer reads only gravity
+_MOST_SCALE = 1.15  # No accelerometer is off by a larger factor.
 _CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of unrest, of a foot at rest
 _BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
@@ -126,10 +128,8 @@ def _bridged(
     readings = np.transpose([np.interp(times, real, column) for column in known.T])
     acc, gyr, frames = readings[:, :3], readings[:, 3:6], rot.matrix(rot.unit(readings[:, 6:]))
 
-    # At rest an accelerometer reads gravity, which gives its scale.
-    is_still = maximum_filter1d(np.linalg.norm(gyr, axis=1), 1 + round(rate / 10)) < _STILL
-    sizes = np.linalg.norm(acc[real[is_still[real]]], axis=1)
-    scale = GRAVITY / np.median(sizes) if len(sizes) > rate / 2 else 1.0
+    force = rot.apply(frames, acc)
+    force *= _scale(force[real], gyr[real], rate)
 
     is_lost, sizes = np.isin(times, real, invert=True), np.abs(readings[:, :6])
     is_at_limit = sizes >= np.maximum(0.99 * sizes.max(0), _LEAST_RANGES)
@@ -138,7 +138,16 @@ def _bridged(
     is_lost, is_clipped = (
         binary_opening(x, run) for x in (is_lost, (is_at_limit & is_flat).any(1))
     )
-    return _Foot(frames, scale * rot.apply(frames, acc), gyr, is_lost, is_clipped, rate)
+    return _Foot(frames, force, gyr, is_lost, is_clipped, rate)
+
+
+def _scale(force: np.ndarray, gyr: np.ndarray, rate: float) -> float:
+    """The factor by which an accelerometer reads gravity at rest, or on average if it has none."""
+    sizes, width = np.linalg.norm(force, axis=1), 1 + round(0.15 * rate)
+    is_still = maximum_filter1d(np.linalg.norm(gyr, axis=1), width) < _STILL
+    is_still &= maximum_filter1d(sizes, width) - minimum_filter1d(sizes, width) < _STEADY
+    usual = np.median(sizes[is_still]) if is_still.sum() > rate / 2 else force[:, 2].mean()
+    return GRAVITY / np.clip(usual, GRAVITY / _MOST_SCALE, GRAVITY * _MOST_SCALE)
 
 
 def _sole(foot: _Foot) -> _Point:
@@ -156,17 +165,32 @@ def _ankle(foot: _Foot) -> _Point:
 
     def at(arm: np.ndarray) -> _Point:
         point = _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
-        calmest = minimum_filter1d(point.unrest, 2 * round(_HEEL_RISE * rate) + 1)
-        return point._replace(rests=point.rests[(point.unrest < _FLAT * calmest)[point.rests]])
+        return point._replace(rests=_before_heel_rise(point, rate))
 
     # Where the shank hardly turns at rest, the answer stays near the middle of a shank.
-    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 4 * np.sqrt(rate)
-    point, around = at(usual), np.arange(-round(0.1 * rate), round(0.05 * rate))
+    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 10 * np.sqrt(rate)
+    point, around = at(usual), np.arange(-round(0.05 * rate), round(0.1 * rate))
     for _ in range(2):
         flat = np.unique(np.add.outer(point.rests, around).clip(0, len(acc) - 1))
         rows = np.concatenate([change[flat].reshape(-1, 3), trust * np.eye(3)])
         point = at(np.linalg.lstsq(rows, np.append(-acc[flat], trust * usual))[0])
     return point
+
+
+def _before_heel_rise(point: _Point, rate: float) -> np.ndarray:
+    """The calmest moments early in each stance. Later an ankle rises, so evenly as to seem calm."""
+    if not len(point.rests):
+        return point.rests
+    times = np.arange(len(point.velocity))
+    resting = [np.interp(times, point.rests, axis[point.rests]) for axis in point.velocity.T]
+    speed = np.linalg.norm(point.velocity - np.transpose(resting), axis=1)
+    is_down = speed < _SWINGING * maximum_filter1d(speed, 1 + round(2 * rate)).clip(1)
+    found = []
+    for first, last in runs(is_down, 0.1 * rate):
+        flat = last - round(min(_HEEL_RISE * rate, _HEEL_SHARE * (last - first)))
+        for part in np.array_split(times[first:flat], max(1, round((flat - first) / rate))):
+            found.append(part[point.unrest[part].argmin()])
+    return np.array(found, int)
 
 
 def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 _NUMBERS = "start_s end_s length_m previous_contact_s toe_off_s contact_s turn_rad rise_m"
 MEASURED = {"side": str, **dict.fromkeys(_NUMBERS.split(), float), "activity": str, "doubt": str}
@@ -37,7 +38,7 @@ def completed(measured: pd.DataFrame) -> pd.DataFrame:
 
     duration = table.contact_s - table.previous_contact_s
     period = duration.groupby(table.bout).transform("median").fillna(1.0)
-    has_halt = duration > _HALT * period
+    has_halt = (duration > _HALT * period) | (table.bout != table.groupby("side").bout.shift())
     table["previous_contact_s"] = table.previous_contact_s.mask(has_halt)
     table["duration_s"] = duration.mask(has_halt)
     table["stance_share"] = (table.toe_off_s - table.previous_contact_s) / table.duration_s
@@ -56,14 +57,16 @@ def _kinds(table: pd.DataFrame, period: pd.Series) -> np.ndarray:
     times = landings(table)
     is_new = (table.bout.diff() != 0) | (table.activity != table.activity.shift())
     is_new |= _sets_off(table)
-    spells = times.groupby(is_new.cumsum())
     turns = times.where(table.turn_rad.abs() > _STRAIGHT)
-    kinds = {
-        "starting": times - spells.transform("min") < _SETTLING * period,
-        "stopping": spells.transform("max") - times < _SETTLING * period,
-        "turning": np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period,
-    }
-    return np.select([*kinds.values()], [*kinds], "steady")
+    is_turning = np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period
+
+    def ends(groups: pd.Series) -> list[pd.Series]:
+        first, last = (times.groupby(groups).transform(end) for end in ("min", "max"))
+        return [times - first < _SETTLING * period, last - times < _SETTLING * period]
+
+    # People often halt in a turn, which is still a turn.
+    kinds = ["starting", "stopping", "turning", "starting", "stopping"]
+    return np.select([*ends(table.bout), is_turning, *ends(is_new.cumsum())], kinds, "steady")
 
 
 def _sets_off(table: pd.DataFrame) -> pd.Series:
@@ -115,7 +118,7 @@ def bouts(strides: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).join(pace(strides, strides.bout)).reset_index()
 
 
-def pace(strides: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+def pace(strides: pd.DataFrame, groups: ArrayLike) -> pd.DataFrame:
     """Each group's `speed_m_s` and `cadence_steps_min`."""
     timed = strides[["length_m", "duration_s"]].where(strides.speed_m_s.notna(), axis=0)
     sums = timed.groupby(groups).sum(min_count=1)
