@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from trax_ring.motion.human import anatomy, angles, facing, figures, standing
+from trax_ring.motion.human import anatomy, angles, facing, figures, posture, standing
 from trax_ring.motion.human.calibration import Calibration, Mounting
 from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Poses, Samples, orient, steadied
@@ -39,25 +39,25 @@ def calibrate(
     """Tracks twice: in rough frames to find the mountings, and then in the segments' frames."""
     segments, parents = samples.segments, anatomy.parents_of(samples.segments)
     hints = _checked_hints(forward, segments)
-    findings = []
     if static:
         pose, pauses = static, standing.pauses(static) or [slice(None)]
     else:
         pose, pauses = samples, standing.pauses(samples) if span is None else [_cut(samples, span)]
     first = pauses[0] if pauses else slice(None)
     ups = _mean_direction(pose.acc[first], segments)
-    if (static or span is not None) and _moves(pose, first):
-        zeroed = figures.angles_from(segments, segments)
-        findings.append(Finding("restless standing", figures=zeroed))
 
     rough = _rough_frames(samples, ups)
-    poses = orient(samples.turned(rough), progress=progress)
-    here = None if static else first
-    if not static and span is None:
-        here = standing.upright(pauses, poses, segments)
-        if here:
-            start, end = here.start / samples.rate, here.stop / samples.rate
-            findings.append(Finding("standing", numbers={"start": start, "end": end}))
+    roughly = samples.turned(rough)
+    poses = orient(roughly, progress=progress)
+    if static or span is not None:
+        here, findings = None if static else first, []
+        flaw = "restless standing" if _moves(pose, first) else None
+        if here and posture.evidence([here], roughly, poses)[0] < 0:
+            flaw = "seated"
+    else:
+        here, is_evident = standing.upright(pauses, roughly, poses)
+        findings = [Finding("standing", numbers=_seconds(here, samples.rate))] if here else []
+        flaw = None if is_evident else "standing unproven"
     # The tracker's vertical is free of the accelerometer's bias.
     levelling = (
         rot.shortest_arc(_mean_direction(poses.ups[here], segments), rot.UP) if here else None
@@ -75,9 +75,22 @@ def calibrate(
 
     poses = orient(samples.turned(rotations), progress=progress)
     calibration = _zeroed(calibration, poses, here)
+    if flaw:
+        findings.append(_about_zeros(flaw, calibration, segments))
     if static and any(max(j.angles.values()) == 2 for j in angles.joints_of(segments)):
         findings.append(Finding("standing apart"))
     return Calibrated(calibration, poses, here, findings)
+
+
+def _about_zeros(kind: str, calibration: Calibration, segments: tuple[str, ...]) -> Finding:
+    empty = calibration.left_empty(segments)
+    given = tuple(name for name in figures.angles_from(segments, segments) if name not in empty)
+    is_of_all = kind == "restless standing"
+    return Finding(kind, figures=given if is_of_all else figures.posed_by_sitting(given))
+
+
+def _seconds(pause: slice, rate: float) -> dict[str, float]:
+    return {"start": pause.start / rate, "end": pause.stop / rate}
 
 
 def _cut(samples: Samples, span: tuple[float, float]) -> slice:

@@ -80,8 +80,12 @@ class Calibration:
         measured = {joint.name for joint in angles.joints_of(sensors)}
         zeros = {joint: zero for joint, zero in self.zeros.items() if joint in measured}
         found = angles.joint_angles(orientations, zeros, self.palms)
+        return found | {name: found[name] * np.nan for name in self.left_empty(sensors)}
+
+    def left_empty(self, sensors: tuple[str, ...]) -> tuple[str, ...]:
+        """The angles between these segments whose sign or zero is unknown."""
         lost = [s for s in sensors if not self.has_standing or self.mountings[s].doubt > _UNDECIDED]
-        return found | {name: found[name] * np.nan for name in figures.signed_by(lost, sensors)}
+        return figures.signed_by(lost, sensors)
 
     def findings(self, sensors: tuple[str, ...]) -> list[Finding]:
         """What it leaves open about the angles between these segments."""

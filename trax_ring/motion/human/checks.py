@@ -40,12 +40,14 @@ def seated(curves: Mapping[str, np.ndarray], standing: slice) -> list[Finding]:
     """Still shanks look alike in sitting and standing. A measured knee is zero there."""
     knees = [curve[standing] for name, curve in curves.items() if name.startswith("knee")]
     sits = any(np.mean(knee > _SEATED) > 0.5 for knee in knees)
-    return [Finding("seated", figures=tuple(curves))] if sits else []
+    given = [name for name, curve in curves.items() if np.isfinite(curve).any()]
+    return [Finding("seated", figures=figures.posed_by_sitting(given))] if sits else []
 
 
 def relevant(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Without the warnings that touch no figure. A wrong unit spoils even the orientations."""
-    return tuple(f for f in findings if f.figures or f.is_assumption or f.kind in _WRONG_UNITS)
+    """Each once, less the warnings that touch no figure. A wrong unit spoils even orientations."""
+    kept = (f for f in findings if f.figures or f.is_assumption or f.kind in _WRONG_UNITS)
+    return tuple(dict.fromkeys(kept))
 
 
 def _upside_down(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """Which figures depend on which sensors, so that a finding can name those that it puts in doubt."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from trax_ring.motion.human import anatomy, angles, footpaths
@@ -28,6 +28,11 @@ def angles_from(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[st
 def signed_by(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """The angles whose signs depend on where a suspect faces: those of the joints below it."""
     return tuple(name for name, of in _sources(sensors).items() if of.signing & {*suspects})
+
+
+def posed_by_sitting(names: Iterable[str]) -> tuple[str, ...]:
+    """Those of the angles that sitting is sure to change."""
+    return tuple(n for n in names if n.startswith(("pelvis", "trunk", "hip", "knee", "ankle")))
 
 
 @functools.cache

@@ -49,6 +49,11 @@ WARNINGS: dict[str, tuple[str, ...]] = {
         "The person moves while said to stand, so the angles' zeros may be off.",
         "Give seconds of stillness with standing= (--standing).",
     ),
+    "standing unproven": (
+        "Nothing shows whether the person stands or sits in the pause that was taken for standing. "
+        "If they sit, {angles} are wrong.",
+        _NAME_STANDING,
+    ),
     "seated": (
         "The person seems to sit where standing was assumed, so the angles' zeros may be off.",
         _NAME_STANDING,

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from trax_ring.motion.formats.recording import runs
-from trax_ring.motion.human import anatomy
+from trax_ring.motion.human import anatomy, posture
 from trax_ring.motion.human.orienting import Poses, Samples
 from trax_ring.motion.tracking import rotations as rot
 
@@ -35,19 +35,29 @@ def pauses(samples: Samples) -> list[slice]:
     return sorted(found, key=lambda pause: pause.start - pause.stop)
 
 
-def upright(pauses: list[slice], poses: Poses, segments: tuple[str, ...]) -> slice | None:
-    """The first of the pauses in which the body is stretched out, as it is not when sitting."""
-    ups, parents = poses.ups, anatomy.parents_of(segments)
+def upright(pauses: list[slice], samples: Samples, poses: Poses) -> tuple[slice | None, bool]:
+    """The first of the pauses with the best evidence of standing, and whether there is any.
+
+    None is taken in which the body is folded up, or which has more evidence against it than for it.
+    """
+    ups = poses.ups
+    heights = _heights(ups, poses.lever_arms, samples.segments)
+    least = _STOOPED * np.quantile(heights, 0.95)
+    tall = [pause for pause in pauses if heights[pause].mean() >= least]
+    if not tall or (votes := posture.evidence(tall, samples, poses)).max() < 0:
+        return None, False
+    best = [tall[i] for i in np.flatnonzero(votes == votes.max())]
+    tallest = ups[max(best, key=lambda pause: heights[pause].mean())].mean(0)
+    closeness = [np.vecdot(rot.unit(ups[pause].mean(0)), rot.unit(tallest)).min() for pause in best]
+    alike = (p for p, c in zip(best, closeness, strict=True) if c > np.cos(_SAME_POSE))
+    return next(alike, None), bool(votes.max() > 0)
+
+
+def _heights(ups: np.ndarray, lever_arms: np.ndarray, segments: tuple[str, ...]) -> np.ndarray:
+    """[T] in m, how far the legs' sensors, or else all sensors, lie above their neighbours."""
+    parents = anatomy.parents_of(segments)
     # Whatever lies along a hinge's axis, which lever arms leave open, cancels out of a height.
-    heights = np.vecdot(ups, poses.lever_arms[:, 1]) - np.vecdot(
-        ups[:, parents], poses.lever_arms[:, 0]
-    )
+    heights = np.vecdot(ups, lever_arms[:, 1]) - np.vecdot(ups[:, parents], lever_arms[:, 0])
     heights = np.nan_to_num(np.abs(heights))
     legs = np.array([anatomy.kind_of(segment) in anatomy.LEG for segment in segments])
-    heights = heights[:, legs if heights[:, legs].any() else slice(None)].sum(1)
-    tall = [p for p in pauses if heights[p].mean() >= _STOOPED * np.quantile(heights, 0.95)]
-    if not tall:
-        return None
-    tallest = ups[max(tall, key=lambda pause: heights[pause].mean())].mean(0)
-    closeness = [np.vecdot(rot.unit(ups[pause].mean(0)), rot.unit(tallest)).min() for pause in tall]
-    return next((p for p, c in zip(tall, closeness, strict=True) if c > np.cos(_SAME_POSE)), None)
+    return heights[:, legs if heights[:, legs].any() else slice(None)].sum(1)
