@@ -5,7 +5,8 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from scipy.signal import find_peaks
 
 from trax_ring.motion.formats.recording import runs
-from trax_ring.motion.human import anatomy, footpaths
+from trax_ring.motion.human import anatomy
+from trax_ring.motion.human.gait import footpaths
 from trax_ring.motion.human.orienting import GRAVITY, Poses, Samples
 from trax_ring.motion.tracking import rotations as rot
 
@@ -115,7 +116,7 @@ def _stances(samples: Samples, poses: Poses) -> dict[int, np.ndarray]:
     """The position of each sensor that is seen to walk → the samples at which its foot is flat."""
     found = {}
     for i in footpaths.walkers(samples.segments).values():
-        swings = footpaths.swings(samples, poses.quaternions, i)
+        swings = [s for s in footpaths.swings(samples, poses.quaternions, i) if not s.doubt]
         ways = [rot.rotate(rot.inverse(poses.quaternions[s.start, i]), s.way) for s in swings]
         if np.linalg.norm(np.nansum(ways, axis=0)) > _WALK:
             found[i] = np.array([swing.start for swing in swings])
