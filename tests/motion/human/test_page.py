@@ -194,6 +194,34 @@ def test_visits_that_differ_in_activity_or_sensors_say_so(page_of, feet, back):
     assert "This visit: No walking was found." in text_of(page_of(idle, baseline=feet))
 
 
+def with_transitions(result, kinds, starts, **changes):
+    sizes = {"rise_m": 0.35, "lean_rad": 0.5, "peak_speed_m_s": 0.6}
+    table = pd.DataFrame({"kind": kinds, "start_s": starts, "end_s": np.add(starts, 1.0), **sizes})
+    return replace(result, transitions=table, **changes)
+
+
+def test_an_up_and_go_comes_first_with_its_phases(page_of, back):
+    turns = pd.DataFrame(
+        {"start_s": [5, 8.0], "end_s": [6.5, 9.5], "angle_rad": [np.pi, -np.pi], "peak_rad_s": 2.0}
+    )
+    tug = with_transitions(back, ["sit_to_stand", "stand_to_sit"], [1.5, 9.5], turns=turns)
+    sections = sections_of(page_of(tug))
+    assert next(iter(sections)) == "Timed tests"
+    assert "Timed up-and-go 9.0 s Stand up 1.0 s Walk out 2.5 s" in sections["Timed tests"]
+    assert "Angle (°) 180 " in sections["Turns"]
+    assert "Change of height (cm) 35 n = 1" in sections["Standing up"]
+
+
+def test_sit_to_stands_are_compared_only_with_as_many(page_of, back):
+    def rises(count, pace):
+        kinds, starts = ["sit_to_stand", "stand_to_sit"] * count, pace * np.arange(2 * count)
+        return with_transitions(back, kinds, starts, strides=back.strides[:0])
+
+    text = text_of(page_of(rises(5, 1.1), baseline=rises(5, 1.5)))
+    assert "5 sit-to-stands s 14.5 → 10.9 Change −3.6" in text and "No walking" not in text
+    assert "5 sit-to-stands s – → 10.9" in text_of(page_of(rises(5, 1.1), baseline=rises(4, 1.5)))
+
+
 def test_a_change_s_interval_covers_the_true_change():
     dice, n_covered = np.random.default_rng(0), 0
     for _ in range(1000):

@@ -44,17 +44,17 @@ class Estimate(NamedTuple):
     value: float = np.nan
     margin: float = np.nan
     n: int = 0
-    doubts: tuple[str, ...] = ()
     deviation: float = np.nan
+    doubts: tuple[str, ...] = ()
 
     @classmethod
-    def mean_of(cls, values: ArrayLike, doubts: tuple[str, ...] = ()) -> "Estimate":
+    def mean_of(cls, values: ArrayLike) -> "Estimate":
         known = np.asarray(values, float)
         known = known[np.isfinite(known)]
         if (n := len(known)) < 2:
-            return cls(known[0], n=1, doubts=doubts) if n else cls(doubts=doubts)
+            return cls(known[0], n=1) if n else cls()
         deviation = known.std(ddof=1)
-        return cls(known.mean(), stdtrit(n - 1, 0.975) * deviation / n**0.5, n, doubts, deviation)
+        return cls(known.mean(), stdtrit(n - 1, 0.975) * deviation / n**0.5, n, deviation)
 
 
 class Measure(NamedTuple):

@@ -9,9 +9,9 @@ import pandas as pd
 from trax_ring.motion.human.page import charts, words
 from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
 
-_TESTS = {"timed_up_and_go": "Timed up-and-go", "sit_to_stands": "Repeated sit-to-stand"}
+_TESTS = {"timed_up_and_go": "Timed up-and-go", "sit_to_stands": "{rises} sit-to-stands"}
 _MOVES = {"sit_to_stand": "Standing up", "stand_to_sit": "Sitting down"}
-_MOST_TESTS = 6
+_MOST_ATTEMPTS = 6
 _DEGREES = 180 / np.pi
 # A column → its label, its unit, the number of decimals, and the factor to that unit.
 _COLUMNS = {
@@ -49,60 +49,62 @@ class Attempt(NamedTuple):
 
 
 def total_times(visits: Sequence[Visit]) -> list[Measure]:
-    """Each kind of test's whole time, as the mean of a visit's attempts."""
-    measures = [
-        Measure(label, "s", 1, [_mean_time(visit, test) for visit in visits])
-        for test, label in _TESTS.items()
+    """Each test's whole time, as the mean of a visit's attempts."""
+    return [
+        Measure(name, "s", 1, [Estimate.mean_of(list(map(_total, own))) for own in of_visits])
+        for name, of_visits in _tests(visits).items()
     ]
-    return [measure for measure in measures if measure.is_known]
-
-
-def _mean_time(visit: Visit, test: str) -> Estimate:
-    tests = visit.result.tests
-    totals = tests.duration_s[(tests.test == test) & (tests.phase == "total")]
-    return Estimate.mean_of(totals, visit.doubts(test))
 
 
 def attempts(visits: Sequence[Visit]) -> Iterator[Attempt]:
-    """The first few of each kind of test in each visit."""
-    for test, label in _TESTS.items():
-        tables = [visit.result.tests[visit.result.tests.test == test] for visit in visits]
-        longest = max(np.max(table.duration_s.to_numpy(), initial=0) for table in tables)
-        for visit, table in zip(visits, tables, strict=True):
-            groups = [rows for _, rows in table.groupby("number")]
-            for i, rows in enumerate(groups[:_MOST_TESTS], 1):
+    """The first few at each test in each visit."""
+    for name, of_visits in _tests(visits).items():
+        longest = max(_total(rows) for own in of_visits for rows in own)
+        for visit, own in zip(visits, of_visits, strict=True):
+            for i, rows in enumerate(own[:_MOST_ATTEMPTS], 1):
                 total, *parts = rows.itertuples()
                 phases = [
                     Phase(
-                        _MOVES.get(part.phase) or words.spoken(part.phase).capitalize(),
+                        words.spoken(part.phase).capitalize(),
                         part.duration_s,
                         100 * (part.start_s - total.start_s) / longest,
                         100 * part.duration_s / longest,
                     )
                     for part in parts
                 ]
-                title = f"{label}, {i} of {len(groups)}" if len(groups) > 1 else label
+                title = f"{name}, attempt {i} of {len(own)}" if len(own) > 1 else name
                 yield Attempt(visit.own(title), total.duration_s, phases)
+
+
+def _tests(visits: Sequence[Visit]) -> dict[str, list[list[pd.DataFrame]]]:
+    """A test's name → each visit's attempts. Four sit-to-stands are another test than five."""
+    found: dict[str, list[list[pd.DataFrame]]] = {}
+    for i, visit in enumerate(visits):
+        for (test, _), rows in visit.result.tests.groupby(["test", "number"], sort=False):
+            name = _TESTS[test].format(rises=rows.phase.str.startswith("stand_up").sum())
+            found.setdefault(name, [[] for _ in visits])[i].append(rows)
+    return found
+
+
+def _total(attempt: pd.DataFrame) -> float:
+    return attempt.duration_s.iloc[0]
 
 
 def moves(visits: Sequence[Visit]) -> dict[str, list[Measure]]:
     """The title of each kind of move that was seen → its mean figures."""
-    found = {"Turns": _means(visits, "turns", [visit.result.turns for visit in visits])}
+    found = {"Turns": _means([visit.result.turns for visit in visits])}
     transitions = [visit.result.transitions for visit in visits]
     for kind, title in _MOVES.items():
-        found[title] = _means(visits, "transitions", [t[t.kind == kind] for t in transitions])
+        found[title] = _means([t[t.kind == kind] for t in transitions])
     return {title: measures for title, measures in found.items() if measures}
 
 
-def _means(visits: Sequence[Visit], name: str, tables: list[pd.DataFrame]) -> list[Measure]:
+def _means(tables: list[pd.DataFrame]) -> list[Measure]:
     tables = [table.assign(duration_s=table.end_s - table.start_s) for table in tables]
     measures = []
     for column, (label, unit, decimals, factor) in _COLUMNS.items():
         if column in tables[0]:
-            estimates = [
-                Estimate.mean_of(factor * table[column].abs(), visit.doubts(name))
-                for visit, table in zip(visits, tables, strict=True)
-            ]
+            estimates = [Estimate.mean_of(factor * table[column].abs()) for table in tables]
             measures.append(Measure(label, unit, decimals, estimates))
     return [measure for measure in measures if measure.is_known]
 
