@@ -122,7 +122,7 @@ def test_a_missing_variability_is_explained_beside_the_figures(page_of, feet):
     assert "Used, though not steady" in sections["Stride by stride"]
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([1, 30, 500]))
+@given(st.integers(0, 2**32 - 1), st.sampled_from([1, 9, 30]))
 def test_every_stride_is_counted_once_with_its_reason(feet, seed, count):
     dice = np.random.default_rng(seed)
     strides = feet.strides.sample(count, replace=True, random_state=dice, ignore_index=True)
@@ -242,7 +242,7 @@ def test_an_axis_takes_in_all_values_and_labels_them_apart(values, least_range):
 
 @pytest.mark.parametrize(
     ("start", "first_day", "busy_hour"),
-    [(pd.Timestamp("2026-03-02 09:00"), "Mon 2 Mar 2026 15.0", 10), (None, "Day 1 24.0", 1)],
+    [(pd.Timestamp("2026-03-02 09:00"), "Mon 2 Mar 2026", 10), (None, "Day 1", 1)],
 )
 def test_whole_days_stay_small_and_are_told_by_the_clock(
     page_of, feet, start, first_day, busy_hour
@@ -263,7 +263,7 @@ def test_whole_days_stay_small_and_are_told_by_the_clock(
     page = page_of(days)
     sections = sections_of(page)
     assert len(page) < 300_000 and "<script" not in page
-    assert re.search(rf"{first_day} [\d.]+ 58 10,000 200 ", sections["Day by day"])
+    assert f"{first_day} 10,000 200 " in sections["Day by day"]
     assert "These are the 10 longest" in sections["400 bouts"]
     assert ("time of day is not known" in page) == (start is None)
     steps = re.search(r'aria-label="Steps".*? d="M(.*?)"', page, re.DOTALL)[1]

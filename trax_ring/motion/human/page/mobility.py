@@ -22,12 +22,16 @@ _COLUMNS = {
     "lean_rad": ("Lean of the trunk", "°", 0, _DEGREES),
     "peak_speed_m_s": ("Peak vertical speed", "m/s", 2, 1),
 }
+# A column of `Result.days` → its label, the number of decimals, and the factor to its unit.
 _DAILY = {
-    "steps": ("Steps", 0),
-    "bouts": ("Bouts", 0),
-    "speed_m_s": ("Speed (m/s)", 2),
-    "cadence_steps_min": ("Cadence (steps/min)", 0),
-    "sit_to_stands": ("Times stood up", 0),
+    "steps": ("Steps", 0, 1),
+    "bouts": ("Bouts", 0, 1),
+    "speed_m_s": ("Speed (m/s)", 2, 1),
+    "worn_s": ("Worn (h)", 1, 1 / 3600),
+    "recorded_s": ("Recorded (h)", 1, 1 / 3600),
+    "walking_s": ("Walking (min)", 0, 1 / 60),
+    "cadence_steps_min": ("Cadence (steps/min)", 0, 1),
+    "sit_to_stands": ("Times stood up", 0, 1),
 }
 
 
@@ -112,17 +116,11 @@ def _means(tables: list[pd.DataFrame]) -> list[Measure]:
 def days(visit: Visit) -> Table:
     """One row for each day of a long recording."""
     rows = [
-        [
-            words.day(day["start"]),
-            words.number(day["recorded_s"] / 3600, 1),
-            words.number(day["worn_s"] / 3600, 1),
-            words.number(day["walking_s"] / 60),
-            *(words.number(day[column], decimals) for column, (_, decimals) in _DAILY.items()),
-        ]
+        [words.day(day["start"])]
+        + [words.number(factor * day[key], places) for key, (_, places, factor) in _DAILY.items()]
         for day in visit.result.days.to_dict("records")
     ]
-    head = ["Day", "Recorded (h)", "Worn (h)", "Walking (min)"]
-    head += [label for label, _ in _DAILY.values()]
+    head = ["Day", *(label for label, *_ in _DAILY.values())]
     return Table("Day by day", head, rows).without_unknowns()
 
 
