@@ -69,9 +69,8 @@ def frames(result: Result) -> dict[str, object]:
     centimetres = np.nan_to_num(100 * points).round().astype(int).reshape(len(points), -1)
     return {
         "start": first / result.rate,
-        "first": int(
-            np.nan_to_num(np.abs(points - points[0]).sum((1, 2))).argmax()
-        ),  # For a print.
+        # Until it is played, it shows the pose that is furthest from the first.
+        "first": int(np.nan_to_num(np.abs(points - points[0]).sum((1, 2))).argmax()),
         "step": stride / result.rate,
         "outlines": [(anatomy.side_of(s) or "c", shape.shape[1]) for s, shape in outlines.items()],
         "frames": [

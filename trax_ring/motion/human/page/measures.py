@@ -49,12 +49,14 @@ class Estimate(NamedTuple):
 
     @classmethod
     def mean_of(cls, values: ArrayLike) -> "Estimate":
+        """Of those that are known. Two give an interval too wide to mean anything, so none."""
         known = np.asarray(values, float)
         known = known[np.isfinite(known)]
         if (n := len(known)) < 2:
             return cls(known[0], n=1) if n else cls()
         deviation = known.std(ddof=1)
-        return cls(known.mean(), stdtrit(n - 1, 0.975) * deviation / n**0.5, n, deviation)
+        margin = stdtrit(n - 1, 0.975) * deviation / n**0.5 if n > 2 else np.nan
+        return cls(known.mean(), margin, n, deviation)
 
 
 class Measure(NamedTuple):

@@ -121,7 +121,8 @@ def days(visit: Visit) -> Table:
         for day in visit.result.days.to_dict("records")
     ]
     head = ["Day", *(label for label, *_ in _DAILY.values())]
-    return Table("Day by day", head, rows).without_unknowns()
+    note = "Speed and cadence are of all level walking, with its starts, stops and turns."
+    return Table("Day by day", head, rows, note).without_unknowns()
 
 
 def hours(visits: Sequence[Visit]) -> list[charts.Chart]:

@@ -182,5 +182,6 @@ def bouts(visit: Visit) -> Table:
         if len(table) > 1
     ]
     head = ["Start", "Time", "Steps", "Distance (m)", "Speed (m/s)", "Cadence (steps/min)"]
-    note = f"These are the {_MOST_BOUTS} longest." if len(table) > _MOST_BOUTS else ""
+    note = f"These are the {_MOST_BOUTS} longest. " * (len(table) > _MOST_BOUTS)
+    note += "A bout's figures take in its start, its stop and its turns."
     return Table(words.counted(len(table), "bout"), head, rows, note).without_unknowns()
