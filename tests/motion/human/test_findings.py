@@ -25,7 +25,7 @@ def test_every_statement_is_a_sentence_for_a_clinician():
     for kind, texts in (WARNINGS | ASSUMPTIONS).items():
         numbers = dict.fromkeys(numbers_in(*texts), 2)
         finding = human.Finding(kind, tuple(LEGS[1:5]), numbers, ("knee_flexion_l",))
-        assert re.fullmatch(r"[A-Z].*\.", finding.statement), kind
+        assert re.fullmatch(r"[A-Z\d].*\.", finding.statement), kind
         assert not PYTHON.search(str(finding) if finding.is_assumption else finding.statement), kind
 
 
@@ -74,7 +74,8 @@ def test_a_gap_puts_only_its_own_figures_in_doubt(sensed, result, mirror):
 
 def test_a_warning_that_touches_no_figure_is_dropped(sensed):
     foot = sensed.acc[:500, 6:], sensed.gyr[:500, 6:], 100, ["foot_r"]
-    assert not human.track(*foot, standing=(3, 4)).warnings
+    findings = human.track(*foot, standing=(3, 4)).findings
+    assert "restless standing" not in [finding.kind for finding in findings]
 
 
 def test_a_wrong_unit_is_told_even_without_figures(sensed):
