@@ -118,6 +118,12 @@ def test_strides_in_a_gap_are_counted_and_harm_no_other(feet, start, seconds):
     assert result.gait["duration_variability_l"] < 0.01
 
 
+def test_packets_lost_in_standing_add_no_strides(feet):
+    acc, gyr = (np.concatenate([x, x[-100:], x]) for x in feet[:2])
+    acc[len(feet.acc) - 100 : len(feet.acc) + 200].reshape(-1, 10, 2, 3)[:, :5] = np.nan
+    assert human.track(acc, gyr, *feet[2:4]).bouts.steps.tolist() == [25, 25]
+
+
 def test_a_gyroscope_s_glitch_costs_one_stride(feet):
     gyr = feet.gyr.copy()
     gyr[730:736, 0] += 15

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import binary_opening
 
 from trax_ring.motion.formats.recording import runs
 from trax_ring.motion.human import anatomy
@@ -14,6 +15,7 @@ from trax_ring.motion.human.orienting import Samples
 _EVENTS = {"foot": (0.1, 0.15, 0.1), "shank": (0.4, 0.2, 0.0)}
 _REVERSED = -0.7  # The cosine between a swing and the next, below which the foot merely goes back.
 _UNEVEN = 1.5  # Every walk has two strides in a row whose lengths differ by less than this factor.
+_BLIND = 0.3  # s of a gap that can hide a swing
 _LONGEST_GAP = 10.0  # s, through which a walk is taken to go on
 _LONGEST_SWING = 4.0  # s
 _FASTEST = 13.0  # m/s from rest to rest, which no sprinter reaches
@@ -29,14 +31,17 @@ def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame
     table = pd.DataFrame(rows, columns=[*strides.MEASURED, "heading"]).astype(strides.MEASURED)
     if table.empty:
         return table[[*strides.MEASURED]]
-    lost = np.cumsum(np.isnan(samples.acc[:, sensor, 0])) / rate
-    lost_since = np.diff(lost[[swing.end for swing in swings]], prepend=0)
+    # The seconds since the last swing in which further ones may have gone unseen.
+    is_hidden = binary_opening(np.isnan(samples.acc[:, sensor, 0]), np.ones(1 + int(_BLIND * rate)))
+    for swing in swings:
+        is_hidden[swing.start : swing.end] |= swing.doubt == "gap"
+    hidden = np.diff(np.cumsum(is_hidden)[[swing.end for swing in swings]], prepend=0) / rate
 
-    follows = _follows(table, lost_since)
+    follows = _follows(table, hidden)
     table["previous_contact_s"] = table.contact_s.shift().where(follows)
     turns = np.diff([swing.facing for swing in swings], prepend=0)
     table["turn_rad"] = table.turn_rad.mask(follows, turns).mask(table.doubt == "gap")
-    table = _with_unseen(table, lost_since * follows, follows | np.roll(follows, -1))
+    table = _with_unseen(table, hidden * follows, follows | np.roll(follows, -1))
     table = table.assign(side=anatomy.side_of(segment), activity=_activities(table))
     return table[[*strides.MEASURED]].astype(strides.MEASURED)
 
@@ -70,13 +75,13 @@ def _events(swing: Swing, kind: str) -> np.ndarray:
     return swing.start - 1 + np.array([toe_off, contact])
 
 
-def _follows(swings: pd.DataFrame, lost_since: np.ndarray) -> np.ndarray:
+def _follows(swings: pd.DataFrame, hidden: np.ndarray) -> np.ndarray:
     """Whether each swing goes on from the last in a walk, as a lunge or a jump does not."""
     mean_turn = swings.turn_rad.rolling(2).mean()
     agreement = np.cos(swings.heading.astype(float).diff() - mean_turn)
     stance = strides.liftings(swings) - strides.landings(swings).shift()
     # A slow walker's foot also stands while the other one swings.
-    is_soon = stance < 2 * strides.LONGEST_STANCE + lost_since.clip(max=_LONGEST_GAP)
+    is_soon = stance < 2 * strides.LONGEST_STANCE + hidden.clip(max=_LONGEST_GAP)
     follows = np.array(is_soon & ~(agreement < _REVERSED))
     is_alike = (agreement > -_REVERSED) & (np.log(swings.length_m).diff().abs() < np.log(_UNEVEN))
     for first, last in runs(follows):
@@ -86,12 +91,12 @@ def _follows(swings: pd.DataFrame, lost_since: np.ndarray) -> np.ndarray:
     return follows
 
 
-def _with_unseen(swings: pd.DataFrame, lost_since: np.ndarray, is_kept: np.ndarray) -> pd.DataFrame:
+def _with_unseen(swings: pd.DataFrame, hidden: np.ndarray, is_kept: np.ndarray) -> pd.DataFrame:
     """Those that are kept, and the strides that the rhythm says were made in gaps."""
     landings = strides.landings(swings)
     intervals = landings.diff()
     period = (swings.contact_s - swings.previous_contact_s).rolling(21, 1, center=True).median()
-    n_strides = (intervals / period).round().where(lost_since > period / 4).fillna(1).clip(1)
+    n_strides = (intervals / period).round().clip(1, 1 + np.ceil(hidden / period)).fillna(1)
     table = swings.loc[swings.index.repeat(n_strides.astype(int) * is_kept)]
     n_later = table.groupby(level=0).cumcount(ascending=False)
     step = (intervals / n_strides)[table.index]

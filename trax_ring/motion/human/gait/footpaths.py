@@ -23,6 +23,7 @@ _MOST_SCALE = 1.15  # No accelerometer is off by a larger factor.
 _CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of unrest, of a foot at rest
 _BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
+_MOVING = 1.5  # rad/s of unrest
 _LOST_UNREST = 10.0  # rad/s, so that no rest is found in a gap
 _UNSEEN = 300.0  # m/s² that a lost or clipped sample counts as, when drift is judged
 _MOST_DRIFT = 8.0  # times the usual
@@ -99,6 +100,9 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
         "",
     )
     has_moved = np.hypot(*ways.T[:2]) > _SHORTEST + 2 * _SOLE * np.abs(np.sin(turns / 2))
+    # In a gap the way is a guess, so the foot must be seen to move.
+    seen = np.maximum.reduceat(point.unrest * ~foot.is_lost, point.rests)[:-1]
+    has_moved &= (doubts != "gap") | (seen > _MOVING)
     facings = np.cumsum(turns)
     found = zip(*(x[has_moved] for x in (starts, ends, ways, turns, facings, doubts)), strict=True)
     return [

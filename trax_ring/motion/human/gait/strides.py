@@ -61,7 +61,7 @@ def _kinds(table: pd.DataFrame, period: pd.Series) -> np.ndarray:
     is_turning = np.fmin(times - turns.ffill(), turns.bfill() - times) < _BESIDE * period
 
     def ends(groups: pd.Series) -> list[pd.Series]:
-        first, last = (times.groupby(groups).transform(end) for end in ("min", "max"))
+        first, last = (table.contact_s.groupby(groups).transform(end) for end in ("min", "max"))
         return [times - first < _SETTLING * period, last - times < _SETTLING * period]
 
     # People often halt in a turn, which is still a turn.
