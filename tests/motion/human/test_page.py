@@ -240,6 +240,7 @@ def test_an_axis_takes_in_all_values_and_labels_them_apart(values, least_range):
     assert len({label for _, label in scale.ticks()}) == len(scale.values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "first_day", "busy_hour"),
     [(pd.Timestamp("2026-03-02 09:00"), "Mon 2 Mar 2026", 10), (None, "Day 1", 1)],

@@ -8,7 +8,7 @@ import pandas as pd
 from trax_ring.motion.human import anatomy
 
 UNKNOWN = "–"
-_PLAIN = {"lumbar": "lower back", "torso": "trunk", "upperarm": "upper arm"}
+_PLAIN = {"lumbar": "lower back", "upperarm": "upper arm"}
 
 
 def spoken(name: str) -> str:
