@@ -6,7 +6,6 @@ from scipy import stats
 
 from tests.motion.human.conftest import bumps
 from trax_ring.motion import human
-from trax_ring.motion.human.training import bodies, gaits
 
 FEET = ["foot_l", "foot_r"]
 
@@ -157,18 +156,26 @@ def test_a_halt_is_not_hidden():
     assert [finding.kind for finding in result.doubts["duration_variability_l"]] == ["halts"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "activity"),
-    [("walk", "walking"), ("run", "running"), ("upstairs", "stairs"), ("downstairs", "stairs")],
-)
-def test_activities(kind, activity):
-    dice = np.random.default_rng(3)
-    clip = gaits.gait(bodies.Body.random(dice), 14, dice, kind)
-    result = human.track(*clip.sensed(FEET)[:4])
-    assert result.activity == activity and len(result.strides) >= 12
-    assert (result.strides.activity == activity).mean() > 0.85
-    other = "running" if activity == "stairs" else "stairs"
-    assert result.figures_of(other).empty
+@pytest.mark.parametrize("rise", [0.17, -0.17])
+def test_stairs(rise):
+    result = human.track(*human.steps([0.29] * 12, 0.65, rise=rise).sensed(FEET)[:4])
+    assert result.strides.activity.tolist() == ["stairs"] * 13
+    np.testing.assert_allclose(result.strides.rise_m[1:-1], 2 * rise, atol=0.02)
+
+
+def test_a_summary_is_of_one_activity(feet):
+    run = human.walk(6, 2.0, 0.72, stance=(0.38, 0.38)).sensed(FEET, seed=2)
+    result = human.track(*map(np.concatenate, zip(feet[:2], run[:2], strict=True)), 100, FEET)
+    assert result.strides.activity.tolist() == ["walking"] * 25 + ["running"] * 13
+    assert result.activity == "walking" and result.figures_of("stairs").empty
+    assert result.gait["speed_m_s"] == pytest.approx(1.3 / 1.1, abs=0.03)
+    assert result.figures_of("running").value["speed_m_s"] == pytest.approx(2 / 0.72, abs=0.1)
+
+
+def test_walks_at_different_speeds_are_no_variability(feet):
+    slow = human.walk(8, 0.9, 1.4).sensed(FEET, seed=2)
+    gait = human.track(*map(np.concatenate, zip(feet[:2], slow[:2], strict=True)), 100, FEET).gait
+    assert max(gait["length_variability_l"], gait["duration_variability_r"]) < 0.01
 
 
 def test_squats_are_repetitions_and_no_walk():

@@ -7,13 +7,13 @@ finding's numbers by name, and the following fields.
     {subjects}     all of them, as in "the pelvis and the left shank"
     {name}         the first one as options spell it, shank_l
     {angles}       the figures, as in "the hip and knee angles"
+    {s}            the plural's s, unless the number `count` is 1
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trax_ring.motion import tracking
-from trax_ring.motion.human import anatomy
+from trax_ring.motion.human import words
 
 _NAME_FORWARD = (
     "Name the sensor's axis that points forward, as in forward={{'{name}': '-z'}} "
@@ -101,13 +101,17 @@ WARNINGS: dict[str, tuple[str, ...]] = {
         "there is no variability or asymmetry.",
         "Record a straight walk of ten steps or more.",
     ),
+    "few strides": (
+        "There are too few steady strides to tell variability and asymmetry from chance.",
+        "Record a longer walk.",
+    ),
     "unmeasured strides": ("{count} of {total} strides are counted but could not be measured.",),
     "halts": (
-        "The person halts in mid-walk (count: {count}). The strides around a halt are left out, "
+        "The person makes {count} halt{s} in mid-walk. The strides around a halt are left out, "
         "so the gait is less even than its variability says.",
     ),
     "foot lacks strides": (
-        "The sensor on {0} misses strides between those of the other foot (count: {count}).",
+        "The sensor on {0} misses {count} stride{s} between those of the other foot.",
     ),
     "feet disagree": (
         "The strides of the two feet differ in length by {percent:.0f}%, although both cover the "
@@ -129,7 +133,7 @@ ASSUMPTIONS: dict[str, tuple[str, ...]] = {
     ),
     "lumbar for pelvis": ("The sensor on the lower back stands in for the pelvis.",),
     "other activity": (
-        "The figures are of one activity, and leave out the strides of others (count: {count}).",
+        "The figures are of one activity, and leave out {count} stride{s} of another.",
     ),
     "no angles": (
         "The recording lasts over three hours, so it gives gait and totals but no angles.",
@@ -138,8 +142,6 @@ ASSUMPTIONS: dict[str, tuple[str, ...]] = {
         "Strides come from {subjects}, which is less exact than a sensor on the foot.",
     ),
 }
-
-_PLAIN = {"lumbar": "lower back", "upperarm": "upper arm"}
 
 
 @dataclass(frozen=True)
@@ -172,22 +174,13 @@ class Finding(tracking.Finding[str]):
         return f"{self.statement} {self.remedy}".rstrip()
 
     def _texts(self) -> list[str]:
-        subjects = [_plain(segment) for segment in self.subjects]
+        subjects = [f"the {words.spoken(segment)}" for segment in self.subjects]
         joints = dict.fromkeys(name.partition("_")[0] for name in self.figures)
         fields = {
-            "subjects": _listed(subjects),
+            "subjects": words.listed(subjects),
             "name": next(iter(self.subjects), ""),
-            "angles": f"the {_listed(joints)} angles",
+            "angles": f"the {words.listed(joints)} angles",
+            "s": "" if self.numbers.get("count") == 1 else "s",
         }
         texts = (ASSUMPTIONS if self.is_assumption else WARNINGS)[self.kind]
         return [text.format(*subjects, **fields, **self.numbers) for text in texts]
-
-
-def _plain(segment: str) -> str:
-    kind, side = anatomy.kind_of(segment), anatomy.SIDES.get(anatomy.side_of(segment))
-    return " ".join(filter(None, ["the", side, _PLAIN.get(kind, kind)]))
-
-
-def _listed(words: Iterable[str]) -> str:
-    *first, last = list(words) or [""]
-    return f"{', '.join(first)} and {last}" if first else last

@@ -92,6 +92,7 @@ def steps(
     stance: tuple[float, float] = (0.61, 0.61),
     roll: tuple[float, float] = (1.0, 1.0),
     rate: float = 100.0,
+    rise: float = 0.0,
 ) -> Clip:
     """A `walk` whose steps may all differ. The right foot begins, and a last step closes up.
 
@@ -101,9 +102,11 @@ def steps(
       stance: As for `walk`.
       roll: Likewise.
       rate: Samples per second.
+      rise: How much higher in m each step lands, as on stairs.
     """
     lengths, durations = np.broadcast_arrays(lengths, durations)
-    places = np.cumsum(np.r_[0, 0, lengths, 0])
+    ways = np.outer(lengths, [1, 0, 0]) + rise * rot.UP
+    places = np.cumsum(np.pad(ways, [(2, 1), (0, 0)]), axis=0)
     duration, length = 2 * durations.mean(), 2 * lengths.mean()
     # Each foot also has a landing before it starts and one after it stops, which set its pace.
     half = duration / 2
@@ -149,11 +152,12 @@ def _foot(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ankle's places and the foot's orientations, if it lands on goal k at phase k."""
     place, pitch = np.zeros((len(phase), 3)), np.zeros(len(phase))
-    for k, length in enumerate(np.diff(goals), 1):
+    ways = np.diff(goals, axis=0)
+    for k, way in enumerate(ways, 1):
         share = np.clip((phase - k + 1 - stance) / (1 - stance), 0, 1)
-        place[:, 0] += length * _eased(share)
+        place += np.outer(_eased(share), way)
         place[:, 2] += 0.06 * np.sin(np.pi * share) ** 2
-        size = roll * length / np.diff(goals).max()
+        size = roll * way[0] / ways[:, 0].max()
         rising = _eased((phase - k + 1.25 - stance) / 0.3)
         falling = _eased((phase - k + 0.95 - stance) / (0.95 - stance))
         pitch += size * (1.1 * rising - 1.4 * falling + 0.3 * _eased((phase - k) / 0.12))

@@ -9,6 +9,7 @@ from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.gait import footpaths, summary
 from trax_ring.motion.human.gait import strides as stride_table
 
+_FEW = 5  # Strides of a foot, below which variability and asymmetry are mostly chance.
 _APART = 0.05  # The share by which two feet's strides may differ. They cover the same ground.
 _MOST_UNMEASURED = 1 / 3  # Of the strides, above which the rest may not stand for them.
 
@@ -31,6 +32,11 @@ def find(strides: pd.DataFrame, sensors: tuple[str, ...]) -> Iterator[Finding]:
         yield Finding("no height", figures=lengths)
     if (strides.kind[strides.used] != "steady").any():
         yield Finding("no steady strides", figures=names)
+    needed = {
+        name: 2 * _FEW if "asymmetry" in name else _FEW * ("variability" in name) for name in names
+    }
+    if scarce := tuple(name for name in names if figures.strides[name] < needed[name]):
+        yield Finding("few strides", figures=scarce)
     if count := int((strides.quality == "doubtful").sum()):
         spoilt = names if count > _MOST_UNMEASURED * len(strides) else ()
         numbers = {"count": count, "total": len(strides)}

@@ -45,13 +45,12 @@ def _estimates(used: pd.DataFrame) -> Iterator[tuple[str, _Estimate]]:
     is_steady = (used.kind == "steady").all()
     for column in _BY_SIDE:
         name = column.rpartition("_")[0]
-        means = {side: _mean(values) for side, values in used.groupby("side")[column]}
-        for side, mean in means.items():
-            yield f"{column}_{side}", mean
-            if is_steady and (count := mean.n_strides) >= _FEWEST:
-                share = mean.error * np.sqrt(count) / mean.value
-                error = share / np.sqrt(2 * (count - 1))
-                yield f"{name}_variability_{side}", _Estimate(share, error, count)
+        means = {}
+        for side, own in used.groupby("side"):
+            means[side] = _mean(own[column])
+            yield f"{column}_{side}", means[side]
+            if is_steady:
+                yield f"{name}_variability_{side}", _variability(own[column], own.bout)
         if is_steady and len(means) == 2:
             left, right = means["l"], means["r"]
             difference = left.value - right.value, np.hypot(left.error, right.error)
@@ -61,6 +60,16 @@ def _estimates(used: pd.DataFrame) -> Iterator[tuple[str, _Estimate]]:
 
 def _mean(values: pd.Series) -> _Estimate:
     return _Estimate(values.mean(), values.sem(), values.count())
+
+
+def _variability(values: pd.Series, bouts: pd.Series) -> _Estimate:
+    """Within each bout, since a person chooses another pace for another walk."""
+    by_bout = values.groupby(bouts)
+    freedom = (by_bout.count() - 1).clip(0).sum()
+    if freedom < _FEWEST - 1:
+        return _Estimate(np.nan, np.nan, 0)
+    share = np.sqrt(((values - by_bout.transform("mean")) ** 2).sum() / freedom) / values.mean()
+    return _Estimate(share, share / np.sqrt(2 * freedom), values.count())
 
 
 def _with_other_foot(table: pd.DataFrame) -> pd.DataFrame:

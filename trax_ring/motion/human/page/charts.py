@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from trax_ring.motion.formats.recording import runs
-from trax_ring.motion.human.page import words
+from trax_ring.motion.human import words
 from trax_ring.motion.report.curves import extremes
 
 _MOST_POINTS = 1200

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trax_ring.motion.human import anatomy
-from trax_ring.motion.human.page import charts, words
+from trax_ring.motion.human import anatomy, words
+from trax_ring.motion.human.page import charts
 from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
 
 # In the order shown: each angle's name, and the words for its positive and negative direction.

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from trax_ring.motion.human.page import words
+from trax_ring.motion.human import words
 from trax_ring.motion.human.result import Result
 
 LONG = 3600.0  # s, from which a recording is told by day and by clock time

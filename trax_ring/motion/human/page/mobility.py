@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from trax_ring.motion.human.page import charts, words
+from trax_ring.motion.human import words
+from trax_ring.motion.human.page import charts
 from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
 
 _TESTS = {"timed_up_and_go": "Timed up-and-go", "sit_to_stands": "{rises} sit-to-stands"}

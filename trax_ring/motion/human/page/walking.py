@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from trax_ring.motion.human import anatomy
+from trax_ring.motion.human import anatomy, words
 from trax_ring.motion.human.gait.strides import landings
-from trax_ring.motion.human.page import charts, words
+from trax_ring.motion.human.page import charts
 from trax_ring.motion.human.page.measures import Estimate, Measure, Table, Visit
 
 # A key of `Result.figures` → its label, its unit and the number of decimals.

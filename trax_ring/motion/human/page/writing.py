@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import jinja2
 
-from trax_ring.motion.human import angles
-from trax_ring.motion.human.page import figure, joints, mobility, walking, words
+from trax_ring.motion.human import angles, words
+from trax_ring.motion.human.page import figure, joints, mobility, walking
 from trax_ring.motion.human.page.measures import LONG, Footnotes, Visit
 from trax_ring.motion.human.result import Result
 from trax_ring.storage.files import PathLike, atomic_path

@@ -19,7 +19,7 @@ def spoken(name: str) -> str:
 
 def listed(names: Iterable[str]) -> str:
     """`a, b and c`."""
-    *others, last = names
+    *others, last = [*names] or [""]
     return f"{', '.join(others)} and {last}" if others else last
 
 
