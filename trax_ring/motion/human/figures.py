@@ -1,7 +1,7 @@
 """Which figures depend on which sensors, so that a finding can name those that it puts in doubt."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from trax_ring.motion.human import anatomy, angles
@@ -18,7 +18,7 @@ class _Sources(NamedTuple):
 def resting_on(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """All figures that the readings of the suspects among the sensors go into."""
     walkers = [sensors[i] for i in footpaths.walkers(sensors).values()]
-    walks = any(sensor in suspects for sensor in walkers or [angles.base_of(sensors)])
+    walks = any(s in suspects for s in walkers) if walkers else angles.base_of(sensors) in suspects
     return angles_from(suspects, sensors) + (("strides",) if walks else ())
 
 
@@ -30,6 +30,11 @@ def angles_from(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[st
 def signed_by(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """The angles whose signs depend on where a suspect faces: those of the joints below it."""
     return tuple(name for name, of in _sources(sensors).items() if of.signing & {*suspects})
+
+
+def posed_by_sitting(names: Iterable[str]) -> tuple[str, ...]:
+    """Those of the angles that sitting is sure to change."""
+    return tuple(n for n in names if n.startswith(("pelvis", "trunk", "hip", "knee", "ankle")))
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import pandas as pd
 from trax_ring.motion.human import anatomy
 
 UNKNOWN = "–"
-_PLAIN = {"lumbar": "lower back", "torso": "trunk", "upperarm": "upper arm"}
+_PLAIN = {"lumbar": "lower back", "upperarm": "upper arm"}
 
 
 def spoken(name: str) -> str:
@@ -19,7 +19,7 @@ def spoken(name: str) -> str:
 
 def listed(names: Iterable[str]) -> str:
     """`a, b and c`."""
-    *others, last = names
+    *others, last = [*names] or [""]
     return f"{', '.join(others)} and {last}" if others else last
 
 
