@@ -53,9 +53,9 @@ def _exchange(signals: Signals) -> np.ndarray:
 def _steering(signals: Signals, bounce: np.ndarray) -> np.ndarray:
     """[T, 3], votes for forward. One speeds up as the steps grow, and is pulled into a curve."""
     speed = bounce**0.25  # In m/s, roughly.
-    expected = np.c_[smoothed(speed, 0.4, order=1), speed * smoothed(signals.yaw_rate, 0.4)]
+    expected = averaged(np.c_[np.gradient(speed) * RATE, speed * signals.yaw_rate], 1.0)
     faster, leftward = _relative(expected, noise=0.2).T[..., None]
-    pull = _relative(band(signals.surge, 0.4, 4.0), noise=0.2)
+    pull = _relative(averaged(signals.surge, 1.0) - averaged(signals.surge, 4.0), noise=0.2)
     return faster * pull + leftward * np.cross(pull, signals.up)
 
 

@@ -13,11 +13,11 @@ LONGEST_STEP = 2.2  # s
 _FAINTEST = 0.05  # m/s², the least impact that is looked at.
 _FAINT = 0.15  # m/s², an impact that counts half.
 # In s for running and for walking: from a contact to the peak of its load, and a brisk step.
-_CATCHING, _BRISK = (0.11, 0.05), (0.22, 0.45)
+_CATCHING, _BRISK = (0.11, 0.05), (0.22, 0.38)
 # What a step earns for a clear side, and pays for being one, for taking no time at all, and for
 # being of the same foot as the last. An impact like those around it earns 1.
 _SIDE_GAIN, _STEP_COST, _HASTE_COST, _REPEAT_COST = 0.8, 0.4, 3.0, 0.7
-_BRISK_SHARE = 0.7  # Of a slow walker's own quicker steps.
+_BRISK_SHARE = 0.75  # Of a slow walker's own quicker steps.
 
 
 def find(signals: Signals, sway: Sway) -> pd.DataFrame:

@@ -10,34 +10,36 @@ _FIRM = 0.4  # m/s², the impact of a step that no fidgeting gives.
 _CLEAR, _VERY_CLEAR = 0.45, 0.7  # The mean clarity of a few firm steps, and of many faint ones.
 _UNEVEN, _EVEN = 0.4, 0.12  # By what share a stride's duration differs from the last, likewise.
 _HIGHEST_HEAVE = 0.2  # m, which is more than a stair.
-_LEAST_TWIST = 0.04  # rad/s RMS. Legs twist the pelvis to and fro, and a seat does not.
+_LEAST_TWIST, _TWIST_BY_IMPACT = 0.03, 0.01  # rad/s RMS, and more for each m/s² of impact.
 _LONGEST_PAUSE = 3.0  # s
-_SETTLING = 0.2  # s after standing up, in which the trunk sinks back as if in a step.
+_SETTLING = 0.2  # s after a transition, in which the trunk sinks back as if in a step.
 _WEIGHT_SHIFT = 0.3  # The share of the next steps' largest impact below which a first one is no step yet.
-_PEDAL_STROKE = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
+_STROKE, _FLAT = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
 
 
 def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> pd.DataFrame:
     """Those of the steps that are part of a walk or a run."""
-    twist = band(signals.yaw_rate, 0.04, 1.0)
-    is_possible = at(averaged(twist**2, 1.0), steps.contact_s) > _LEAST_TWIST**2
-    is_possible &= ~_is_pedalling(steps)
-    for kind, start, end in transitions[["kind", "start_s", "end_s"]].to_numpy():
-        is_possible &= ~steps.contact_s.between(start, end + _SETTLING * (kind == "sit_to_stand"))
-    steps = steps[is_possible]
+    is_transition = _within(steps.contact_s, transitions.start_s, transitions.end_s + _SETTLING)
+    steps = steps[~(is_transition | _is_carried(steps, signals) | _is_pedalling(steps))]
 
     # A walk has some steps that are beyond doubt, and reaches as far as firm ones follow.
     is_sure = _is_sure(steps)
     is_firm = is_sure | ((steps.impact > _FIRM) & (steps.heave_m < _HIGHEST_HEAVE))
-    is_kept = np.zeros(len(steps), bool)
-    firm = steps[is_firm].assign(is_sure=is_sure[is_firm])
-    firm["is_start"] = firm.impact > _WEIGHT_SHIFT * firm.impact[::-1].rolling(4, 1).max()[::-1]
-    for _, walk in firm.groupby((firm.contact_s.diff() > _LONGEST_PAUSE).cumsum()):
-        if walk.is_sure.any():
-            first, last = walk.contact_s[walk.is_start].iloc[[0, -1]]
-            # The closing step is soft, and comes in the rhythm of the others.
-            is_kept |= steps.contact_s.between(first, last + 1.3 * walk.contact_s.diff().median())
-    return steps[is_kept].reset_index(drop=True)
+    contacts, impacts = steps.contact_s[is_firm], steps.impact[is_firm]
+    walk = (contacts.diff() > _LONGEST_PAUSE).cumsum()
+    # Setting off begins with a soft shift of weight, soon after which the first foot lands.
+    ahead = pd.concat([impacts.groupby(walk).shift(-i) for i in range(4)], axis=1).max(axis=1)
+    is_step = impacts > _WEIGHT_SHIFT * ahead
+    bounds = contacts[is_step].groupby(walk).agg(["first", "last"])
+    # The closing step is soft, and comes in the rhythm of the others.
+    bounds["last"] += 1.3 * contacts.groupby(walk).diff().groupby(walk).median()
+    bounds = bounds[is_sure[is_firm].groupby(walk).any()]
+    return steps[_within(steps.contact_s, bounds["first"], bounds["last"])].reset_index(drop=True)
+
+
+def _within(times: pd.Series, starts: pd.Series, ends: pd.Series) -> np.ndarray:
+    """Whether each time lies in any of the spans."""
+    return np.sort(starts).searchsorted(times, "right") > np.sort(ends).searchsorted(times)
 
 
 def _is_sure(steps: pd.DataFrame) -> pd.Series:
@@ -59,6 +61,16 @@ def _is_sure(steps: pd.DataFrame) -> pd.Series:
     return among_so_many(4, _FIRM, _CLEAR, _UNEVEN) | among_so_many(8, 0, _VERY_CLEAR, _EVEN)
 
 
+def _is_carried(steps: pd.DataFrame, signals: Signals) -> pd.Series:
+    """Legs twist the pelvis to and fro as they shake it, and a seat only shakes it."""
+    twist = band(band(signals.yaw_rate, 0.02, 1.0), 0.02, 1.0)  # Once leaves some of a bend.
+    sizes = np.sqrt(at(averaged(twist**2, 1.5), steps.contact_s).clip(0))
+    return sizes < _LEAST_TWIST + _TWIST_BY_IMPACT * steps.impact.clip(upper=3)
+
+
 def _is_pedalling(steps: pd.DataFrame) -> pd.Series:
-    strokes = pd.DataFrame({"s": steps.contact_s.diff(2) / 2, "m": steps.vault_m})
-    return (strokes.rolling(61, 30, center=True).median() < _PEDAL_STROKE).all(axis=1)
+    pace, vault = (
+        values.rolling(61, 30, center=True).median()
+        for values in (steps.contact_s.diff(2) / 2, steps.vault_m)
+    )
+    return (pace < _STROKE) & (vault < _FLAT)
