@@ -48,8 +48,6 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         "length_m": np.where(has_gap | lacks_step | is_running, np.nan, length),
         "turn_rad": gain(integral(signals.yaw_rate)),
         "activity": np.where(is_running, "running", "walking"),
-        "doubt": np.select(
-            [has_gap, is_unclear | lacks_step], ["gap", "side"], ""
-        ),
+        "doubt": np.select([has_gap, is_unclear | lacks_step], ["gap", "side"], ""),
     }
     return pd.DataFrame(table).reindex(columns=list(COLUMNS)).astype(COLUMNS)
