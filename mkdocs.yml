@@ -58,6 +58,8 @@ nav:
   - Track motion:
       - docs/tracking.md
       - docs/people.md
+      - docs/gait.md
+      - docs/lumbar.md
       - docs/thighs.md
       - docs/formats.md
       - docs/estimator.md

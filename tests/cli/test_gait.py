@@ -93,3 +93,42 @@ def test_files_are_grouped_into_trials(tmp_path, paths, trials):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert {trial.name: len(trial.paths) for trial in human.find_trials([tmp_path])} == trials
+
+
+def on_the_back(folder, length, start=0.0):
+    sensed = human.walk(10, length).sensed(["pelvis"])
+    files.write(folder, sensed.acc, sensed.gyr, ["lumbar"], start)
+    return str(folder)
+
+
+def test_a_sensor_on_the_back_gives_gait_and_no_repetitions(tmp_path):
+    options = ["--height", "175 cm", "-o", str(tmp_path / "out")]
+    earlier = ["--baseline", on_the_back(tmp_path / "march", 1.0)]
+    assert cli.main(["gait", on_the_back(tmp_path / "may", 1.3), *earlier, *options]) == 0
+    row = pd.read_csv(tmp_path / "out/summary.csv").iloc[0]
+    assert row.cadence_steps_min == pytest.approx(120 / 1.1, abs=1) and row.speed_m_s > 0.8
+    assert row.repetitions == 0 and pd.isna(row.doubtful)
+    assert "march" in (tmp_path / "out/may/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("options", "hour"),
+    [
+        ([], "2023-11-14 22:00:00+00:00"),
+        (["--time-zone", "Asia/Tokyo"], "2023-11-15 07:00:00+09:00"),
+        (["--start-time", "2026-05-04 09:30"], "2026-05-04 09:00:00"),
+    ],
+)
+def test_steps_are_counted_by_clock_time(tmp_path, monkeypatch, options, hour):
+    monkeypatch.setattr(human.days, "SHORTEST", 10)
+    folder = on_the_back(tmp_path / "day", 1.3, start=1.7e9)
+    assert cli.main(["gait", folder, "-o", str(tmp_path / "out"), *options]) == 0
+    hours = pd.read_csv(tmp_path / "out/day/hours.csv")
+    assert hours.start.tolist() == [hour] and hours.steps[0] == pytest.approx(21, abs=1)
+
+
+def test_force_leaves_no_table_of_the_earlier_results(tmp_path):
+    command = ["gait", on_the_back(tmp_path / "may", 1.3), "-o", str(tmp_path / "out")]
+    assert cli.main(command) == 0 and (tmp_path / "out/may/bouts.csv").exists()
+    assert cli.main([*command, "--end", "1.5", "--force"]) == 0
+    assert not (tmp_path / "out/may/bouts.csv").exists()

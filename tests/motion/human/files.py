@@ -14,10 +14,10 @@ NAMES = {
 }
 
 
-def write(folder, acc, gyr, names):
+def write(folder, acc, gyr, names, start=0.0):
     folder.mkdir(parents=True, exist_ok=True)
     for i, name in enumerate(names):
-        table = np.column_stack([np.arange(len(acc)) / 100, acc[:, i], gyr[:, i]])
+        table = np.column_stack([start + np.arange(len(acc)) / 100, acc[:, i], gyr[:, i]])
         np.savetxt(folder / f"{name}.csv", table, "%.5f", ",", header=HEADER, comments="")
 
 
