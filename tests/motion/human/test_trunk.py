@@ -135,6 +135,14 @@ def test_a_gap_puts_only_its_strides_in_doubt(walk, strides):
     np.testing.assert_allclose(found.length_m[~is_hit], strides.length_m[~is_hit], atol=0.1)
 
 
+def test_nothing_happens_in_a_long_gap():
+    time = np.arange(0, 30, 0.01)
+    lost = samples(moved(np.zeros((len(time), 3)), heading=0.2 * np.sin(2 * np.pi * time)))
+    for values in lost:
+        values[500:2500] = np.nan
+    assert all(table.empty for table in trunk.analyse(*lost, 100.0, HEIGHT))
+
+
 @pytest.mark.parametrize(("n_samples", "fill"), [(0, 1), (1, 1), (50, 1), (300, 1), (300, np.nan)])
 def test_nothing_gives_empty_tables_of_the_same_types(strides, n_samples, fill):
     ones = np.full((n_samples, 1), fill)

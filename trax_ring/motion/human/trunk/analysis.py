@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from trax_ring.motion.human.gait.strides import MEASURED
 from trax_ring.motion.human.trunk import strides, transitions, turns
 from trax_ring.motion.human.trunk.signals import Signals
 
@@ -28,7 +29,7 @@ class Trunk(NamedTuple):
 NOTHING = Trunk(
     *(
         pd.DataFrame(columns=list(types)).astype(types)
-        for types in (strides.COLUMNS, turns.COLUMNS, transitions.COLUMNS)
+        for types in (MEASURED, turns.COLUMNS, transitions.COLUMNS)
     )
 )
 

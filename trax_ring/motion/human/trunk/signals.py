@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solveh_banded
-from scipy.ndimage import gaussian_filter1d, uniform_filter1d
+from scipy.ndimage import gaussian_filter1d, minimum_filter1d, uniform_filter1d
 
 from trax_ring.motion.human.orienting import GRAVITY
 from trax_ring.motion.tracking import rotations as rot
 
 RATE = 50.0  # Hz. What is faster than half of this is the skin's motion, and not the trunk's.
+_BRIDGE = 0.3  # s, the longest gap that a straight line crosses.
 
 
 class Signals(NamedTuple):
@@ -32,21 +33,20 @@ class Signals(NamedTuple):
         force, yaw_rate = np.vecdot(acc, up)[:, None], np.vecdot(gyr, up)[:, None]
         moving = np.hstack([force - GRAVITY, acc - force * up, yaw_rate, gyr - yaw_rate * up])
         is_known = np.isfinite(moving).all(1)
-        known = np.flatnonzero(is_known)
-        rows = np.arange(0, len(acc), rate / RATE)
+        known, rows = np.flatnonzero(is_known), np.arange(0, len(acc), rate / RATE)
         # Thinning would make slow waves of fast vibration.
         width = 0.5 * np.sqrt(max((rate / RATE) ** 2 - 1, 0.01))
-        columns = np.transpose(
-            [
-                np.interp(rows, known, gaussian_filter1d(column, width, mode="nearest"))
-                for column in np.hstack([up, east, moving])[known].T
-            ]
+        moving = gaussian_filter1d(moving[known], width, axis=0, mode="nearest")
+        moving, up, east = (
+            np.transpose([np.interp(rows, known, column) for column in values.T])
+            for values in (moving, up[known], east[known])
         )
         is_lost = np.interp(rows, np.arange(len(acc)), ~is_known) > 0
-        up, east, lift, surge, yaw_rate, tilt_rate = np.split(columns, [3, 6, 7, 10, 11], axis=1)
-        return cls(
-            rot.unit(up), rot.unit(east), lift[:, 0], surge, yaw_rate[:, 0], tilt_rate, is_lost
-        )
+        # Deep in a gap, nothing is taken to move.
+        moving[minimum_filter1d(is_lost, round(_BRIDGE * RATE))] = 0
+        lift, surge, yaw_rate, tilt_rate = np.split(moving, [1, 4, 5], axis=1)
+        up, east = rot.unit(up), rot.unit(east)
+        return cls(up, east, lift[:, 0], surge, yaw_rate[:, 0], tilt_rate, is_lost)
 
     def on_map(self, vectors: np.ndarray) -> np.ndarray:
         """[T], the level parts of vectors [T, 3] in the world, as complex numbers."""
@@ -92,7 +92,8 @@ def velocity(
       wander: [T] in m/s², how far the bias may move in a second.
     """
     drifting = integral(acceleration - acceleration.mean())
-    weights, stiffness = 1 / (RATE * spread**2), RATE**3 / wander[1:-1] ** 2
+    # A guess that counted for less would vanish in the rounding of the stiffness.
+    weights, stiffness = 1 / (RATE * spread.clip(max=1.5) ** 2), RATE**3 / wander[1:-1] ** 2
     # The normal equations of the drift, whose second differences are the bias's steps.
     stencils = [1, 4, 1], [-2, -2, 0], [1, 0, 0]
     bands = np.array([np.convolve(stiffness, stencil) for stencil in stencils])

@@ -13,11 +13,11 @@ LONGEST_STEP = 2.2  # s
 _FAINTEST = 0.05  # m/s², the least impact that is looked at.
 _FAINT = 0.15  # m/s², an impact that counts half.
 # In s for running and for walking: from a contact to the peak of its load, and a brisk step.
-_CATCHING, _BRISK = (0.11, 0.05), (0.22, 0.38)
+_CATCHING, _BRISK = (0.11, 0.06), (0.22, 0.38)
 # What a step earns for a clear side, and pays for being one, for taking no time at all, and for
 # being of the same foot as the last. An impact like those around it earns 1.
-_SIDE_GAIN, _STEP_COST, _HASTE_COST, _REPEAT_COST = 0.8, 0.4, 3.0, 0.7
-_BRISK_SHARE = 0.75  # Of a slow walker's own quicker steps.
+_SIDE_GAIN, _STEP_COST, _HASTE_COST, _REPEAT_COST = 0.5, 0.25, 3.0, 0.7
+_BRISK_SHARE = 0.8  # Of a slow walker's own quicker steps.
 
 
 def find(signals: Signals, sway: Sway) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def find(signals: Signals, sway: Sway) -> pd.DataFrame:
       height since the last step; and `vault_m`, that range against an even slope.
     """
     load = band(signals.lift, 0.07, 1.0)
-    peaks, shapes = find_peaks(load, prominence=_FAINTEST, wlen=round(1.2 * RATE))
+    peaks, shapes = find_peaks(load, prominence=_FAINTEST, wlen=1.2 * RATE, plateau_size=(1, 2))
     impacts, is_running = shapes["prominences"], sway.is_running[peaks]
     contacts = (_summits(load, peaks) - np.where(is_running, *_CATCHING)).clip(0)
     usual = np.sqrt(8 * averaged(load**2, 1.0)[peaks].clip(0))  # From trough to crest of a sine.

@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from trax_ring.motion.human.gait.strides import MEASURED
 from trax_ring.motion.human.trunk import lengths, steps, walks
 from trax_ring.motion.human.trunk.sides import Sway
 from trax_ring.motion.human.trunk.signals import RATE, Signals, at, integral
 
-_NUMBERS = "previous_contact_s contact_s toe_off_s start_s end_s length_m rise_m turn_rad"
-COLUMNS = {"side": str, **dict.fromkeys(_NUMBERS.split(), float), "activity": str, "doubt": str}
-_HALT = 1.0
 _FIRST_STEP = 0.6  # s from setting off to the first contact.
 _LONGEST_GAP = 0.05  # s that a stride may lack.
 _UNCLEAR = 0.2  # The mean clarity of five steps, below which left and right may be swapped.
@@ -20,12 +18,12 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
     sway = Sway.of(signals)
     found = walks.among(steps.find(signals, sway), signals, transitions)
     if found.empty:
-        return pd.DataFrame(columns=list(COLUMNS)).astype(COLUMNS)
+        return pd.DataFrame(columns=list(MEASURED)).astype(MEASURED)
 
     contacts = found.contact_s
     # A step that takes longer than the strides around it has a halt in it.
     usual = contacts.diff(2).rolling(11, 1, center=True).median()
-    is_first = ~(contacts.diff() < np.fmin(steps.LONGEST_STEP, _HALT * usual))
+    is_first = ~(contacts.diff() < np.fmin(steps.LONGEST_STEP, usual))
     walk = found.groupby(is_first.cumsum())
     earlier = walk.contact_s.shift(2)
     starts = earlier.fillna(walk.contact_s.transform("first") - _FIRST_STEP).clip(0)
@@ -50,4 +48,4 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         "activity": np.where(is_running, "running", "walking"),
         "doubt": np.select([has_gap, is_unclear | lacks_step], ["gap", "side"], ""),
     }
-    return pd.DataFrame(table).reindex(columns=list(COLUMNS)).astype(COLUMNS)
+    return pd.DataFrame(table).reindex(columns=list(MEASURED)).astype(MEASURED)

@@ -14,7 +14,7 @@ _LEAST_TWIST, _TWIST_BY_IMPACT = 0.03, 0.01  # rad/s RMS, and more for each m/sÂ
 _LONGEST_PAUSE = 3.0  # s
 _SETTLING = 0.2  # s after a transition, in which the trunk sinks back as if in a step.
 _WEIGHT_SHIFT = (
-    0.3  # The share of the next steps' largest impact below which a first one is no step yet.
+    0.3  # The share of the coming impacts below which a first one is no step.
 )
 _STROKE, _FLAT = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
 
@@ -30,8 +30,9 @@ def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> p
     contacts, impacts = steps.contact_s[is_firm], steps.impact[is_firm]
     walk = (contacts.diff() > _LONGEST_PAUSE).cumsum()
     # Setting off begins with a soft shift of weight, soon after which the first foot lands.
-    ahead = pd.concat([impacts.groupby(walk).shift(-i) for i in range(4)], axis=1).max(axis=1)
-    is_step = impacts > _WEIGHT_SHIFT * ahead
+    # Setting off begins with a shift of weight, which is soft against the steps that follow.
+    coming = pd.concat([impacts.groupby(walk).shift(-i) for i in range(4)], axis=1).max(axis=1)
+    is_step = impacts > _WEIGHT_SHIFT * coming
     bounds = contacts[is_step].groupby(walk).agg(["first", "last"])
     # The closing step is soft, and comes in the rhythm of the others.
     bounds["last"] += 1.3 * contacts.groupby(walk).diff().groupby(walk).median()
