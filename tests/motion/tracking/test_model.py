@@ -77,6 +77,8 @@ def test_the_transitions_derivative(condensed, state):
 def test_the_constraints_derivatives(condensed, state):
     condensed = condensed.copy()
     condensed[0, 0, bl.NETWORK : bl.TRUST] = beliefs.relative(state)  # Exact only where they agree.
+    up = rot.rotate(rot.inverse(state[ORIENTATION]), st.GRAVITY * rot.UP)
+    condensed[0, :, bl.QUIET_FORCE : bl.QUIET_FORCE + 3] = up  # Likewise.
     found = linearised(state, condensed[0])[1]
     expected = differences(lambda s: linearised(s, condensed[0])[0], state)
     # What the gyroscope's errors do within one block is left out on purpose.

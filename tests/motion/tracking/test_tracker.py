@@ -119,9 +119,22 @@ def test_a_calibration_that_does_not_fit_is_refused(tracked, tmp_path):
         file.write_bytes(content)
         with pytest.raises(ValueError, match="no calibration"):
             Calibration.load(file)
-    np.savez(file, format=2)
+    np.savez(file, format=3)
     with pytest.raises(ValueError, match="newer"):
         Calibration.load(file)
+
+
+def test_a_calibration_file_without_the_accelerometers_gain_is_read(tracked, tmp_path):
+    (saved := tracked(False).calibration).save(file := tmp_path / "knee.npz")
+    with np.load(file) as archive:
+        arrays = dict(archive, format=1)
+    arrays["state link 0 1"] = np.delete(arrays["state link 0 1"], 25, 1)
+    kept = np.ix_(*[np.delete(np.arange(66), [25, 58])] * 2)
+    arrays["covariance link 0 1"] = arrays["covariance link 0 1"][kept]
+    np.savez(file, **arrays)
+    found, expected = Calibration.load(file).links[0, 1], saved.links[0, 1]
+    np.testing.assert_array_equal(found.state, expected.state * (np.arange(37) != 25))
+    np.testing.assert_array_equal(found.covariance[kept], expected.covariance[kept])
 
 
 def test_wrong_shapes_are_refused():

@@ -14,13 +14,14 @@ from trax_ring.motion.tracking.joints import Frames
 from trax_ring.motion.tracking.kernels import state as st
 from trax_ring.storage.files import PathLike, atomic_path
 
-_FORMAT = 1
+_FORMAT = 2
 
 # How far each part may have changed by the next recording, in its own unit.
 _AGEING = np.zeros(st.WIDTH)
 _AGEING[st.GYR_BIAS : st.GYR_BIAS + 3] = 0.01
 _AGEING[st.ACC_BIAS : st.ACC_BIAS + 3] = 0.05
 _AGEING[st.GAIN : st.GAIN + 9] = 0.002
+_AGEING[st.ACC_GAIN] = 0.002
 _AGEING[st.DELAY] = 0.005
 _AGEING[st.ARM : st.ARM + 3] = 0.01
 _AGEING[st.AXIS : st.AXIS + 3] = 0.03
@@ -109,7 +110,7 @@ class Calibration:
                     arrays = dict(archive)
                 if arrays["format"] <= _FORMAT:
                     return cls._from_arrays(arrays)
-            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError):
+            except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError):
                 raise ValueError(
                     f"{path} is no calibration, or is damaged. Write one with Calibration.save."
                 ) from None
@@ -124,9 +125,20 @@ class Calibration:
             if kind == "iron":
                 irons[int(bodies[0])] = belief
                 continue
+            if arrays["format"] == 1:
+                belief = _with_acc_gain(belief)
             # The kernels do not check their bounds.
             if [x.shape for x in belief] != [x.shape for x in Belief.blank(min(2, len(bodies)))]:
                 raise ValueError(name)
             links[tuple(map(int, bodies))] = Belief(*(np.array(x, float) for x in belief))
         joints = Frames(*(arrays[field] for field in Frames._fields))
         return cls(tuple(arrays["parents"].tolist()), arrays["has_sensor"], joints, links, irons)
+
+
+def _with_acc_gain(belief: Belief) -> Belief:
+    """A link's belief from a file of format 1, which lacks the accelerometers' gain."""
+    n_sensors = len(belief.state)
+    covariance = Belief.blank(n_sensors).covariance
+    is_stored = ~beliefs.parts(n_sensors, st.ACC_GAIN, st.ACC_GAIN + 1).ravel()
+    covariance[np.ix_(is_stored, is_stored)] = belief.covariance
+    return Belief(np.insert(belief.state, st.ACC_GAIN, 0, 1), covariance)

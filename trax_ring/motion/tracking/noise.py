@@ -2,13 +2,13 @@
 
 No constraint is switched on by the kind of joint or motion. Its variance is the mean square that it
 really has at about that time, its *scatter*, so one that the data contradict loses its say, and one
-that holds becomes tight.
+that holds becomes tight. Gravity is the exception: where a quiet sensor contradicts it, the
+integration loses its say instead.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.kernels import blocks as bl
@@ -25,6 +25,7 @@ _PARTS = [
     (st.ACC_BIAS, 3, 0.1, 2e-3),
     (st.GAIN, 9, 0.01, 0.0),
     (st.LAG, 1, 0.003, 0.0),
+    (st.ACC_GAIN, 1, 0.02, 0.0),
     (st.DELAY, 1, 0.005, 1e-4),
     (st.ARM, 3, 0.2, 1e-4),
     (st.AXIS, 3, 1.0, 0.0),
@@ -36,7 +37,10 @@ _TURN_PER_SPEED = 0.003
 _TURN_PER_GAP = 1.0
 _VELOCITY_PER_SHOCK = 0.85
 _VELOCITY_PER_GAP = 5.0
+_TURN_PER_SLIP = 4.0
+_VELOCITY_PER_SLIP = 3.0
 _AXIS_PER_WOBBLE = 0.05
+_RUNAWAY = 3.0  # m/s in each direction, past which a velocity is forgotten ever faster
 
 # For each constraint: the least error believed, and that expected at first; for how many seconds an
 # error lasts, and over how many the scatter is measured.
@@ -44,6 +48,7 @@ _FLOOR, _AT_FIRST, _LASTS, _MEMORY = np.array(
     [
         *[(0.5, 0.5, 1.0, 3.0)] * 2,  # CALM, m/s
         *[(0.002, 0.0, 0.5, 3.0)] * 2,  # STILL, rad/s
+        *[(0.015, 0.0, 1.0, 3.0)] * 2,  # LEVEL, rad
         (0.002, 0.01, 0.2, 3.0),  # CENTRE, m
         (0.01, 0.1, 1.0, 6.0),  # HINGE, rad
         (0.05, 0.3, 5.0, 3.0),  # NETWORK, rad
@@ -57,7 +62,9 @@ _ANY_WOBBLE = 0.25  # rad; past this, a steadier axis does not make a solution l
 
 # A sensor rests if its angular velocity varies by less than so many rad/s over so many blocks, and
 # is small enough to be a bias.
-_REST_SPEED, REST_BLOCKS, _LARGEST_BIAS = 0.01, 5, 0.06
+_REST_SPEED, _REST_BLOCKS, _LARGEST_BIAS = 0.01, 5, 0.06
+
+_LARGEST_LEAN = 0.15  # rad; a force that may lean further is not worth taking as a vertical
 
 _IDLE = 0.04  # m/s²; a joint's centre that seems to accelerate by less may be standing still
 
@@ -92,10 +99,12 @@ class Evidence:
         moving, both = activity(blocks), seen.prod(1)
         self._freshness = np.zeros((len(blocks), cs.COUNT))
         self._freshness[:, cs.CALM : cs.CALM + n_sensors] = seen
+        self._lean = 1 / blocks[..., bl.QUIETNESS]
+        self._freshness[:, cs.LEVEL : cs.LEVEL + n_sensors] = seen * (self._lean < _LARGEST_LEAN**2)
         self._freshness[:, cs.CENTRE] = both * is_joint
         self._freshness[:, cs.HINGE] = both * is_joint * moving
         self._freshness[:, cs.NETWORK] = both * blocks[:, 0, bl.TRUST] * moving
-        self._kept = np.tile(np.exp(-self._freshness * self._seconds / _MEMORY), 2)
+        self._kept = np.exp(-self._freshness * self._seconds / _MEMORY)
 
         # How much of an independent observation each block is.
         self._unrest = unrest = _unrest(blocks)
@@ -104,7 +113,7 @@ class Evidence:
         shares[:, cs.STILL : cs.STILL + n_sensors] = rests * (rests > 1e-3)
         self._shares = shares * np.minimum(1, self._seconds / (2 * _LASTS))
 
-        self._walk = np.tile(_WALK**2, (len(blocks), n_sensors, 1))
+        self._walk = np.full((len(blocks), n_sensors, st.WIDTH), _WALK**2)
         doubted = doubt**2 * self._seconds[..., None]
         turn = _TURN_PER_SPEED**2 * speed + doubted[..., 1]
         velocity = _VELOCITY_PER_SHOCK**2 * blocks[..., bl.SHOCK] + doubted[..., 0]
@@ -117,13 +126,19 @@ class Evidence:
         self._blur[:, cs.CENTRE] = self._blur[:, cs.HINGE] * SPREAD[st.ARM] ** 2
 
     def weights(
-        self, states: np.ndarray, centres: np.ndarray, fitted: np.ndarray, memory: np.ndarray
+        self,
+        states: np.ndarray,
+        centres: np.ndarray,
+        slips: np.ndarray,
+        fitted: np.ndarray,
+        memory: np.ndarray,
     ) -> Weights:
         """The noise for a path.
 
         Args:
           states: [n + 1, S, LENGTH], the path.
           centres: [n, 3], where it puts the joint's centre.
+          slips: [n, S], as in `slips.detect`.
           fitted: The constraints' mean squares [m, COUNT] in the first m blocks. The rest of the
             path is only dead reckoning, whose errors say nothing.
           memory: A row of `Weights.memory`, for the first block.
@@ -133,7 +148,7 @@ class Evidence:
         counts = self._freshness / (1 + self._blur / _FLOOR**2)
         counts[n_fitted:] = 0
         values = np.concatenate([counts * squares, counts], 1)
-        kept = np.where(np.tile(counts, 2) > 0, self._kept, 1.0)
+        kept = np.concatenate([np.where(counts > 0, self._kept, 1.0)] * 2, 1)
         before = _fading_sums(values, kept, memory)
         after = _fading_sums(values[::-1].copy(), kept[::-1].copy(), 0 * memory)
         sums = before[:-1] + after[:0:-1]
@@ -143,6 +158,7 @@ class Evidence:
         level[:n_fitted] += _OWN_SHARE * (squares - scatter)[:n_fitted]
         unexplained = states[:-1, :, st.GYR_BIAS : st.GYR_BIAS + 3] - self._gyr
         level[:, cs.STILL : cs.STILL + states.shape[1]] = self._unrest + (unexplained**2).mean(-1)
+        level[:, cs.LEVEL : cs.LEVEL + states.shape[1]] += self._lean
         level += _FLOOR**2 + self._blur
         # The axis of a joint that is no hinge says nothing, however well it can be made to fit.
         looseness = 1 + level[:, cs.HINGE] / LARGEST_WOBBLE**2
@@ -155,12 +171,15 @@ class Evidence:
         costs = 1.5 * np.vecdot(counted, np.log(level / _FLOOR**2))
 
         # A gap between the two sensors' centres shows that the integration has gone wrong, so it
-        # is trusted less until the gap closes.
+        # is trusted less until the gap closes. So do a slip, and a velocity that has run away.
         gap = (scatter[:, cs.CENTRE] * (self._shares[:, cs.CENTRE] > 0))[:, None, None]
+        slip = slips[..., None]
+        runaway = scatter[:, cs.CALM : cs.CALM + states.shape[1], None] / _RUNAWAY**2
         walk = self._walk.copy()
         walk[..., st.TURN : st.TURN + 3] += _TURN_PER_GAP**2 * gap
+        walk[..., st.TURN : st.TURN + 2] += _TURN_PER_SLIP**2 * slip  # It shows only in the tilt.
         velocity = walk[..., st.VELOCITY : st.VELOCITY + 3]
-        velocity += _VELOCITY_PER_GAP**2 * gap
+        velocity += _VELOCITY_PER_GAP**2 * gap + _VELOCITY_PER_SLIP**2 * slip + runaway**2
         walk[..., st.POSITION : st.POSITION + 3] = velocity * self._seconds[..., None] ** 2 / 12
         wobble = scatter[:, cs.HINGE] * self._freshness[:, cs.HINGE]
         walk[..., st.AXIS : st.AXIS + 3] = _AXIS_PER_WOBBLE**2 * wobble[:, None, None]
@@ -173,7 +192,7 @@ class Evidence:
         A heading would otherwise seem known from how well the two sensors agree on that noise.
         """
         idle = np.zeros_like(centres)
-        if len(centres) > 2:
+        if len(centres) > 2 and self._shares[:, cs.CENTRE].any():
             velocities = np.diff(centres[:, :2], axis=0) / (self._seconds[1:] + self._seconds[:-1])
             idle[1:-1, :2] = 2 * np.diff(velocities, axis=0) / self._seconds[1:-1]
             idle[0], idle[-1] = idle[1], idle[-2]
@@ -190,14 +209,16 @@ def activity(blocks: np.ndarray) -> np.ndarray:
 
 def _unrest(blocks: np.ndarray) -> np.ndarray:
     """[n, S] in (rad/s)², how far each sensor is from lying still around each block."""
-    if len(blocks) < REST_BLOCKS:
+    if len(blocks) < _REST_BLOCKS:
         return np.ones(blocks.shape[:2])
     # Turning at a steady rate would tilt gravity this far, as a standard deviation.
-    tilt_per_speed = REST_BLOCKS * blocks[0, 0, bl.SECONDS] / np.sqrt(12)
+    tilt_per_speed = _REST_BLOCKS * blocks[0, 0, bl.SECONDS] / np.sqrt(12)
     signs = blocks[..., bl.MEAN_ACC : bl.MEAN_GYR + 3].copy()
     signs[..., :3] = rot.unit(signs[..., :3]) / tilt_per_speed
-    spans = sliding_window_view(signs, REST_BLOCKS, 0).var(-1).sum(-1)
-    nearest = (np.arange(len(blocks)) - REST_BLOCKS // 2).clip(0, len(spans) - 1)
+    windows = signs[np.add.outer(np.arange(_REST_BLOCKS), np.arange(len(signs) - _REST_BLOCKS + 1))]
+    windows -= windows.sum(0) / _REST_BLOCKS
+    spans = np.vecdot(windows, windows).sum(0) / _REST_BLOCKS
+    nearest = (np.arange(len(blocks)) - _REST_BLOCKS // 2).clip(0, len(spans) - 1)
     return spans[nearest] + blocks[..., bl.GYR_DOUBT] ** 2
 
 

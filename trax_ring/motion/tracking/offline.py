@@ -24,7 +24,8 @@ from trax_ring.motion.tracking.skeleton import Link, LinkPoses, Poses, Skeleton
 _WARM_UP_SECONDS = 10.0
 _N_AXIS_ROUNDS = 4
 _LONGEST_STRETCH = 9000  # Blocks whose matrices are in memory at a time.
-_FEWEST_AT_ONCE, _MOST_AT_ONCE = 5, 12  # Blocks by which the first path grows.
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 5, 12  # Blocks by which the first path grows,
+_MOST_ALONE = 100  # and that of a lone sensor, whose model is nearly linear.
 _RATTLE_BLOCKS = 50
 
 
@@ -147,9 +148,9 @@ def _stretch(
     force = blocks.mean_force(condensed[:_FEWEST_AT_ONCE])
     race = Race(link, beliefs.starts(link, belief, is_new, force) if is_new.any() else [belief])
 
-    done = 0
+    done, most = 0, _MOST_AT_ONCE if len(link.sensors) > 1 else _MOST_ALONE
     while done < len(condensed):
-        size = min(max(_FEWEST_AT_ONCE, done // 2), _MOST_AT_ONCE)
+        size = min(max(_FEWEST_AT_ONCE, done // 2), most)
         n_open = OPEN_BLOCKS if done < OPEN_BLOCKS else 0
         race.extend(condensed[done : done + size], n_steps=2, n_open=n_open)
         done += size

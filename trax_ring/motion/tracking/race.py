@@ -15,7 +15,7 @@ from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.beliefs import AXIS, Belief
 from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
-from trax_ring.motion.tracking.kernels import kalman
+from trax_ring.motion.tracking.kernels import kalman, slips
 from trax_ring.motion.tracking.kernels import state as st
 from trax_ring.motion.tracking.skeleton import UNKNOWN, Link
 
@@ -24,7 +24,8 @@ CREDIBLE = 0.025  # The stated bound takes in every rival that is this likely.
 MAX_STEPS = 10  # Over a whole stretch.
 
 _TOLERANCE = 1e-3  # rad, the mean change of the relative rotation at which to stop
-_RESTING = 0.1  # Blocks with less `activity` gain nothing from being left open.
+_RESTING = 0.1  # Blocks with less `activity` gain little from being left open,
+_OPEN_AT_REST = 10  # so only this many are, which is enough for a slip to show.
 _FIRST_GUESS = 2.0  # The number of blocks that the first guess of a scatter counts as.
 _SAME = 0.15  # rad; rivals that have come this close are one
 _CAUTION = 2.0  # Real errors last longer than the model's, so log-likelihoods are divided by this.
@@ -40,7 +41,7 @@ class Rival:
     Attributes:
       start: The belief before any block.
       states: [n + 1, S, LENGTH], the path through the n open blocks.
-      settled: The path before and its constraints' squares, in pieces.
+      settled: The path before and its constraints' squares and slips, in pieces.
       covariance: That of the last state.
       cost: The negative log-likelihood of all blocks.
       scatter: [n, COUNT], the constraints' mean squares.
@@ -51,8 +52,9 @@ class Rival:
         self.start = start
         self._prior: kalman.Prior | None = None  # Once a block is settled.
         self.states = start.state[None].copy()
-        self.settled: list[tuple[np.ndarray, np.ndarray]] = []
+        self.settled: list[tuple[np.ndarray, ...]] = []
         self._squares = np.empty((0, cs.COUNT))
+        self._slips = np.empty((0, len(start.state)))
         self.covariance = start.covariance
         self.cost = self._settled_cost = 0.0
         self._memory = noise.first_memory(_FIRST_GUESS)
@@ -77,7 +79,10 @@ class Rival:
         states, size = self.states, len(self.covariance)
         centres, costs = np.empty((len(blocks), 3)), np.empty(len(blocks))
         cs.locate(states, blocks, room.rows, centres)
-        weights = evidence.weights(states, centres, self._squares, self._memory)
+        slips.detect(states, blocks, self._slips)  # Only where the path is more than reckoning.
+        slipped = np.zeros(blocks.shape[:2])
+        slipped[: len(self._slips)] = self._slips
+        weights = evidence.weights(states, centres, slipped, self._squares, self._memory)
         prior = self._prior or self._first_prior()
         settled = kalman.Prior(*map(np.empty_like, prior))
         self.covariance = np.empty((size, size))
@@ -91,8 +96,9 @@ class Rival:
         if n_settled:
             self._prior, self._memory = settled, weights.memory[n_settled]
             self._settled_cost += costs[:n_settled].sum()
-            self.settled.append((states[:n_settled], squares[:n_settled]))
+            self.settled.append((states[:n_settled], squares[:n_settled], slipped[:n_settled]))
         self.states, self._squares = states[n_settled:], squares[n_settled:]
+        self._slips = slipped[n_settled:]
 
     def _first_prior(self) -> kalman.Prior:
         state, covariance = self.start.about_axes(self.states[0][AXIS])
@@ -100,8 +106,8 @@ class Rival:
 
     def reopen(self) -> None:
         """Takes the settled blocks back into the path, with the latest calibration throughout."""
-        pieces, self.settled = [*self.settled, (self.states, self._squares)], []
-        self.states, self._squares = map(np.concatenate, zip(*pieces, strict=True))
+        pieces, self.settled = [*self.settled, (self.states, self._squares, self._slips)], []
+        self.states, self._squares, self._slips = map(np.concatenate, zip(*pieces, strict=True))
         self.states[..., st.MOVING : st.WIDTH] = self.states[-1, :, st.MOVING : st.WIDTH]
         self._prior, self._settled_cost = None, 0.0
         self._memory = noise.first_memory(1e-6)
@@ -136,7 +142,7 @@ class Race:
         """Takes in the next blocks with so many steps, and leaves the last `n_open` open."""
         self._blocks = np.concatenate([self._blocks, blocks])
         if noise.activity(self._blocks).max() < _RESTING:
-            n_open = min(n_open, noise.REST_BLOCKS)
+            n_open = min(n_open, _OPEN_AT_REST)
         n_settled = max(0, len(self._blocks) - n_open)
         evidence, room = self._prepared()
         for rival in self.rivals:

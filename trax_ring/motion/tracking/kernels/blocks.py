@@ -5,6 +5,8 @@ the result holds whatever the orientation turns out to be (pre-integration). A s
 row of `LENGTH` numbers, whose parts start at the places below. Matrices lie column by column.
 """
 
+import math
+
 import numpy as np
 
 from trax_ring.motion.tracking.kernels.algebra import (
@@ -40,9 +42,20 @@ ACC_DOUBT = 60  # The means of `Samples.doubt`.
 GYR_DOUBT = 61
 SEEN = 62  # 0 if the sensor is lost at any time in the block, else 1
 SECONDS = 63
-NETWORK = 64  # The network's second-to-first quaternion, carried to the block's start,
-TRUST = 68  # and how far it counts. Both are left to the caller, in the first sensor's row.
-LENGTH = 69
+QUIET_FORCE = 64  # The mean specific force, each sample weighted by its precision as a vertical,
+QUIETNESS = 67  # and the mean of those weights, in 1/rad².
+NETWORK = 68  # The network's second-to-first quaternion, carried to the block's start,
+TRUST = 72  # and how far it counts. Both are left to the caller, in the first sensor's row.
+LENGTH = 73
+
+GRAVITY = 9.81
+
+# How far motion may lean the specific force from the vertical.
+_LEAN_AT_REST = 0.01  # rad
+_LEAN_PER_SPEED = 0.2  # rad for each rad/s
+_TRAVEL_SPEED = 5.0  # m/s, at which a turn about the vertical may be a bend in the way
+_LARGEST_GAIN = 0.05  # A force's size that differs from gravity by a greater share is motion.
+_QUIET_SECONDS = 0.04  # A sample is only as quiet as those this long before and after it.
 
 
 @part
@@ -83,6 +96,15 @@ def _weight(t: int, first: int, last: int) -> float:
 
 
 @part
+def _lean_variance(reading: np.ndarray) -> float:
+    """In rad², how far one sample's specific force may be from the vertical."""
+    acc, gyr = times(vector(reading, 0), 1 / GRAVITY), vector(reading, 3)
+    excess = max(0.0, abs(math.sqrt(dot(acc, acc)) - 1) - _LARGEST_GAIN)
+    centripetal = _TRAVEL_SPEED * dot(gyr, acc) / GRAVITY
+    return _LEAN_AT_REST**2 + _LEAN_PER_SPEED**2 * dot(gyr, gyr) + centripetal**2 + excess**2
+
+
+@part
 def _accumulate(block: np.ndarray, at: int, v: Vector, factor: float) -> None:
     for i in range(3):
         block[at + i] += factor * v[i]
@@ -95,7 +117,7 @@ def _integrate(
     seconds = (last - first) * interval
     q, velocity, position, trend = IDENTITY, ZERO, ZERO, ZERO
     forces = ZERO, ZERO, ZERO, ZERO  # The latest first.
-    ramp_square = 0.0
+    ramp_square, reach = 0.0, math.ceil(_QUIET_SECONDS / interval)
     for t in range(first, last + 1):
         weight = _weight(t, first, last)
         acc, gyr = vector(readings[t, sensor], 0), vector(readings[t, sensor], 3)
@@ -120,6 +142,11 @@ def _integrate(
         _accumulate(block, VELOCITY_BY_LAG, rotate(q, cross(acc, gyr)), weight * seconds)
         _accumulate(block, MEAN_ACC, acc, weight)
         _accumulate(block, MEAN_GYR, gyr, weight)
+        variance = 0.0
+        for near in (max(first, t - reach), t, min(last, t + reach)):
+            variance += _lean_variance(readings[near, sensor]) / 3
+        _accumulate(block, QUIET_FORCE, force, weight / variance)
+        block[QUIETNESS] += weight / variance
         ramp = t - (first + last) / 2
         trend = plus(trend, gyr, weight * ramp)
         ramp_square += weight * ramp**2
@@ -127,6 +154,7 @@ def _integrate(
 
     mean = vector(block, MEAN_GYR)
     block[RATTLE] = abs(block[RATTLE] - dot(mean, mean) - dot(trend, trend) / ramp_square)
+    put(block, QUIET_FORCE, times(vector(block, QUIET_FORCE), 1 / block[QUIETNESS]))
     put(block, TURN, q)
     put(block, VELOCITY, velocity)
     put(block, POSITION, position)

@@ -1,5 +1,7 @@
 """What is known about a link besides its readings: vectors that should be near zero."""
 
+import math
+
 import numpy as np
 
 from trax_ring.motion.tracking.kernels import blocks as bl
@@ -26,10 +28,11 @@ from trax_ring.motion.tracking.kernels.compiling import kernel, part
 
 CALM = 0  # and 1. Each sensor's velocity stays bounded: this finds the vertical.
 STILL = 2  # and 3. Each gyroscope, when at rest, reads its bias.
-CENTRE = 4  # Both sensors agree on where the joint's centre is.
-HINGE = 5  # They agree on where its axis points.
-NETWORK = 6  # The relative rotation is the network's.
-COUNT = 7
+LEVEL = 4  # and 5. Each sensor's specific force, when quiet, points up.
+CENTRE = 6  # Both sensors agree on where the joint's centre is.
+HINGE = 7  # They agree on where its axis points.
+NETWORK = 8  # The relative rotation is the network's.
+COUNT = 9
 
 
 @part
@@ -46,6 +49,7 @@ def linearise(state: np.ndarray, block: np.ndarray, rows: np.ndarray) -> Vector:
             rows[calm + i, value] = state[sensor, st.VELOCITY + i]
             rows[still + i, value] = state[sensor, st.GYR_BIAS + i] - block[sensor, bl.MEAN_GYR + i]
             rows[calm + i, at + st.VELOCITY + i] = rows[still + i, at + st.GYR_BIAS + i] = 1.0
+        _level(state[sensor], block[sensor], rows, 3 * (LEVEL + sensor), at)
     if len(state) == 1:
         return ZERO
 
@@ -67,6 +71,29 @@ def linearise(state: np.ndarray, block: np.ndarray, rows: np.ndarray) -> Vector:
 
 
 @part
+def lean(state: np.ndarray, block: np.ndarray) -> Vector:
+    """The rotation vector from the vertical to one sensor's quiet force, in the world frame.
+
+    As an angle it is linear in the error of the tilt, up to half a turn.
+    """
+    bias = combined(block, bl.MEAN_TURN, vector(state, st.ACC_BIAS))
+    force = plus(vector(block, bl.QUIET_FORCE), bias, -1.0)
+    x, y, z = rotate(quaternion(state, st.ORIENTATION), force)
+    sideways = math.sqrt(x * x + y * y) + 1e-30
+    return times((-y, x, 0.0), math.atan2(sideways, z) / sideways)
+
+
+@part
+def _level(state: np.ndarray, block: np.ndarray, rows: np.ndarray, row: int, at: int) -> None:
+    """Fills in one sensor's `lean`, and its derivatives where it is small."""
+    put_column(rows, row, rows.shape[1] - 1, lean(state, block), 1.0)
+    rows[row, at + st.TURN] = rows[row + 1, at + st.TURN + 1] = 1.0
+    for i in range(3):
+        mean = rotate(quaternion(state, st.ORIENTATION), vector(block, bl.MEAN_TURN + 3 * i))
+        put_column(rows, row, at + st.ACC_BIAS + i, cross(mean, UP), 1 / st.GRAVITY)
+
+
+@part
 def _joint(
     state: np.ndarray, block: np.ndarray, rows: np.ndarray, at: int, sign: float
 ) -> tuple[Vector, Vector]:
@@ -79,11 +106,12 @@ def _joint(
 
     swing = times(plus(rotate(end, axis), rotate(frame, axis), -1.0), 1 / seconds)
     pointing = plus(rotate(frame, combined(block, bl.MEAN_TURN, axis)), swing, delay)
-    moved = plus(plus(vector(block, bl.POSITION), arm, -1.0), rotate(turn, arm), 1.0)
+    scale = 1 - state[st.ACC_GAIN]
+    moved = plus(plus(rotate(turn, arm), arm, -1.0), vector(block, bl.POSITION), scale)
     speed = plus(plus(velocity, UP, -st.GRAVITY * seconds / 2), rotate(frame, moved), 1 / seconds)
     lever = plus(arm, vector(state, st.ACC_BIAS), -(seconds**2) / 6)
-    reach = plus(vector(block, bl.MEAN_POSITION), combined(block, bl.MEAN_TURN, lever), 1.0)
-    reach = rotate(frame, reach)
+    read = rotate(frame, vector(block, bl.MEAN_POSITION))
+    reach = plus(rotate(frame, combined(block, bl.MEAN_TURN, lever)), read, scale)
     centre = plus(plus(vector(state, st.POSITION), velocity, seconds / 2), reach, 1.0)
 
     for i in range(3):
@@ -96,6 +124,7 @@ def _joint(
         put_column(rows, 3 * CENTRE, at + st.ACC_BIAS + i, mean, -sign * seconds**2 / 6)
         put_column(rows, 3 * CENTRE, at + st.ARM + i, carrier, sign)
         put_column(rows, 3 * HINGE, at + st.AXIS + i, plus(carrier, pointing, -axis[i]), sign)
+    put_column(rows, 3 * CENTRE, at + st.ACC_GAIN, read, -sign)
     put_column(rows, 3 * CENTRE, at + st.DELAY, speed, sign)
     put_column(rows, 3 * HINGE, at + st.DELAY, swing, sign)
     return plus(centre, speed, delay), pointing

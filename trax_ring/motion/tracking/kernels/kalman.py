@@ -96,8 +96,9 @@ def _observe(
         gain[i] *= root  # Equal factors keep the covariance symmetric to the last digit.
     for i in range(size):
         factor = gain[i]
-        for j in range(size):
-            covariance[i, j] -= factor * gain[j]
+        if factor != 0:
+            for j in range(size):
+                covariance[i, j] -= factor * gain[j]
     for i in range(size):
         gain[i] *= root
         error[i] += gain[i] * innovation

@@ -30,9 +30,8 @@ from trax_ring.motion.tracking.kernels.algebra import (
     times,
     vector,
 )
+from trax_ring.motion.tracking.kernels.blocks import GRAVITY
 from trax_ring.motion.tracking.kernels.compiling import kernel, part
-
-GRAVITY = 9.81
 
 TURN = 0  # Only in errors: a small rotation in the world frame, in rad.
 VELOCITY = 3  # m/s, world frame
@@ -41,10 +40,11 @@ GYR_BIAS = 9  # rad/s
 ACC_BIAS = 12  # m/s²
 GAIN = 15  # the gyroscope's errors of scale and alignment, a 3 × 3 matrix column by column
 LAG = 24  # s by which the accelerometer lags the gyroscope
-DELAY = 25  # s by which the second sensor's samples lag the first's
-ARM = 26  # m, from the sensor to the joint's centre
-AXIS = 29  # the joint's dominant axis, a unit vector
-WIDTH = 32
+ACC_GAIN = 25  # the share by which the accelerometer reads too much
+DELAY = 26  # s by which the second sensor's samples lag the first's
+ARM = 27  # m, from the sensor to the joint's centre
+AXIS = 30  # the joint's dominant axis, a unit vector
+WIDTH = 33
 ORIENTATION = WIDTH  # The quaternion from body to world.
 LENGTH = ORIENTATION + 4
 
@@ -139,8 +139,10 @@ def advance(state: np.ndarray, block: np.ndarray, result: np.ndarray, change: np
     by_lag = rotate(frame, vector(block, bl.VELOCITY_BY_LAG))
     by_bias = rotate(frame, combined(block, bl.MEAN_TURN, vector(state, ACC_BIAS)))
     mended = plus(times(by_lag, state[LAG]), by_bias, -seconds)
-    velocity = plus(rotate(frame, vector(block, bl.VELOCITY)), mended, 1.0)
-    position = plus(rotate(frame, vector(block, bl.POSITION)), mended, seconds / 2)
+    read_velocity = rotate(frame, vector(block, bl.VELOCITY))
+    read_position = rotate(frame, vector(block, bl.POSITION))
+    velocity = plus(mended, read_velocity, 1 - state[ACC_GAIN])
+    position = plus(times(mended, seconds / 2), read_position, 1 - state[ACC_GAIN])
     coasting = plus(vector(state, VELOCITY), UP, -GRAVITY * seconds / 2)
     put(result, POSITION, plus(plus(vector(state, POSITION), position, 1.0), coasting, seconds))
     put(result, VELOCITY, plus(plus(coasting, velocity, 1.0), UP, -GRAVITY * seconds / 2))
@@ -159,6 +161,8 @@ def advance(state: np.ndarray, block: np.ndarray, result: np.ndarray, change: np
         _by_turning(change, GAIN + i, swept, velocity, position)
     put_column(change, VELOCITY, LAG, by_lag, 1.0)
     put_column(change, POSITION, LAG, by_lag, seconds / 2)
+    put_column(change, VELOCITY, ACC_GAIN, read_velocity, -1.0)
+    put_column(change, POSITION, ACC_GAIN, read_position, -1.0)
 
 
 @part
