@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.motion.human import files
+from tests.motion.human.files import read_mot
 from trax_ring import cli
 from trax_ring.motion import human
 
@@ -40,15 +41,15 @@ def test_one_bad_trial_stops_no_other(visit):
 
 def test_the_tables_hold_the_true_angles_in_degrees(clip, visit):
     angles = pd.read_csv(visit / "out/walk1/angles.csv")
-    mot = pd.read_csv(visit / "out/walk1/angles.mot", sep="\t", skiprows=6)
+    mot = read_mot(visit / "out/walk1/angles.mot")
     assert list(mot) == ["time", "knee_angle_l", "ankle_angle_l", "subtalar_angle_l"]
     assert f"nRows={len(angles)}\n" in (visit / "out/walk1/angles.mot").read_text()
-    for ours, theirs in (
-        ("knee_flexion_l", "knee_angle_l"),
-        ("ankle_dorsiflexion_l", "ankle_angle_l"),
+    for ours, theirs, limits in (
+        ("knee_flexion_l", "knee_angle_l", (0, 120)),
+        ("ankle_dorsiflexion_l", "ankle_angle_l", (-40, 30)),
     ):
         np.testing.assert_allclose(angles[f"{ours}_deg"], np.degrees(clip.angles[ours]), atol=3)
-        np.testing.assert_allclose(mot[theirs], angles[f"{ours}_deg"], atol=1e-3)
+        np.testing.assert_allclose(mot[theirs], angles[f"{ours}_deg"].clip(*limits), atol=1e-3)
     assert len(pd.read_csv(visit / "out/walk1/strides.csv").turn_deg) == 4
 
 

@@ -1,6 +1,9 @@
 """Simulated sensors' files, one for each, and motion capture."""
 
+import io
+
 import numpy as np
+import pandas as pd
 from scipy.spatial.transform import Rotation
 
 HEADER = (
@@ -19,6 +22,10 @@ def write(folder, acc, gyr, names):
     for i, name in enumerate(names):
         table = np.column_stack([np.arange(len(acc)) / 100, acc[:, i], gyr[:, i]])
         np.savetxt(folder / f"{name}.csv", table, "%.5f", ",", header=HEADER, comments="")
+
+
+def read_mot(path):
+    return pd.read_csv(io.StringIO(path.read_text().partition("endheader\n")[2]), sep="\t")
 
 
 def bvh(names="cmu", axes="zxy", unit=1.0, order="ZXY"):

@@ -10,9 +10,10 @@ from trax_ring.motion.human.clips import Clip, Simulated
 from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.live import Tracker
 from trax_ring.motion.human.movements import posed, steps, walk
+from trax_ring.motion.human.opensim import write_mot
 from trax_ring.motion.human.page import write_report
 from trax_ring.motion.human.result import Result
-from trax_ring.motion.human.tables import overview, write_angles, write_mot, write_table
+from trax_ring.motion.human.tables import overview, write_angles, write_table
 from trax_ring.motion.human.trials import Trial, find_trials, read_trial
 from trax_ring.motion.human.whole_recording import track
 
