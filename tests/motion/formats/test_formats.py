@@ -189,7 +189,7 @@ def test_wrong_lists_of_files(tmp_path):
 
 def test_size_limits(tmp_path, monkeypatch):
     path = write(tmp_path / "a.csv", CLEAN["plain"])
-    with pytest.raises(ValueError, match="20,000,000 samples"):
+    with pytest.raises(ValueError, match="64,000,000 samples"):
         read_recording(write(tmp_path / "b.csv", exports.plain(T, stamps=T + 1e6 * (T > 0.2))))
     monkeypatch.setattr("trax_ring.motion.formats.table.MAX_BYTES", 100)
     with pytest.raises(ValueError, match="past the limit"):

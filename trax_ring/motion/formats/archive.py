@@ -13,6 +13,7 @@ from trax_ring.motion.formats.recording import (
     distinct,
 )
 from trax_ring.storage.archives import read_arrays
+from trax_ring.support import pieces
 
 _KEYS = ("acc", "gyr", "rate", "names", "parents", "joint_axes", "quat", "valid", "mag")
 
@@ -49,8 +50,7 @@ def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
         arrays[key] = arrays[key].reshape(shape)
 
     for key in arrays.keys() & {"acc", "gyr", "mag"}:
-        is_whole = np.isfinite(arrays[key]).all(axis=2, keepdims=True)
-        arrays[key] = np.where(is_whole, arrays[key].astype(float), np.nan)
+        arrays[key] = pieces.mapped(_whole_or_nan, arrays[key])
     truth = arrays.get("quat")
     if truth is not None and "valid" in arrays:
         truth = np.where(arrays["valid"][..., None], truth, np.nan)
@@ -67,6 +67,11 @@ def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
         mag=arrays.get("mag"),
         start_time=_start_time(path, arrays["start_time"]) if "start_time" in arrays else None,
     )
+
+
+def _whole_or_nan(vectors: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(float, order="F")
+    return np.where(np.isfinite(vectors).all(axis=2, keepdims=True), vectors, np.nan)
 
 
 def _start_time(path: Path, stored: np.ndarray) -> pd.Timestamp:

@@ -1,6 +1,7 @@
 """From channels to SI units on a sensor's axes: by the user, the file, its vendor or physics."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -27,6 +28,11 @@ class _Reading:
     clock: Clock
     unit: str
     remark: str = ""
+
+    @functools.cached_property
+    def in_si(self) -> Stream:
+        size = units.factor(self.channel.instrument, self.unit) or 1
+        return self.stream.turned(size * np.eye(3))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,11 +91,11 @@ class _Settler:
             first = first or acc
             if gyr and (whole := self._with_gravity(acc, wiring)):
                 whole = _on_clock_of(gyr, whole)
-                evidence = Evidence(_in_si(whole), gyr.stream, faults.clipping_level(gyr.stream))
+                evidence = Evidence(whole.in_si, gyr.stream, faults.clipping_level(gyr.stream))
                 drafts.append(_Draft(wiring, whole, gyr, evidence))
-                if not _size_fault(_in_si(whole)) and evidence.has_gravity():
+                if not _size_fault(whole.in_si) and evidence.has_gravity():
                     sound.append(drafts[-1])
-                    if acc.channel.rank > 0 or not faults.clips("acc", _in_si(whole)):
+                    if acc.channel.rank > 0 or not faults.clips("acc", whole.in_si):
                         break
         if sound:  # of a sensor with two accelerometers, the first that does not clip
             return sound[-1] if sound[-1].acc.channel.rank <= 0 else sound[0]
@@ -123,7 +129,7 @@ class _Settler:
             readings["mag"] = mag
         for reading in readings.values():
             self._account_for(reading)
-        streams = {instrument: _in_si(reading) for instrument, reading in readings.items()}
+        streams = {instrument: reading.in_si for instrument, reading in readings.items()}
 
         scale = units.factor("gyr", gyr.unit) or 1
         mismatch = draft.evidence.mismatch(scale)
@@ -171,8 +177,8 @@ class _Settler:
         """The reading with a unit, and with the file's gravity added if it lacks that."""
         for gravity in self._readings(wiring, "gravity"):
             unit = _unit_by_size(gravity.stream)
-            values = gravity.stream.at(acc.stream.times).T
-            along = np.nansum(acc.stream.values * values) / np.nansum(values**2)
+            values = gravity.stream.at(acc.stream.thinned().times).T
+            along = np.nansum(acc.stream.thinned().values * values) / np.nansum(values**2)
             ratio = (units.factor("acc", unit) or 0) / (units.factor("acc", acc.unit or unit) or 1)
             # With gravity in it and no unit stated, it could be in g beside gravity in m/s².
             whole = ratio if acc.unit else min(1, (units.factor("acc", unit) or 0) / units.GRAVITY)
@@ -185,7 +191,7 @@ class _Settler:
                     "standardised recording, and --acc-axes=-x,-y,-z for Apple (acc_axes= in "
                     "Python)."
                 )
-            stream = dataclasses.replace(acc.stream, values=acc.stream.values + ratio * values)
+            stream = acc.stream.plus(gravity.stream, ratio)
             remark = f", plus {gravity.channel}"
             return dataclasses.replace(acc, stream=stream, unit=acc.unit or unit, remark=remark)
         unit = acc.unit or ("" if acc.channel.unit else _unit_by_size(acc.stream))
@@ -199,7 +205,7 @@ class _Settler:
         except ValueError as error:
             self._notes.warn(draft.wiring.name, f"left out the magnetometer. {error}")
             return None
-        if not (mag and mag.stream.values.any()):
+        if not (mag and mag.stream.thinned().values.any()):
             return None
         scale = units.factor("gyr", draft.gyr.unit) or 1
         if "mag" not in self._given.axes and (
@@ -245,15 +251,8 @@ class _Settler:
             )
 
 
-def _in_si(reading: _Reading) -> Stream:
-    size = units.factor(reading.channel.instrument, reading.unit) or 1
-    return reading.stream.turned(size * np.eye(3))
-
-
 def _typical_size(stream: Stream) -> float:
-    return float(
-        np.nanmedian(np.linalg.norm(stream.values[:: len(stream.times) // 5000 + 1], axis=1))
-    )
+    return float(np.nanmedian(np.linalg.norm(stream.thinned().values, axis=1)))
 
 
 def _unit_by_size(acc: Stream) -> str:

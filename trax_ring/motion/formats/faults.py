@@ -1,6 +1,7 @@
 """Samples that cannot be right, and instruments that clip."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from trax_ring.motion.formats.physics import FASTEST_TURN
 from trax_ring.motion.formats.recording import Notes, runs
 from trax_ring.motion.formats.streams import Stream
 from trax_ring.motion.formats.units import DEGREE, GRAVITY
+from trax_ring.support import pieces
 
 _LARGEST = {"acc": 500 * GRAVITY, "gyr": FASTEST_TURN}
 # No instrument saturates below these: 2 g and 125 deg/s, less some calibration.
@@ -16,6 +18,7 @@ _SMALLEST_RANGE = {"acc": 1.9 * GRAVITY, "gyr": 120 * DEGREE}
 _SMALLEST_JUMP = {"acc": 0.1 * GRAVITY, "gyr": 1.0}
 _SUDDEN = 10  # times any step nearby; the hardest impacts ring, and so stay below it
 _NEARBY = np.array([-5, -4, -3, -2, 2, 3, 4, 5])
+_MARGIN = 8  # samples on either side of a step that decide whether it is sudden
 _SPLICED = 2.0  # s: what lies between a jump and an end this near is of another trial
 
 
@@ -65,17 +68,21 @@ def clipped(name: str, quantity: str, stream: Stream, notes: Notes) -> np.ndarra
 def _clipping(stream: Stream, least: float) -> tuple[float, np.ndarray]:
     level, found = np.inf, [np.empty(0, int)]
     for axis in stream.values.T:
-        for sign, peak in ((1, np.fmax.reduce(axis)), (-1, -np.fmin.reduce(axis))):
-            if not peak > least:
-                continue
-            high = np.flatnonzero(axis >= 0.93 * peak if sign > 0 else axis <= -0.93 * peak)
-            top = high[sign * axis[high] >= 0.985 * peak]
-            # A smooth crest has more samples just under its top than at it; a cut one has fewer.
-            is_piled = 2 * (len(high) - len(top)) + 2 < len(top) < 0.9 * len(axis)
-            if is_piled and (np.diff(top) == 1).any():
+        ends = [(np.fmax.reduce(axis[p]), -np.fmin.reduce(axis[p])) for p in pieces.slices(axis)]
+        for sign, peak in zip((1, -1), np.fmax.reduce(ends), strict=True):
+            if peak > least and len(top := _piled_up(axis, sign * peak)):
                 level = min(level, peak)
                 found.append(top)
     return level, np.unique(np.concatenate(found))
+
+
+def _piled_up(axis: np.ndarray, end: float) -> np.ndarray:
+    """The rows at the `end` of an axis's values, if it is cut off there."""
+    is_high = pieces.mapped(lambda values: values / end >= 0.93, axis)
+    top = np.flatnonzero(is_high)[pieces.taken(axis, is_high) / end >= 0.985]
+    # A smooth crest has more samples just under its top than at it; a cut one has fewer.
+    is_piled = 2 * (np.count_nonzero(is_high) - len(top)) + 2 < len(top) < 0.9 * len(axis)
+    return top if is_piled and (np.diff(top) == 1).any() else top[:0]
 
 
 def _sudden(quantity: str, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,12 +98,7 @@ def _sudden(quantity: str, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _without_spikes(name: str, quantity: str, stream: Stream, notes: Notes) -> Stream:
     """Without samples past any instrument's range, and without lone spikes of a gyroscope."""
-    is_wild = np.zeros(len(stream.times), bool)
-    for axis in stream.values.T:
-        is_wild |= np.abs(axis) > _LARGEST[quantity]
-        if quantity == "gyr":  # a tap on an accelerometer looks the same, and is real
-            at, steps = _sudden(quantity, axis)
-            is_wild[at[np.abs(steps[at] + steps[at + 1]) < np.abs(steps[at]) / 5] + 1] = True
+    is_wild = pieces.mapped(functools.partial(_are_wild, quantity), stream.values, margin=_MARGIN)
     if not 0 < is_wild.sum() < len(is_wild) - 1:
         return stream
     notes.warn(
@@ -104,42 +106,48 @@ def _without_spikes(name: str, quantity: str, stream: Stream, notes: Notes) -> S
         f"left out {is_wild.sum()} impossible sample(s) of the {INSTRUMENTS[quantity]}, the first "
         f"{stream.times[is_wild][0] - stream.times[0]:.2f} s into its file.",
     )
-    return Stream(
-        stream.times[~is_wild], stream.values.T.compress(~is_wild, axis=1).T, stream.period
-    )
+    return stream.without(is_wild)
+
+
+def _are_wild(quantity: str, values: np.ndarray) -> np.ndarray:
+    is_wild = np.zeros(len(values), bool)
+    for axis in values.T:
+        is_wild |= np.abs(axis) > _LARGEST[quantity]
+        if quantity == "gyr":  # a tap on an accelerometer looks the same, and is real
+            at, steps = _sudden(quantity, axis)
+            is_wild[at[np.abs(steps[at] + steps[at + 1]) < np.abs(steps[at]) / 5] + 1] = True
+    return is_wild
 
 
 def _jumps(quantity: str, stream: Stream) -> np.ndarray:
     """The times at which an axis steps to another level at once, and goes on as before."""
-    times = []
-    for axis in stream.values.T:
-        at, steps = _sudden(quantity, axis)
-        is_alone = np.abs(steps[at]) > _SUDDEN * np.maximum(
-            np.abs(steps[at - 1]), np.abs(steps[at + 1])
-        )
-        is_whole = stream.times[at + 1] - stream.times[at] < 1.5 * stream.period
-        times.append(stream.times[at[is_alone & is_whole]])
-    return np.unique(np.concatenate(times))
+
+    def are_jumps(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+        is_jump = np.zeros(len(times), bool)
+        for axis in values.T:
+            at, steps = _sudden(quantity, axis)
+            beside = np.maximum(np.abs(steps[at - 1]), np.abs(steps[at + 1]))
+            is_whole = times[at + 1] - times[at] < 1.5 * stream.period
+            is_jump[at[(np.abs(steps[at]) > _SUDDEN * beside) & is_whole]] = True
+        return is_jump
+
+    return stream.times[pieces.mapped(are_jumps, stream.times, stream.values, margin=_MARGIN)]
 
 
 def _frozen(acc: Stream, gyr: Stream) -> list[tuple[float, float]]:
     """The spans in which a logger repeats its last packet, though that tells of tilting."""
-    spans = []
-    for start, end in runs(
-        (gyr.values[1:] == gyr.values[:-1]).all(axis=1), max(0.15 / gyr.period, 3)
-    ):
-        up = acc.at(gyr.times[[start, (start + end) // 2, end]]).T
-        tilting = np.linalg.norm(np.cross(gyr.values[start], up[1])) / GRAVITY
-        is_still = (
-            np.linalg.norm(up[2] - up[0]) < 0.2 * GRAVITY * tilting * (end - start) * gyr.period
-        )
-        if tilting > 0.03 and is_still and end - start < len(gyr.times) / 2:
-            spans.append((gyr.times[start + 1], gyr.times[end]))
-    return spans
+    is_repeated = pieces.mapped(lambda a, b: (a == b).all(axis=1), gyr.values[1:], gyr.values[:-1])
+    starts, ends = runs(is_repeated, max(0.15 / gyr.period, 3)).T
+    first, middle, last = (acc.at(gyr.times[i]).T for i in (starts, (starts + ends) // 2, ends))
+    tilting = np.linalg.norm(np.cross(gyr.values[starts], middle), axis=1) / GRAVITY
+    due = GRAVITY * tilting * (ends - starts) * gyr.period
+    is_still = np.linalg.norm(last - first, axis=1) < 0.2 * due
+    is_frozen = (tilting > 0.03) & is_still & (ends - starts < len(gyr.times) / 2)
+    return list(zip(gyr.times[starts[is_frozen] + 1], gyr.times[ends[is_frozen]], strict=True))
 
 
 def _blanked(stream: Stream, spans: list[tuple[float, float]]) -> Stream:
-    values = stream.values.copy(order="F")
+    values = pieces.mapped(np.copy, stream.values)
     for start, end in spans:
         values[
             np.searchsorted(stream.times, start) : np.searchsorted(stream.times, end, "right")

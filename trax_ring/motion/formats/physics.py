@@ -12,13 +12,15 @@ import numpy as np
 from trax_ring.motion.formats.strapdown import HeldFrame
 from trax_ring.motion.formats.streams import Stream
 from trax_ring.motion.formats.units import DEGREE, GRAVITY, axes_matrix
+from trax_ring.support import pieces
 
 FASTEST_TURN = 4400 * DEGREE  # the widest range of common gyroscopes, and some calibration
 
 _STEP = 0.04  # s
 _WINDOW, _SHORTEST_WINDOW = 5.0, 2.5  # s
 _AVERAGED = (2.0, 0.7)  # s: the shorter tells more of gentle motion, and of too high a rate
-_N_WINDOWS = 6
+_N_WINDOWS, _N_CANDIDATES = 6, 400
+_N_GLIMPSES = 24  # of a window, which show how lively it is
 _FLOOR = 0.02  # the wander that bias and calibration alone cause
 _FITS, _DOUBTFUL, _IMPOSSIBLE = 0.2, 0.25, 0.4
 _RIVALS = (2.2, 3.0)  # times better than the reading at hand, for each of the two averages
@@ -50,15 +52,19 @@ class Evidence:
 
     def __init__(self, acc: Stream, gyr: Stream, clipped_at: float = np.inf) -> None:
         start, end = max(acc.times[0], gyr.times[0]), min(acc.times[-1], gyr.times[-1])
-        self.peak = float(np.nanquantile(np.abs(gyr.values[:: len(gyr.times) // 5000 + 1]), 0.995))
+        self.peak = _peak(gyr.thinned().values)
         self._starts = np.empty(0)
         self._acc = self._gyr = np.empty((3, 0, 0), np.float32)
         for seconds in (min(_WINDOW, end - start), _SHORTEST_WINDOW):
-            if self.is_empty and end - start >= _SHORTEST_WINDOW:
-                starts = np.linspace(
-                    start, end - seconds, min(int(2 * (end - start) / seconds), 400)
-                )
-                self._choose_windows(acc, gyr, starts, round(seconds / _STEP), clipped_at)
+            if not (self.is_empty and end - start >= _SHORTEST_WINDOW):
+                continue
+            n_windows, length = int(2 * (end - start) / seconds), round(seconds / _STEP)
+            if n_windows <= _N_CANDIDATES:
+                starts = np.linspace(start, end - seconds, n_windows)
+            else:  # most of a day is stillness
+                starts = _liveliest(gyr, seconds)
+                self.peak = max(self.peak, _peak(gyr.excerpts(starts, length, _STEP)))
+            self._choose_windows(acc, gyr, starts, length, clipped_at)
 
     @property
     def is_empty(self) -> bool:
@@ -159,7 +165,7 @@ class Evidence:
         self, acc: Stream, gyr: Stream, starts: np.ndarray, length: int, clipped_at: float
     ) -> None:
         """Takes some that have no gap and do not clip, and lively ones if there are such."""
-        glimpses = gyr.at(np.linspace(0, length * _STEP, 24)[:, None] + starts)
+        glimpses = gyr.at(np.linspace(0, length * _STEP, _N_GLIMPSES)[:, None] + starts)
         liveliness = np.nan_to_num(glimpses.std(axis=1).sum(axis=0), nan=-1)
         for least in (0.5 * np.quantile(liveliness, 0.98), 0):
             pool = starts[liveliness >= max(least, 0)]
@@ -193,6 +199,26 @@ class Evidence:
         strays = means - up / np.maximum(gravity, 1e-9)
         wander = np.sqrt((strays**2).sum(axis=2).mean(axis=1))
         return np.median(wander, axis=-1), np.median(gravity[0, 0, 0], axis=-1)
+
+
+def _peak(values: np.ndarray) -> float:
+    """The size that all but a few wild samples stay within."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return float(np.quantile(sizes, 0.995)) if sizes.size else 0.0
+
+
+def _liveliest(gyr: Stream, seconds: float) -> np.ndarray:
+    """The starts of those windows of a long stream in which its turning varies most, in order."""
+    step = max(round(seconds / _N_GLIMPSES / gyr.period), 1)
+    glimpses = pieces.thinned(gyr.values, step)
+    n_windows = len(glimpses) // _N_GLIMPSES
+    if n_windows < _N_WINDOWS:
+        return gyr.times[::_N_GLIMPSES]
+    windows = glimpses[: n_windows * _N_GLIMPSES].reshape(n_windows, _N_GLIMPSES, 3)
+    liveliness = np.ptp(np.quantile(windows, [0.1, 0.9], axis=1), axis=0).sum(axis=1)
+    best = np.argsort(-np.nan_to_num(liveliness))[:_N_CANDIDATES]
+    best = best[~(liveliness[best] < liveliness[best[_N_WINDOWS - 1]] / 4)]
+    return pieces.thinned(gyr.times, step * _N_GLIMPSES)[np.sort(best)]
 
 
 def _scaled(*scales: float) -> np.ndarray:

@@ -1,7 +1,6 @@
 """`read_recording`: the steps from files to a recording, in their order."""
 
 import dataclasses
-import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +32,7 @@ from trax_ring.motion.formats.sensors import Channel, channels_in, find_sensors
 from trax_ring.motion.formats.streams import Sensor, Stream, StreamReader
 from trax_ring.motion.formats.table import NoSamplesError, read_tables
 from trax_ring.storage.files import PathLike
-from trax_ring.support import threads
+from trax_ring.support import pieces, threads
 
 Bodies = Sequence[str | int | None]
 
@@ -86,7 +85,7 @@ def read_recording(
       The time that all sensors cover, in m/s² and rad/s. Read its `assumptions` and `warnings`.
 
     Raises:
-      ValueError: If a file is ambiguous, lacks something, or is past 1 GiB or 20 million samples.
+      ValueError: If a file is ambiguous, lacks something, or is past 16 GiB or 64 million samples.
     """
     if align not in ("auto", "clock", "rows"):
         raise ValueError(f"align is 'auto', 'clock' or 'rows', not {align!r}.")
@@ -219,28 +218,29 @@ def _on_one_grid(
     grid = resampling.common_grid(sensors, timings, rate, notes)
 
     keys = [key for key in INSTRUMENTS if any(key in sensor.streams for sensor in sensors)]
-    samples = {key: np.empty((len(bodies), 3, grid.length)) for key in keys}
+    samples = {key: pieces.empty((grid.length, len(bodies), 3)) for key in keys}
     for key, values in samples.items():
-        values[[not (body and key in body.streams) for body in bodies]] = np.nan
+        for rows in pieces.slices(values):
+            values[rows, [not (body and key in body.streams) for body in bodies]] = np.nan
 
-    def fill(job: tuple[int, Sensor, alignment.Timing]) -> tuple[int, Sensor, alignment.Timing]:
-        place, sensor, timing = job
-        for key, stream in sensor.streams.items():
-            samples[key][place] = resampling.resample(stream, timing, grid).T
-        return job
+    def fill(i: int) -> np.ndarray:
+        out = {key: values[:, places[i]] for key, values in samples.items()}
+        return resampling.fill_in(sensors[i].streams, timings[i], grid, out)
 
     accounts: list[Source | None] = [None] * len(bodies)
-    for place, sensor, timing in threads.in_order(fill, zip(places, sensors, timings, strict=True)):
-        clipped = {}
-        for key, stream in sensor.streams.items():
-            if key != "mag":
-                whole = (sensor.clock if key == "gyr" else sensor.acc_clock).times
-                resampling.account_for(sensor.name, stream, whole, timing, grid, notes)
-                # Interpolation rounds off a flat top, so clipping is sought in the file's samples.
-                times = timing(faults.clipped(sensor.name, key, stream, notes))
-                clipped[key] = (times - grid.start) / (grid.step * grid.rate)
-        if np.isnan(samples["acc"][place, 0] + samples["gyr"][place, 0]).all():
+    missing = threads.in_order(fill, range(len(sensors)))
+    for place, sensor, timing, is_missing in zip(places, sensors, timings, missing, strict=True):
+        if is_missing.all():
             raise ValueError(f"{sensor.name} has no samples in the time that all files cover.")
+        clipped = {}
+        for key, clock in (("acc", sensor.acc_clock), ("gyr", sensor.clock)):
+            stream = sensor.streams[key]
+            resampling.account_for(
+                sensor.name, stream, clock.times, timing, grid, is_missing, notes
+            )
+            # Interpolation rounds off a flat top, so clipping is sought in the file's samples.
+            times = timing(faults.clipped(sensor.name, key, stream, notes))
+            clipped[key] = (times - grid.start) / (grid.step * grid.rate)
         delay = float(timing(sensor.clock.times[0]) - sensors[0].clock.times[0])
         accounts[place] = Source(
             sensor.columns,
@@ -251,17 +251,16 @@ def _on_one_grid(
             1 / timing.pace - 1,
             timing.basis,
         )
-    arrays = {key: values.transpose(2, 0, 1) for key, values in samples.items()}
     start_times = (
         seconds_after(sensor.clock.start_time, grid.start - timing(sensor.clock.times[0]))
         for sensor, timing in zip(sensors, timings, strict=True)
     )
     return Recording(
-        arrays["acc"],
-        arrays["gyr"],
+        samples["acc"],
+        samples["gyr"],
         grid.rate,
         names,
-        mag=arrays.get("mag"),
+        mag=samples.get("mag"),
         sensors=tuple(accounts),
         start_time=next(filter(None, start_times), None),
     )
@@ -278,45 +277,36 @@ def _read_arrays(
     }
     for key, values in arrays.items():
         size = units.factor(key, given.units.get(key, "")) or 1
-        arrays[key] = values @ (size * units.axes_matrix(given.axes.get(key, "x,y,z")).T)
-    times, period = recording.times, 1 / recording.rate
+        matrix = size * units.axes_matrix(given.axes.get(key, "x,y,z"))
+        for rows in () if np.array_equal(matrix, np.eye(3)) else pieces.slices(values):
+            values[rows] = values[rows] @ matrix.T
+    period, timing = 1 / recording.rate, alignment.Timing()
+    times = pieces.joined(lambda rows: np.r_[rows] / recording.rate, recording.acc)
     grid = resampling.Grid(0, period, len(times), recording.rate)
     accounts: list[Source | None] = []
     for i, name in enumerate(recording.names):
-        is_known = np.isfinite(arrays["acc"][:, i, 0] + arrays["gyr"][:, i, 0])
-        if is_known.sum() < 2:
+        if np.count_nonzero(~(is_missing := recording.is_missing(i))) < 2:
             accounts.append(None)
             continue
-        streams = {
-            key: Stream(times[is_known], np.asfortranarray(arrays[key][is_known, i]), period)
-            for key in ("acc", "gyr")
-        }
+        out = {key: arrays[key][:, i] for key in ("acc", "gyr")}
+        streams = {key: Stream(times, out[key], period).without(is_missing) for key in out}
         calibration.check_samples_in_si(name, streams["acc"], streams["gyr"], notes)
         streams = faults.without_impossible(name, streams, notes)
-        for key, stream in streams.items():
-            arrays[key][:, i] = resampling.resample(stream, alignment.Timing(), grid)
-            resampling.account_for(name, stream, times, alignment.Timing(), grid, notes)
+        is_missing = resampling.fill_in(streams, timing, grid, out)
+        for stream in streams.values():
+            resampling.account_for(name, stream, times, timing, grid, is_missing, notes)
         clipped = {key: faults.clipped(name, key, stream, notes) for key, stream in streams.items()}
         columns = {key: f"the array {key} of {path.name}" for key in arrays}
         accounts.append(Source(columns, clipped, "the rows", recording.rate))
-    return dataclasses.replace(
-        recording,
-        acc=arrays["acc"],
-        gyr=arrays["gyr"],
-        mag=arrays.get("mag"),
-        sensors=tuple(accounts),
-    )
+    return dataclasses.replace(recording, sensors=tuple(accounts))
 
 
 def _warn_of_gaps(recording: Recording, notes: Notes) -> None:
-    """Also makes a row NaN in both instruments where it is in one."""
     for i, name in enumerate(recording.names):
-        is_missing = np.isnan(recording.acc[:, i] + recording.gyr[:, i]).any(axis=1)
-        if is_missing.all():
+        if (is_missing := recording.is_missing(i)).all():
             notes.assume(name, "has no samples, so it is a body without an IMU.")
         elif is_missing.any():
             gaps = recording.gaps(i)
-            recording.acc[is_missing, i] = recording.gyr[is_missing, i] = math.nan
             start, end = gaps[np.argmax(gaps[:, 1] - gaps[:, 0])]
             notes.warn(
                 name,

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.motion.formats.labels import INSTRUMENTS
+from trax_ring.support import pieces
 
-MAX_BYTES = 2**30  # of one file; an archive counts as unpacked
-MAX_SAMPLES = 20_000_000  # time steps times bodies
+MAX_BYTES = 2**34  # of one file; an archive counts as unpacked
+MAX_SAMPLES = 64_000_000  # time steps times bodies
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,8 +111,14 @@ class Recording:
 
     def gaps(self, body: str | int) -> np.ndarray:
         """[gaps, 2] the seconds from and to which a body has no samples."""
+        return self.start + runs(self.is_missing(body)) / self.rate
+
+    def is_missing(self, body: str | int) -> np.ndarray:
+        """[T] whether a body has no sample."""
         i = self.index(body)
-        return self.start + runs(np.isnan(self.acc[:, i] + self.gyr[:, i]).any(axis=1)) / self.rate
+        return pieces.mapped(
+            lambda a, b: np.isnan(a + b).any(axis=1), self.acc[:, i], self.gyr[:, i]
+        )
 
     def describe(self) -> str:
         """Some lines on each body: its columns and units, clock, delay, gaps and clipping."""
@@ -161,10 +168,14 @@ class Recording:
         places, names = chosen(self.names, bodies)
         kept = [i for i in places if i is not None]
 
+        def picked(samples: np.ndarray) -> np.ndarray:
+            samples = samples[:, [i or 0 for i in places]]
+            samples[:, [i is None for i in places]] = np.nan
+            return samples
+
         def pick(samples: np.ndarray) -> np.ndarray:
-            picked = samples[:, [i or 0 for i in places]]
-            picked[:, [i is None for i in places]] = np.nan
-            return picked
+            is_all = places == list(range(len(self.names)))
+            return samples if is_all else pieces.mapped(picked, samples)
 
         parents = axes = None
         if kept == places:

@@ -1,13 +1,16 @@
 """One regular time grid for all sensors, and each stream's values on it."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trax_ring.motion.formats import gaps
 from trax_ring.motion.formats.alignment import Timing
 from trax_ring.motion.formats.recording import Notes, check_samples
 from trax_ring.motion.formats.streams import Sensor, Stream
+from trax_ring.support import pieces
 
 _ON_GRID = 0.02  # of a step: a sample this near a grid point is taken as it is
 _BLOCK = 2**14  # times interpolated at once, which then stay in the processor's cache
@@ -61,11 +64,38 @@ def common_grid(
     return Grid(float(start), step, length, float(rate))
 
 
-def resample(stream: Stream, timing: Timing, grid: Grid) -> np.ndarray:
-    """[T, 3] values on the grid. Short gaps are bridged and long ones are NaN."""
-    if (
-        stream.period < 2 / 3 * grid.step
-    ):  # average over each new step, or faster motion would alias
+def fill_in(
+    streams: Mapping[str, Stream],
+    timing: Timing,
+    grid: Grid,
+    out: Mapping[str, np.ndarray],
+) -> np.ndarray:
+    """Writes a sensor's [T, 3] samples, and tells at which times it has none."""
+    spans = np.concatenate([gaps.too_lively(key, streams[key]) for key in ("acc", "gyr")])
+    for key, stream in streams.items():
+        _resample(stream, timing, grid, out[key])
+    acc, gyr = out["acc"], out["gyr"]
+    is_missing = pieces.mapped(lambda a, b: np.isnan(a + b).any(axis=1), acc, gyr)
+    for start, end in (timing(spans) - grid.start) / grid.step:
+        is_missing[max(math.ceil(start + 0.1), 0) : max(math.ceil(end - 0.1), 0)] = True
+    for rows in pieces.slices(acc, gyr):
+        acc[rows][is_missing[rows]] = gyr[rows][is_missing[rows]] = np.nan
+    return is_missing
+
+
+def _resample(stream: Stream, timing: Timing, grid: Grid, out: np.ndarray) -> None:
+    """Writes the [T, 3] values on the grid. Short gaps are bridged and long ones are NaN."""
+    margin = 4 + int(2 * grid.step / stream.period)
+    for rows in pieces.slices(out, stream.times, stream.values):
+        start, end = grid.start + grid.step * np.array([rows.start, rows.stop])
+        part = dataclasses.replace(grid, start=start, length=rows.stop - rows.start)
+        nearby = stream.around(*(np.array([start, end]) - timing.offset) / timing.pace, margin)
+        out[rows] = _resampled(nearby, timing, part)
+
+
+def _resampled(stream: Stream, timing: Timing, grid: Grid) -> np.ndarray:
+    # Average over each new step, or faster motion would alias.
+    if stream.period < 2 / 3 * grid.step:
         from scipy import ndimage
 
         width = 0.35 * grid.step / stream.period
@@ -91,28 +121,32 @@ def resample(stream: Stream, timing: Timing, grid: Grid) -> np.ndarray:
 
 
 def account_for(
-    name: str, stream: Stream, whole: np.ndarray, timing: Timing, grid: Grid, notes: Notes
+    name: str,
+    stream: Stream,
+    whole: np.ndarray,
+    timing: Timing,
+    grid: Grid,
+    is_missing: np.ndarray,
+    notes: Notes,
 ) -> None:
-    """Tells of another rate, of jitter, and of samples that are missing from the `whole` clock."""
+    """Tells of another rate, of jitter, and of samples of the `whole` clock that were filled in.
+
+    `is_missing` tells for each time of the grid whether it was left open.
+    """
     period = stream.period
-    steps = np.diff(stream.times, prepend=whole[0] - period, append=whole[-1] + period)
-    misses = steps / period - 1
     if abs(period / grid.step - 1) > 0.02:
         notes.warn(name, f"recorded at {1 / period:.4g} Hz and resampled to {grid.rate:g} Hz.")
-    if not len(uneven := np.flatnonzero(np.abs(misses) > 0.01)):
-        return
-    if (
-        jitter := np.sqrt(np.sum(misses[uneven] ** 2, where=misses[uneven] < 0.5) / len(steps))
-    ) > 0.01:
+    misses = np.diff(stream.times[:_BLOCK]) / period - 1
+    if (jitter := np.sqrt(np.mean(misses**2 * (misses < 0.5)))) > 0.01:
         notes.assume(name, f"interpolated, as its steps vary by {1000 * jitter * period:.2g} ms.")
-    # A late stamp lengthens one step and shortens the next, and loses nothing.
-    short = np.pad(np.minimum(misses, 0), 1)
-    lost = np.round(misses + short[2:] + short[:-2]) * (steps <= stream.longest_step)
-    gaps = np.flatnonzero(lost > 0)
-    if len(gaps) and misses.sum() > 0.5:
-        first = timing(whole[0] + steps[: gaps[0]].sum()) - grid.start
+    starts, ends = gaps.short_ones(stream, whole).T
+    places = (timing((starts + ends) / 2) - grid.start) / grid.step
+    is_filled = ~is_missing[np.round(places).astype(int).clip(0, grid.length - 1)]
+    if is_filled.any() and (whole[-1] - whole[0]) / period + 0.5 > len(stream.times):
+        first = timing(starts[is_filled][0]) - grid.start
+        n_lost = np.round((ends - starts) / period - 1)[is_filled].sum()
         notes.warn(
             name,
-            f"{lost[gaps].sum():.0f} sample(s) dropped or NaN in {len(gaps)} short gap(s), the "
+            f"{n_lost:.0f} sample(s) dropped or NaN in {is_filled.sum()} short gap(s), the "
             f"first at {max(first, 0):.2f} s; filled in by interpolation.",
         )

@@ -6,11 +6,12 @@ import pyarrow.compute as pc
 
 from trax_ring.motion.formats.headers import Header, Rows
 from trax_ring.motion.formats.labels import Column
+from trax_ring.motion.formats.recording import MAX_SAMPLES
 from trax_ring.storage import times
 from trax_ring.storage.cells import Cells, flags
 from trax_ring.storage.grids import Block
 from trax_ring.storage.numbers import NumberFormat
-from trax_ring.support import threads
+from trax_ring.support import pieces, threads
 
 DATE = "date"
 """The unit of a column of dates or times of day, whose values are seconds."""
@@ -29,7 +30,7 @@ class Store:
         axes = [i for i, column in header.columns.items() if column.axis]
         text = "".join(row[i] for row in samples for i in axes if i < len(row))
         self._format = NumberFormat("," if text.count(",") > text.count(".") else ".")
-        self._rows = np.empty((len(header.columns) + 1, 0))  # the last has the lines' numbers
+        self._rows, self._lines = np.empty((len(header.columns), 0)), np.empty(0, int)
         self._keys: dict[str, int] = {}
         self.n_rows = 0
         self.epochs: dict[int, pd.Timestamp | None] = {}
@@ -37,20 +38,16 @@ class Store:
 
     def contents(self) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """The [columns, rows] numbers, the rows' lines, and the keys that numbers stand for."""
-        filled = self._rows[:, : self.n_rows]
-        return filled[:-1], filled[-1].astype(int), list(self._keys)
+        return self._rows[:, : self.n_rows], self._lines[: self.n_rows], list(self._keys)
 
     def add(self, block: Block) -> None:
         """Appends the rows that hold a sample."""
         frame, width = block.cells, len(self._header.labels)
         end = self.n_rows + len(frame)
         if end > self._rows.shape[1]:
-            expected = min(1.05 * len(frame) / block.share, 100 * len(frame))
-            room = np.empty((len(self._rows), max(end, int(expected), 2 * self.n_rows)))
-            room[:, : self.n_rows] = self._rows[:, : self.n_rows]
-            self._rows = room
+            expected = int(1.05 * len(frame) / block.share)
+            self._make_room(max(end, min(max(expected, 2 * self.n_rows), MAX_SAMPLES)))
         rows = self._rows[:, self.n_rows : end]
-        rows[-1] = frame.index
         too_long = np.flatnonzero(block.widths > width).tolist()
         faults = dict.fromkeys(too_long, f"there are more cells than the header's {width}")
         is_void = np.ones(len(frame), bool)
@@ -74,11 +71,19 @@ class Store:
         self.faults += [f"line {frame.index[row]}: {faults[row]}" for row in faulty]
         is_axis = [bool(column.axis) for column in self._header.columns.values()]
         rows[np.ix_(np.flatnonzero(is_axis), np.array(faulty, int))] = np.nan
-        rows[:-1, too_long] = np.nan
+        rows[:, too_long] = np.nan
         n_kept = len(frame) - is_void.sum()
         if n_kept < len(frame):
             rows[:, :n_kept] = rows[:, ~is_void]
+        self._lines[self.n_rows : self.n_rows + n_kept] = frame.index[~is_void]
         self.n_rows += int(n_kept)
+        pieces.release(self._rows, self._lines)
+
+    def _make_room(self, n_rows: int) -> None:
+        rows, lines = pieces.empty((n_rows, len(self._rows))).T, pieces.empty((n_rows,), int)
+        for part in pieces.slices(self._lines[: self.n_rows], self._rows, rows, lines):
+            rows[:, part], lines[part] = self._rows[:, part], self._lines[part]
+        self._rows, self._lines = rows, lines
 
     def _numbered(self, cells: Cells) -> np.ndarray:
         codes, names = pd.factorize(cells.series)

@@ -9,8 +9,10 @@ import numpy as np
 from trax_ring.motion.formats import sensors, vendors
 from trax_ring.motion.formats.clocks import Clock, read_clock
 from trax_ring.motion.formats.recording import Notes
+from trax_ring.support import pieces
 
 LONGEST_BRIDGED = 0.1  # s: a longer gap is left as NaN
+_N_THINNED = 5000
 _LARGEST_READING = 1e7  # in any unit; beyond it lie loggers' marks for "no value", such as 3.4e38
 
 
@@ -35,10 +37,38 @@ class Stream:
 
     def turned(self, matrix: np.ndarray) -> "Stream":
         """With each sample multiplied by a [3, 3] matrix."""
-        if np.array_equal(matrix, matrix[0, 0] * np.eye(3)):
-            size = matrix[0, 0]
-            return self if size == 1 else dataclasses.replace(self, values=size * self.values)
-        return dataclasses.replace(self, values=(matrix @ self.values.T).T)
+        if np.array_equal(matrix, np.eye(3)):
+            return self
+        values = pieces.mapped(lambda rows: (matrix @ rows.T).T, self.values)
+        return dataclasses.replace(self, values=values)
+
+    def without(self, flags: np.ndarray) -> "Stream":
+        """With no entry for the samples that are flagged."""
+        if not flags.any():
+            return self
+        times, values = (pieces.taken(array, ~flags) for array in (self.times, self.values))
+        return Stream(times, values, self.period)
+
+    def around(self, start: float, end: float, margin: int) -> "Stream":
+        """The samples between two times, and `margin` more on either side."""
+        first, last = np.searchsorted(self.times, [start, end])
+        rows = slice(max(first - margin, 0), last + margin)
+        return Stream(self.times[rows], self.values[rows], self.period)
+
+    def thinned(self) -> "Stream":
+        """Some thousand samples from all over."""
+        step = len(self.times) // _N_THINNED + 1
+        times, values = (pieces.thinned(array, step) for array in (self.times, self.values))
+        return Stream(times, values, step * self.period)
+
+    def plus(self, other: "Stream", factor: float) -> "Stream":
+        """With a multiple of another stream added."""
+
+        def piece(rows: slice) -> np.ndarray:
+            return self.values[rows] + factor * other.at(self.times[rows]).T
+
+        values = pieces.joined(piece, self.times, self.values)
+        return dataclasses.replace(self, values=values)
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """[3, ...] values on a cubic through the samples; NaN in gaps and outside the recording."""
@@ -55,12 +85,11 @@ class Stream:
         leeway = self.longest_step - self.period
         in_gap = (step > self.longest_step) & (np.minimum(x, 1 - x) * step > 0.1 * self.period)
         weights[0][in_gap | (times < t1 - leeway) | (times > t2 + leeway)] = np.nan
-        return np.array(
-            [
-                sum(w * axis[i] for w, i in zip(weights, places, strict=True))
-                for axis in self.values.T
-            ]
-        )
+        values = [
+            sum(w * axis[i] for w, i in zip(weights, places, strict=True)) for axis in self.values.T
+        ]
+        pieces.release(self.times, self.values)
+        return np.array(values)
 
     def excerpts(self, starts: np.ndarray, length: int, step: float) -> np.ndarray:
         """[3, length, windows] means over each `step`, the first centred on `starts`."""
@@ -100,14 +129,17 @@ class StreamReader:
         """None if the channel's columns are empty."""
         table = channel.table
         values = table.values(*channel.positions).T
-        sizes = np.maximum(values.max(axis=1), -values.min(axis=1))
-        is_known = sizes < _LARGEST_READING
-        if channel.instrument != "gyr" and channel.rank < 3 and sizes.any():
-            is_known &= sizes > 0  # loggers write zeros until the first sample arrives
+        is_known = pieces.mapped(lambda rows: np.abs(rows).max(axis=1) < _LARGEST_READING, values)
+        if channel.instrument != "gyr" and channel.rank < 3:
+            # Loggers write zeros until the first sample arrives.
+            is_filled = pieces.mapped(lambda rows: rows.any(axis=1), values)
+            is_known &= is_filled | ~is_filled.any()
         if is_known.sum() < 2:
             return None
         if not is_known.all():
-            values = np.where(is_known, values.T, np.nan).T
+            values = pieces.mapped(
+                lambda rows, ok: np.where(ok, rows.T, np.nan).T, values, is_known
+            )
         _check_one_sensor(channel, values[:5000])
         others = [other for other in self._channels if other.table is table]
         positions = sensors.clock_columns(channel, others)
@@ -116,21 +148,30 @@ class StreamReader:
         has_own_rows = is_timed and is_known.mean() < 0.7
         key = (table, *positions, channel if has_own_rows else None)
         if key not in self._clocks:
-            rows = np.flatnonzero(is_known | (not has_own_rows))
+            is_own = is_known | (not has_own_rows)
+            rows = pieces.joined(lambda part: part.start + np.flatnonzero(is_own[part]), is_own)
             self._clocks[key] = read_clock(table, positions, values, rows, self._given, self._notes)
         clock = self._clocks[key]
-        times = clock.times
-        if not (is_known.all() and np.array_equal(clock.rows, np.arange(len(values)))):
-            kept = is_known[clock.rows]
-            times, values = times[kept], values.T.take(clock.rows[kept], axis=1).T
-        if len(times) < 2:
+        if not _are_all_in_order(clock.rows, len(values)):
+            values, is_known = (pieces.taken(array, clock.rows) for array in (values, is_known))
+        if is_known.sum() < 2:
             return None
         if channel.quantity == "dv":
-            values = values / clock.period
-        elif channel.quantity == "dq":  # the vector part of a small turn
-            sines = np.linalg.norm(values, axis=1, keepdims=True).clip(1e-12, 1)
-            values = values * (2 * np.arcsin(sines) / sines / clock.period)
-        return Stream(times, values, clock.period), clock
+            values = pieces.mapped(lambda rows: rows / clock.period, values)
+        elif channel.quantity == "dq":
+            values = pieces.mapped(lambda rows: _rotation_vectors(rows) / clock.period, values)
+        return Stream(clock.times, values, clock.period).without(~is_known), clock
+
+
+def _are_all_in_order(rows: np.ndarray, n_rows: int) -> bool:
+    in_place = (rows[part] == np.arange(part.start, part.stop) for part in pieces.slices(rows))
+    return len(rows) == n_rows and all(map(np.all, in_place))
+
+
+def _rotation_vectors(parts: np.ndarray) -> np.ndarray:
+    """Of small turns, from the [n, 3] vector parts of their quaternions."""
+    sines = np.linalg.norm(parts, axis=1, keepdims=True).clip(1e-12, 1)
+    return parts * (2 * np.arcsin(sines) / sines)
 
 
 def _check_one_sensor(channel: sensors.Channel, values: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from trax_ring.motion.formats.labels import Column
 from trax_ring.motion.formats.recording import MAX_BYTES, Notes, check_samples
 from trax_ring.storage import tables, text_files
 from trax_ring.storage.grids import HEAD_ROWS, Grid
+from trax_ring.support import pieces
 from trax_ring.support.checks import check_bytes
 
 _ROWS_LOOKED_AT = 30  # of numbers, which show that the header is behind us
@@ -50,8 +51,9 @@ class Table:
     def values(self, *positions: int) -> np.ndarray:
         """[positions, rows] the numbers of these columns; not a copy if they stand side by side."""
         places = [list(self.columns).index(i) for i in positions]
-        is_run = places == list(range(places[0], places[-1] + 1))
-        return self.numbers[slice(places[0], places[-1] + 1) if is_run else places]
+        if places == list(range(places[0], places[-1] + 1)):
+            return self.numbers[places[0] : places[-1] + 1]
+        return pieces.mapped(lambda rows: rows[:, places], self.numbers.T).T
 
 
 class NoSamplesError(ValueError):
@@ -179,7 +181,7 @@ def _by_sensor(table: Table) -> list[Table]:
             table,
             place=table.place / name.replace("/", " "),
             name=name,
-            numbers=table.numbers.take(rows, axis=1),
+            numbers=pieces.taken(table.numbers.T, rows.to_numpy()).T,
             lines=table.lines[rows],
         )
         parts += [part] * (len(rows) > 1)
