@@ -79,6 +79,26 @@ def thinned(array: np.ndarray, step: int) -> np.ndarray:
     return np.concatenate(parts)
 
 
+def steps(values: np.ndarray) -> np.ndarray:
+    """`np.diff(values)`."""
+    return mapped(np.subtract, values[1:], values[:-1])
+
+
+def summed(first: float, steps: np.ndarray) -> np.ndarray:
+    """The values that begin with `first` and have these steps."""
+    values = empty((len(steps) + 1,))
+    values[0] = first
+    for rows in slices(steps, values):
+        values[1:][rows] = values[rows.start] + np.cumsum(steps[rows])
+    return values
+
+
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest value that is not NaN."""
+    ends = [(np.fmin.reduce(values[rows]), np.fmax.reduce(values[rows])) for rows in slices(values)]
+    return np.fmin.reduce(ends)[0], np.fmax.reduce(ends)[1]
+
+
 class _Scratch(mmap.mmap):
     """Ours, and so safe to release. A private map of another's would lose what was written."""
 

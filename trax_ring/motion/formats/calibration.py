@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from trax_ring.motion.formats import faults, units
+from trax_ring.motion.formats import faults, signs, units
 from trax_ring.motion.formats.clocks import Clock
 from trax_ring.motion.formats.labels import INSTRUMENTS, WITHOUT_GRAVITY
 from trax_ring.motion.formats.physics import Evidence, Mismatch
@@ -21,13 +21,18 @@ _OF_INCREMENTS = {"dv": "m/s^2", "dq": "rad/s"}
 
 @dataclasses.dataclass(frozen=True)
 class _Reading:
-    """A channel's stream on the sensor's axes, and the unit that it is in, if that is known."""
+    """A channel's stream on the sensor's axes, and the unit that it is in, if that is known.
+
+    Attributes:
+      is_signed: False for acceleration that may as well be -1 g upwards at rest.
+    """
 
     channel: Channel
     stream: Stream
     clock: Clock
     unit: str
     remark: str = ""
+    is_signed: bool = True
 
     @functools.cached_property
     def in_si(self) -> Stream:
@@ -95,8 +100,10 @@ class _Settler:
                 drafts.append(_Draft(wiring, whole, gyr, evidence))
                 if not _size_fault(whole.in_si) and evidence.has_gravity():
                     sound.append(drafts[-1])
-                    if acc.channel.rank > 0 or not faults.clips("acc", whole.in_si):
+                    is_last = acc.channel.rank > 0 or not faults.clips("acc", whole.in_si)
+                    if is_last and whole.is_signed:
                         break
+        sound = [draft for draft in sound if draft.acc.is_signed] or sound
         if sound:  # of a sensor with two accelerometers, the first that does not clip
             return sound[-1] if sound[-1].acc.channel.rank <= 0 else sound[0]
         if not (gyr or first):
@@ -124,6 +131,7 @@ class _Settler:
     def sensor(self, draft: _Draft) -> Sensor:
         """The sensor in SI units, unless physics objects."""
         name, gyr = draft.wiring.name, draft.gyr
+        self._check_sign(draft.acc)
         readings = {"acc": draft.acc, "gyr": gyr}
         if mag := self._magnetometer(draft):
             readings["mag"] = mag
@@ -181,21 +189,54 @@ class _Settler:
             along = np.nansum(acc.stream.thinned().values * values) / np.nansum(values**2)
             ratio = (units.factor("acc", unit) or 0) / (units.factor("acc", acc.unit or unit) or 1)
             # With gravity in it and no unit stated, it could be in g beside gravity in m/s².
-            whole = ratio if acc.unit else min(1, (units.factor("acc", unit) or 0) / units.GRAVITY)
-            if not (unit and abs(along) < 0.6 * whole):
+            full = ratio if acc.unit else min(1, (units.factor("acc", unit) or 0) / units.GRAVITY)
+            if not (unit and abs(along) < 0.6 * full):
                 continue
-            if acc.channel.rank < WITHOUT_GRAVITY and not self._axes(acc.channel):
-                raise ValueError(
-                    f"{acc.channel.table.place} has acceleration and gravity apart, but not their "
-                    "sign, which no motion shows. Give --acc-axes x,y,z for Android or a "
-                    "standardised recording, and --acc-axes=-x,-y,-z for Apple (acc_axes= in "
-                    "Python)."
-                )
-            stream = acc.stream.plus(gravity.stream, ratio)
-            remark = f", plus {gravity.channel}"
-            return dataclasses.replace(acc, stream=stream, unit=acc.unit or unit, remark=remark)
+            is_told = (
+                acc.channel.table.vendor.reversed_in and gravity.channel.table is acc.channel.table
+            )
+            whole = dataclasses.replace(
+                acc,
+                stream=acc.stream.plus(gravity.stream, ratio),
+                unit=acc.unit or unit,
+                remark=f", plus {gravity.channel}",
+                is_signed=bool(
+                    is_told or acc.channel.rank >= WITHOUT_GRAVITY or self._axes(acc.channel)
+                ),
+            )
+            return self._upright(whole)
         unit = acc.unit or ("" if acc.channel.unit else _unit_by_size(acc.stream))
-        return dataclasses.replace(acc, unit=unit) if unit else None
+        return self._upright(dataclasses.replace(acc, unit=unit)) if unit else None
+
+    def _upright(self, acc: _Reading) -> _Reading:
+        """With the other sign, if its unit shows that it has Apple's."""
+        if not self._is_reversed(acc):
+            return acc
+        return dataclasses.replace(acc, stream=acc.stream.turned(-np.eye(3)))
+
+    def _is_reversed(self, reading: _Reading) -> bool:
+        channel = reading.channel
+        size = units.factor("acc", channel.table.vendor.reversed_in)
+        is_open = channel.instrument == "acc" and not self._axes(channel)
+        return bool(is_open and size and size == units.factor("acc", reading.unit))
+
+    def _check_sign(self, acc: _Reading) -> None:
+        """No motion shows the sign of acceleration, so what casts doubt on it is refused."""
+        table, axes = acc.channel.table, self._axes(acc.channel) or "x,y,z"
+        if not acc.is_signed:
+            raise ValueError(
+                f"{table.place} has acceleration and gravity apart, but not their sign, which no "
+                "motion shows. Give --acc-axes x,y,z for Android or a standardised recording, and "
+                "--acc-axes=-x,-y,-z for Apple (acc_axes= in Python)."
+            )
+        if "acc" not in self._given.axes and signs.points_down(acc.channel, acc.stream, acc.clock):
+            axes = "-x,-y,-z" if self._is_reversed(acc) else axes
+            raise ValueError(
+                f"{table.place}: by its own orientations, the acceleration is -1 g upwards at "
+                f"rest. If the sensor reads so, as LPMS's and Apple's do, give "
+                f"--acc-axes={_composed('-x,-y,-z', axes)}. If the orientations' z axis points "
+                f"down instead, as in NED, give --acc-axes={axes} (acc_axes= in Python)."
+            )
 
     def _magnetometer(self, draft: _Draft) -> _Reading | None:
         """Nothing needs it, so a fault in it only leaves it out."""
@@ -244,6 +285,11 @@ class _Settler:
         if reading.remark:
             self._notes.assume(
                 name, "the acceleration lacks gravity, so the recorded gravity is added."
+            )
+        if self._is_reversed(reading):
+            self._notes.assume(
+                name,
+                f"{subject}'s axes are -x,-y,-z, as they are in {reading.unit} for {vendor.name}.",
             )
         if key not in self._given.axes and vendor.axes.get(key, "x,y,z") != "x,y,z":
             self._notes.assume(

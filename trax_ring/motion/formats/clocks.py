@@ -6,15 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from trax_ring.motion.formats import stamps, units, vendors
+from trax_ring.motion.formats import counters, stamps, units, vendors
 from trax_ring.motion.formats.recording import Notes, seconds_after
 from trax_ring.motion.formats.store import DATE
 from trax_ring.motion.formats.table import Table
+from trax_ring.support import pieces
 
 DAY = 86400.0
 _TIME_UNITS = ("s", "ms", "us", "ns")
 _YEARS_2000_TO_2050 = (0.95e9, 2.53e9)  # in seconds since 1970
 _UNIX_EPOCH = pd.Timestamp(0, tz="UTC")
+_HEAD = 50_000  # rows that show what kind of column it is
 _USUAL_RATES = (15, 600)  # Hz
 
 
@@ -62,6 +64,7 @@ class _Stamps:
     tick: float | None
     is_dated: bool
     epoch: pd.Timestamp | None
+    is_labelled: bool = True
 
 
 def read_clock(
@@ -76,25 +79,17 @@ def read_clock(
 
     `positions` are those of the time and counter columns that may be theirs, the likeliest first.
     """
-    if any(_runs(-table.values(i)[0][rows]) for i in positions[:1]):  # the newest row is on top
+    labelled = [i for i in positions if not table.columns[i].rank]
+    if labelled and _runs(-table.values(labelled[0])[0][rows[:_HEAD]]):  # the newest row is on top
         rows = rows[::-1]
-    positions = [i for i in positions if _runs(table.values(i)[0][rows])]
+    head = rows[:_HEAD]
+    positions = [i for i in positions if _runs(table.values(i)[0][head])]
     counts = _counts(table, positions, samples, rows, notes)
-    columns = [_stamps(table, i) for i in positions if table.columns[i].role == "time"]
-    if len(columns) > 1:
-        # A sensor's own clock is steadier than the host's. A date is the same in all files.
-        columns.sort(key=lambda c: stamps.unsteadiness(c.raw[rows]) - 0.06 * c.is_dated)
+    columns = _time_columns(table, positions, head, counts is not None, given)
     if columns:
         clock = _stamped(table, columns, counts, samples, rows, given, notes)
     else:
-        kind = "rows" if counts is None else "packet counter"
-        raw = np.arange(len(samples), dtype=float) if counts is None else counts
-        rows, ticks, wrap = stamps.put_in_order(
-            table, kind, raw, counts, samples, rows, None, notes
-        )
-        step = stamps.usual_step(ticks)
-        tick = 1 / (step * _known_rate(table, given, "no readable time stamps", "", notes))
-        clock = Clock(kind, f"the {kind}", rows, ticks * tick, step * tick, wrap and wrap * tick)
+        clock = _counted(table, counts, samples, rows, given, notes)
     if not 1 <= 1 / clock.period <= 100_000:
         raise ValueError(
             f"{table.place} comes to {1 / clock.period:.3g} Hz, which no IMU records at; give the "
@@ -103,19 +98,65 @@ def read_clock(
     return _with_start(table, clock, columns, counts)
 
 
+def _time_columns(
+    table: Table,
+    positions: Sequence[int],
+    head: np.ndarray,
+    has_counter: bool,
+    given: vendors.Vendor,
+) -> list[_Stamps]:
+    """Those that are labelled as times, the best first; or else one whose values show it to be."""
+    timed = [i for i in positions if table.columns[i].role == "time"]
+    if labelled := [_stamps(table, i) for i in timed if not table.columns[i].rank]:
+        # A sensor's own clock is steadier than the host's. A date is the same in all files.
+        return sorted(labelled, key=lambda c: stamps.unsteadiness(c.raw[head]) - 0.06 * c.is_dated)
+    has_rate = bool(vendors.stated_rate(table.preamble) or table.vendor.rate or given.rate)
+    for column in (_stamps(table, i) for i in timed):
+        if column.is_dated:
+            return [column]
+        steps = np.diff(column.raw[head])
+        is_steady = np.mean(steps <= 0) < 0.02 and stamps.unsteadiness(column.raw[head]) < 0.3
+        has_unit = column.tick or "time" in given.units or "time" in table.vendor.units
+        # Bare numbers that go up by one number the rows, and others yield to what is stated.
+        if is_steady and (has_unit or not (has_rate or has_counter or np.nanmedian(steps) == 1)):
+            return [dataclasses.replace(column, is_labelled=False)]
+    return []
+
+
 def _counts(
     table: Table, positions: Sequence[int], samples: np.ndarray, rows: np.ndarray, notes: Notes
 ) -> np.ndarray | None:
-    """The first counter, if it counts these samples."""
+    """The first counter, unless the motion shows that it counts more than these samples."""
     for i in positions:
         if table.columns[i].role == "counter":
             [counts] = table.values(i)
-            if stamps.counts_samples(counts[rows], samples[rows[:50_000]]):
+            if not counters.counts_other_packets(counts, samples, rows):
                 return counts
             notes.assume(
                 table.place.name, "its counter skips where the motion does not, so no row is lost."
             )
     return None
+
+
+def _counted(
+    table: Table,
+    counts: np.ndarray | None,
+    samples: np.ndarray,
+    rows: np.ndarray,
+    given: vendors.Vendor,
+    notes: Notes,
+) -> Clock:
+    """The clock of a table without time stamps."""
+    if counts is None:
+        kind, wrap, step = "rows", None, 1.0
+        ticks = pieces.joined(lambda part: np.r_[part], rows)
+    else:
+        kind, wrap = "packet counter", counters.wrap_of_counter(counts)
+        rows, ticks = stamps.put_in_order(table, kind, counts, None, samples, rows, wrap, notes)
+        step = counters.unit_step(ticks)
+    period = 1 / _known_rate(table, given, "no readable time stamps", "", notes)
+    times = pieces.mapped(lambda part: part * (period / step), ticks)
+    return Clock(kind, f"the {kind}", rows, times, period, wrap and wrap * period / step)
 
 
 def _stamped(
@@ -129,12 +170,18 @@ def _stamped(
 ) -> Clock:
     """The clock of the first of the time columns."""
     kind, column = "time stamps", columns[0]
-    day = DAY if column.unit == DATE and np.nanmax(column.raw) <= DAY else None
-    rows, ticks, wrap = stamps.put_in_order(
-        table, kind, column.raw, counts, samples, rows, day, notes
-    )
-    counted = None if counts is None else counts[rows]
-    ticks = stamps.evened(table, ticks, counted, samples[rows[:50_000]], notes)
+    is_of_day = column.unit == DATE and pieces.extremes(column.raw)[1] <= DAY
+    wrap = DAY if is_of_day else counters.wrap_of_stamps(column.raw)
+    rows, ticks = stamps.put_in_order(table, kind, column.raw, counts, samples, rows, wrap, notes)
+    places = None if counts is None else counters.places(counts, rows)
+    if places is not None and counters.shows_more_loss(places, ticks, samples, rows):
+        notes.warn(
+            table.place.name, "its time stamps run on where packets are lost; followed the counter."
+        )
+        start, usual = ticks[0], stamps.usual_step(ticks)
+        ticks = pieces.mapped(lambda part: start + usual * part, places)
+    else:
+        ticks = stamps.evened(table, ticks, places, samples[rows[:_HEAD]], notes)
     step = stamps.usual_step(ticks)
 
     stated = vendors.stated_rate(table.preamble)
@@ -152,7 +199,7 @@ def _stamped(
             f"show {1 / (step * tick):.4g} Hz.",
         )
     basis = column.label + (f", in {unit}" if unit not in ("", DATE) else "")
-    times, wrap = ticks * tick, wrap and wrap * tick
+    times, wrap = pieces.mapped(lambda part: part * tick, ticks), wrap and wrap * tick
     return Clock(
         kind, basis, rows, times, step * tick, wrap, column.is_dated, is_doubtful=is_doubtful
     )
@@ -193,7 +240,6 @@ def _with_start(
 
 def _runs(values: np.ndarray) -> bool:
     """False for a column that is mostly empty, is constant, or goes down as often as up."""
-    values = values[:50_000]
     known = values[np.isfinite(values)]
     steps = np.diff(known)
     return len(known) > len(values) / 2 and (steps > 0).sum() > 3 * (steps < 0).sum()
@@ -205,17 +251,17 @@ def _stamps(table: Table, at: int) -> _Stamps:
         is_dated = bool(column.epoch) or np.nanmin(raw[:100], initial=DAY) > 60
         return _Stamps(column.label, raw, column.unit, 1.0, is_dated, column.epoch)
     unit, after = column.unit, table.columns.get(at + 1)
-    if units.factor("time", unit) == 1 and after and after.role == "time":
+    if units.factor("time", unit) == 1 and after and after.role == "time" and not after.rank:
         fraction = table.values(at + 1)[0] * (
             units.factor("time", after.unit) or np.inf if after.unit else np.nan
         )
         if not np.any(raw % 1 > 0) and np.any(fraction > 0) and not np.any(fraction >= 1):
             raw = raw + fraction  # whole seconds, and the nanoseconds beside them
-    typical = np.nanmedian(raw[:: len(raw) // 100 + 1])
+    typical = np.nanmedian(pieces.thinned(raw, len(raw) // 100 + 1))
     low, high = _YEARS_2000_TO_2050
     as_date = [u for u in _TIME_UNITS if low < typical * (units.factor("time", u) or 0) < high]
     # A counter of microseconds looks like a date in seconds for half an hour, but for its pace.
-    pace = np.nanmax(raw) - np.nanmin(raw)
+    pace = np.ptp(pieces.extremes(raw))
     if not unit and as_date and pace * (units.factor("time", as_date[0]) or 0) < len(raw) / 2:
         unit = as_date[0]
     tick = units.factor("time", unit)
@@ -265,5 +311,7 @@ def _unit(
         return "", False
     notes.assume(name, f"{column.label} is in {unit}, the only unit that gives an IMU's rate.")
     low, high = _USUAL_RATES
+    # Without a label, steps of a few "ms" may as well number every few rows.
     is_usual = low < rates[unit] and (rates[unit] < high or unit == "s")
+    is_usual &= column.is_labelled or unit != "ms"
     return unit, not (is_usual or (rate and abs(rate / rates[unit] - 1) <= 0.02))

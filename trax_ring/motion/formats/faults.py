@@ -68,8 +68,8 @@ def clipped(name: str, quantity: str, stream: Stream, notes: Notes) -> np.ndarra
 def _clipping(stream: Stream, least: float) -> tuple[float, np.ndarray]:
     level, found = np.inf, [np.empty(0, int)]
     for axis in stream.values.T:
-        ends = [(np.fmax.reduce(axis[p]), -np.fmin.reduce(axis[p])) for p in pieces.slices(axis)]
-        for sign, peak in zip((1, -1), np.fmax.reduce(ends), strict=True):
+        lowest, highest = pieces.extremes(axis)
+        for sign, peak in ((1, highest), (-1, -lowest)):
             if peak > least and len(top := _piled_up(axis, sign * peak)):
                 level = min(level, peak)
                 found.append(top)

@@ -14,9 +14,14 @@ from trax_ring.support.checks import check_bytes
 MAX_FILES = 1000
 _DEEPEST = 3  # levels of folders
 _TABLES = {".csv", ".tsv", ".txt", *WORKBOOKS, *PARQUET}
+_CONTROLS = bytes([*range(1, 9), *range(14, 32)])
 _BINARY = {
     ".mtb": "export it from MT Manager as ASCII",
-    **dict.fromkeys((".h5", ".hdf5", ".mat", ".json", ".bag", ".c3d", ".gz"), "export it as CSV"),
+    ".cwa": "export it from OMGUI as raw CSV",
+    ".gt3x": "export it from ActiLife as raw CSV",
+    ".npy": "save the arrays acc, gyr and rate in one .npz file",
+    ".gz": "unpack it",
+    **dict.fromkeys((".h5", ".hdf5", ".mat", ".json", ".bag", ".c3d"), "export it as CSV"),
 }
 
 
@@ -56,7 +61,7 @@ class Unpacker:
         files = list(itertools.islice(found, MAX_FILES + 1))
         _check_count(path, len(files))
         if not files:
-            raise ValueError(f"{path} holds no text, Excel or Parquet files.")
+            raise no_tables_in(path)
         return files
 
     def _in_folder(self, folder: Path, depth: int) -> Iterator[File]:
@@ -85,6 +90,37 @@ class Unpacker:
             raise ValueError(f"{path} cannot be unpacked ({error}). Unpack it first.") from None
         for file in sorted(unpacked, key=_alphabetical):
             yield File(file, path / file.relative_to(folder), path, is_named=False)
+
+
+def no_tables_in(path: Path) -> ValueError:
+    """The refusal of a folder or a zip file, by what it holds instead."""
+    if path.is_dir():
+        inner = sorted(itertools.islice(filter(Path.is_file, path.rglob("*")), MAX_FILES))
+    else:
+        with zipfile.ZipFile(path) as archive:
+            inner = [path / member.filename for member in archive.infolist() if not member.is_dir()]
+    inner = list(filter(_is_visible, inner))
+    if archives := [file for file in inner if file.suffix.lower() == ".npz"]:
+        cure = f"give one of them, such as {archives[0]}" if path.is_dir() else "unpack it"
+        return ValueError(f"{path} holds .npz files, each of which is a whole recording; {cure}.")
+    for file in inner:
+        if cure := _BINARY.get(file.suffix.lower()):
+            return ValueError(f"{file} is of a kind that cannot be read; {cure}.")
+    if not inner:
+        return ValueError(f"{path} holds no files.")
+    return ValueError(
+        f"{path} holds no files that end in {', '.join(sorted(_TABLES))}, but others such as "
+        f"{inner[0].name}. If those are tables of text, give them by name; if not, export them "
+        "as CSV."
+    )
+
+
+def is_binary(path: Path) -> bool:
+    """Whether a file begins with many bytes that no text has. A zip file does not count."""
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    n_controls = len(start) - len(start.translate(None, _CONTROLS))
+    return n_controls > 0.02 * len(start) and not zipfile.is_zipfile(path)
 
 
 def _tables_among(members: Iterable[zipfile.ZipInfo]) -> Iterator[zipfile.ZipInfo]:

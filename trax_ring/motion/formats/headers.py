@@ -7,12 +7,13 @@ import re
 from collections.abc import Sequence
 
 from trax_ring.motion.formats import units
-from trax_ring.motion.formats.labels import Column, parse_label, parse_name
+from trax_ring.motion.formats.labels import Column, as_first, parse_label, parse_name
 from trax_ring.motion.formats.vendors import Vendor
 
 Rows = Sequence[Sequence[str]]
 
 _NUMBER = re.compile(r"[-+−]?[\d.,' ]*\d[.,]?(?:e[-+−]?\d+)?|nan", re.IGNORECASE)
+_SHORTHAND = re.compile(r"(?P<name>.*)(?P<x>x)\n(?P<y>y)\n(?P<z>z)(?P<unit> ?[(\[].*|)", re.I)
 _ROWS_UNDER_LABELS = 4  # of units, rates and the like
 
 
@@ -68,11 +69,16 @@ def find_header(rows: Rows, vendor: Vendor) -> Header | None:
     at, labels = found
     under = is_numeric[at + 1 : at + 2 + _ROWS_UNDER_LABELS]
     start = at + 1 + (under.index(True) if any(under) else 0)
-    labels = _under_instruments(labels, rows[max(at - 2, 0) : at])
+    labels = _under_instruments(_spelt_out(labels), rows[max(at - 2, 0) : at])
     for row in filter(_holds_units, rows[at + 1 : start]):
         pairs = itertools.zip_longest(labels, row[: len(labels)], fillvalue="")
         labels = [_with_unit(label, unit) for label, unit in pairs]
-    return Header(labels, _columns(labels, rows[max(at - 3, 0) : at]), start)
+    columns = _columns(labels, rows[max(at - 3, 0) : at])
+    is_timed = any(column.role == "time" for column in columns.values())
+    is_dropped = rows[at][0] in vendor.rename
+    if not (is_timed or is_dropped) and (first := as_first(labels[0])):
+        columns = {0: first} | columns
+    return Header(labels, columns, start)
 
 
 def _parsed(labels: Sequence[str]) -> dict[int, Column]:
@@ -87,6 +93,15 @@ def _with_unit(label: str, unit: str) -> str:
     column = parse_label(label)
     unit = unit[1:-1] if unit.startswith(("(", "[")) else unit.strip("-")
     return f"{label} ({unit})" if unit and column and not column.unit else label
+
+
+def _spelt_out(labels: list[str]) -> list[str]:
+    """Gives each of three axes the words and the unit that they share in `gyr x,y,z (rad/s)`."""
+    labels = list(labels)
+    for i in range(len(labels) - 2):
+        if short := _SHORTHAND.fullmatch("\n".join(labels[i : i + 3])):
+            labels[i : i + 3] = [f"{short['name']}{short[axis]}{short['unit']}" for axis in "xyz"]
+    return labels
 
 
 def _under_instruments(labels: list[str], above: Rows) -> list[str]:

@@ -56,6 +56,7 @@ _KEY = re.compile(
 _WORD_END = r"(?=[xyz]?(?![a-z])|(?-i:(?<=[a-z])[A-Z])|raw|uncal|cal|in[cg]|with|since)"
 _WORD_START = r"(?:\b|(?<=\d)|(?-i:(?<=[a-z])(?=[A-Z])))"
 _LETTER = rf"{_WORD_START}[{''.join(_LETTERS)}](?=\d*[xyz]?\d*\b)"
+_QUATERNION = rf"{_WORD_START}(?:quaternion|quat|orientation|q) ?q? ?([wxyz0-3])(?: r)?$"
 _AXES = (
     r"(?<![^\W\d])[xyz](?![^\W\d])",
     r"(?-i:(?<=[a-z])[XYZ](?![a-z]))",
@@ -74,15 +75,16 @@ class Column:
 
     Attributes:
       label: As written in the file.
-      role: "axis" for one of an instrument, "time", "counter", or "key" for a column that says
-        which sensor a row is of.
+      role: "axis" for one of an instrument, "time", "counter", "key" for a column that says
+        which sensor a row is of, or "quaternion" for a part of the sensor's own orientation.
       quantity: "acc", "gyr", "mag", "gravity", or "dv" and "dq" for increments of velocity and
-        orientation. Empty if the label does not say.
+        orientation. Empty if the label does not say. Of a quaternion, which part it is.
       axis: "x", "y", "z" or a digit.
       words: The rest of the label, which tells the sensors of one file apart.
       unit: As written; empty if the label gives none.
       rank: Above zero for a channel that is raw or lacks gravity, below for a calibrated one.
-        Above zero too for a key that may as well name a subject or an activity.
+        Above zero too for a key that may as well name a subject or an activity, and for a time
+        whose label does not say that it is one.
       epoch: For a column of dates, the moment from which its seconds count.
     """
 
@@ -94,6 +96,11 @@ class Column:
     unit: str = ""
     rank: int = 0
     epoch: pd.Timestamp | None = None
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether its row is sound whatever the cell holds."""
+        return self.role == "quaternion" or (self.role == "time" and self.rank > 0)
 
 
 @functools.lru_cache(4096)
@@ -107,11 +114,22 @@ def parse_label(label: str) -> Column | None:
         return Column(label, "key", rank=int(bool(key["vague"])))
     if clock := _clock(label, text, unit):
         return clock
+    if units.factor("time", unit) and "/" not in unit and not _take_quantity(text)[0]:
+        return Column(label, "time", words=tuple(text.split()), unit=unit, rank=1)
     if axis := _axis(label, text, unit):
         return axis
+    if part := _search(_QUATERNION, text):
+        return Column(label, "quaternion", part[1].lower(), words=tuple(_without(part).split()))
     if (counter := _COUNTER.search(text)) and not any(map(_DERIVED.fullmatch, text.split())):
         return Column(label, "counter", words=tuple(_without(counter).split()))
     return None
+
+
+def as_first(label: str) -> Column | None:
+    """A first column that its label tells nothing of may be a clock, unless it has a unit."""
+    if parse_label(label) or _BRACKET.search(label):
+        return None
+    return Column(label or "the first column", "time", rank=1)
 
 
 def parse_name(name: str) -> tuple[str, int, tuple[str, ...]]:

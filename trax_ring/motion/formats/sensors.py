@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trax_ring.motion.formats import labels, units, vendors
 from trax_ring.motion.formats.recording import Notes
-from trax_ring.motion.formats.table import NoSamplesError, Table
+from trax_ring.motion.formats.table import NoSamplesError, Table, only_orientations
 
 _AXIS_SETS = ("xyz", "123", "012")
 _INCREMENTS = {"dv": "acc", "dq": "gyr"}
@@ -62,6 +62,8 @@ def channels_in(tables: Sequence[Table]) -> list[list[Channel]]:
     if found := list(filter(None, map(_channels_in, tables))):
         return found
     header = [column.label for column in tables[0].columns.values()]
+    if refusal := only_orientations(tables[0].place, tables[0].name, tables[0].preamble):
+        raise refusal
     raise NoSamplesError(
         f"{tables[0].place} does not say what its columns x, y and z measure; label them acc_x or "
         f"gyr_x and so on. {vendors.template(header, len(header))}"
@@ -118,13 +120,15 @@ def find_sensors(tables: Iterable[list[Channel] | None], notes: Notes) -> list[W
         if not part.of("gyr"):
             continue
         twin = next((host for host in hosts if _is_variant(part, host)), None)
-        if twin:
+        if twin and part.of("gyr")[0].rank == twin.of("gyr")[0].rank:
+            notes.warn(str(part.of("gyr")[0]), f"passed over, for {twin.table.place.name}.")
+        elif twin:
             twin.channels += part.channels
         else:
             hosts.append(part)
     guests = [part for part in filter(None, parts) if not part.of("gyr")]
     joined = _join(guests, hosts)
-    _check_complete(hosts, [guest for guest in guests if guest not in joined], notes)
+    hosts = _complete(hosts, [guest for guest in guests if guest not in joined], notes)
 
     for host in hosts:
         others = (_folded(g.words) for g in guests if joined.get(g) is host and g.of("acc"))
@@ -181,7 +185,8 @@ def _is_variant(part: Wiring, host: Wiring) -> bool:
     """Whether two lone gyroscopes are one, as in Gyroscope.csv and GyroscopeUncalibrated.csv."""
     is_alike = (part.folder, _folded(part.words)) == (host.folder, _folded(host.words))
     is_lone = not (part.of("acc") or host.of("acc"))
-    return is_alike and is_lone and part.of("gyr")[0].rank != host.of("gyr")[0].rank
+    is_other_kind = part.of("gyr")[0].rank != host.of("gyr")[0].rank
+    return is_alike and is_lone and (is_other_kind or not part.table.file.is_named)
 
 
 def _join(guests: Sequence[Wiring], hosts: Sequence[Wiring]) -> dict[Wiring, Wiring]:
@@ -211,16 +216,20 @@ def _join(guests: Sequence[Wiring], hosts: Sequence[Wiring]) -> dict[Wiring, Wir
     return joined
 
 
-def _check_complete(hosts: Sequence[Wiring], strays: Sequence[Wiring], notes: Notes) -> None:
-    for host in hosts:
-        if not host.of("acc"):
+def _complete(hosts: Sequence[Wiring], strays: Sequence[Wiring], notes: Notes) -> list[Wiring]:
+    """The hosts that have an accelerometer. A lone instrument that the user named is refused."""
+    complete = [host for host in hosts if host.of("acc")]
+    for host in (host for host in hosts if host not in complete):
+        if host.table.file.is_named or not any(other.folder == host.folder for other in complete):
             raise _lacking(host, "acc", " (with gravity: free acceleration will not do)")
+        notes.warn(str(host.of("gyr")[0]), "passed over, for want of an accelerometer.")
     used = {channel.table for host in hosts for channel in host.channels}
     for stray in strays:
         if not hosts or (stray.of("acc") and stray.table.file.is_named and stray.table not in used):
             raise _lacking(stray, "gyr", "")
         if any(channel.rank <= 0 for channel in stray.of("acc")):
             notes.warn(str(stray.of("acc")[0]), "passed over, for want of a gyroscope.")
+    return complete
 
 
 def _lacking(part: Wiring, missing: str, hint: str) -> ValueError:

@@ -1,13 +1,14 @@
-"""Mending a column of time stamps or counts, in whatever unit: overflow, disorder and jitter."""
+"""Mending a column of time stamps or counts, in whatever unit: disorder, repeats and jitter."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from trax_ring.motion.formats import counters
+from trax_ring.motion.formats.counters import DISORDER
 from trax_ring.motion.formats.recording import Notes
 from trax_ring.motion.formats.table import Table
+from trax_ring.support import pieces
 
-_DISORDER = 10  # samples by which a packet may arrive out of turn
-_REGISTER_BITS = (8, 16, 24, 32)
 _EXAMINED = 20_000  # rows, where a property of the whole column is judged
 _STRETCH = 100  # rows, among which some stamp is likely to have come without delay
 
@@ -22,25 +23,19 @@ def unsteadiness(raw: np.ndarray) -> float:
 
 def usual_step(ticks: np.ndarray) -> float:
     """The mean step between increasing times, not counting the steps over lost samples."""
-    steps = np.diff(ticks)
+    steps = pieces.steps(ticks)
+    shortest, longest = pieces.extremes(steps)
     overall = float(ticks[-1] - ticks[0]) / len(steps)
-    if steps.max() < 1.5 * overall and steps.min() > 0.5 * overall:
+    if longest < 1.5 * overall and shortest > 0.5 * overall:
         return overall
-    step = float(np.quantile(steps, 0.4, method="lower"))
+    step = float(np.quantile(_some(steps), 0.4, method="lower"))
     for _ in range(3):
-        step = float(steps[np.abs(steps - step) <= 0.55 * step].mean())
+        parts = (steps[rows] for rows in pieces.slices(steps))
+        usual = (part[np.abs(part - step) <= 0.55 * step] for part in parts)
+        total, count = np.sum([(part.sum(), len(part)) for part in usual], axis=0)
+        step = float(total / count)
     # Where nothing is lost, the ends give the step without any of the jitter.
-    drift = np.abs(ticks - ticks[0] - overall * np.arange(len(ticks))).max()
-    return overall if steps.max() < 1.9 * step and drift < overall else step
-
-
-def counts_samples(counts: np.ndarray, samples: np.ndarray) -> bool:
-    """False for a counter that often skips while the motion runs on, as it counts other packets."""
-    steps = np.diff(counts[:_EXAMINED])
-    if not np.mean(steps != np.nanmedian(steps)) > 0.1 or np.any(steps < 1):
-        return True
-    near, far = (np.nanmean(np.abs(samples[lag:] - samples[:-lag])) for lag in (1, 2))
-    return far < 1.4 * near or _shows_in_the_motion(steps, samples)
+    return overall if longest < 1.9 * step and _off_the_line(ticks) < overall else step
 
 
 def put_in_order(
@@ -52,97 +47,121 @@ def put_in_order(
     rows: np.ndarray,
     wrap: float | None,
     notes: Notes,
-) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """The usable ones of `rows`, their ticks in order, and the value at which the ticks wrap."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The usable ones of `rows`, and their ticks in order. Those start again at `wrap`."""
     name = table.place.name
-    if len(untimed := rows[~np.isfinite(raw[rows])]):
+    if not (is_timed := pieces.taken(pieces.mapped(np.isfinite, raw), rows)).all():
+        untimed, rows = pieces.taken(rows, ~is_timed), pieces.taken(rows, is_timed)
         lines = table.lines[untimed[np.isfinite(samples[untimed]).all(axis=1)]]
         if len(lines):
             notes.warn(
                 name, f"left out {len(lines)} row(s) with no time, first on line {lines[0]}."
             )
-    rows = rows[np.isfinite(raw[rows])]
-    ticks, wrap = _unwrap(raw[rows], wrap)
-    steps = np.diff(ticks)
-    if 0 < steps.max() < _DISORDER * steps.min():
-        return rows, ticks, wrap
-    leeway = _DISORDER * float(np.quantile(np.abs(steps[steps != 0]), 0.9, method="lower"))
-    leeway = max(leeway, _DISORDER * _burst_interval(ticks))
+    ticks = counters.unwrapped(pieces.taken(raw, rows), wrap)
+    shortest, longest = pieces.extremes(steps := pieces.steps(ticks))
+    if 0 < longest < DISORDER * shortest:
+        return rows, ticks
+    steps = _some(pieces.taken(steps, pieces.mapped(lambda part: part != 0, steps)))
+    leeway = DISORDER * max(np.quantile(np.abs(steps), 0.9, method="lower"), _burst_interval(ticks))
 
-    if len(rows) > 5:
-        around = np.median(sliding_window_view(np.pad(ticks, 2, "reflect"), 5), axis=1)
-        if (stray := np.abs(ticks - around) > leeway).any():
-            line = table.lines[rows[stray][0]]
-            notes.warn(
-                name, f"left out {stray.sum()} row(s) with a stray time, first on line {line}."
-            )
-            rows, ticks = rows[~stray], ticks[~stray]
+    def are_stray(part: np.ndarray) -> np.ndarray:
+        around = np.median(sliding_window_view(np.pad(part, 2, "reflect"), 5), axis=1)
+        return np.abs(part - around) > leeway
 
-    if counts is not None and np.isfinite(counts[rows]).all():
-        steps = np.diff(ticks)
-        jumps = (np.abs(steps) > leeway) & (np.diff(counts[rows]) == 1)
-        if jumps.any() and _burst_interval(ticks) == 0:
-            line = table.lines[rows[1:][jumps][0]]
-            notes.warn(name, f"the clock jumps on line {line}; followed the packet counter there.")
-            steps[jumps] = np.median(steps)
-            ticks = np.cumsum([ticks[0], *steps])
-
-    backwards = np.maximum.accumulate(ticks) - ticks > leeway
-    if backwards.any():
-        row = rows[backwards][0]
-        raise ValueError(
-            f"{table.place}, line {table.lines[row]}: time runs backwards in the {kind}, to "
-            f"{raw[row]:.12g}; give each recording a file of its own, with its rows in order."
+    if len(rows) > 5 and (is_stray := pieces.mapped(are_stray, ticks, margin=4)).any():
+        line = table.lines[rows[is_stray.argmax()]]
+        notes.warn(
+            name, f"left out {is_stray.sum()} row(s) with a stray time, first on line {line}."
         )
-    order = np.argsort(ticks, kind="stable")
-    rows, ticks = rows[order], ticks[order]
+        rows, ticks = pieces.taken(rows, ~is_stray), pieces.taken(ticks, ~is_stray)
 
-    # A packet that was written twice has the same time and the same samples.
-    same_time = np.flatnonzero(np.diff(ticks) == 0) + 1
-    later, earlier = samples[rows[same_time]], samples[rows[same_time - 1]]
-    is_repeated = (later == earlier).all(axis=1)
+    if counts is not None and _burst_interval(ticks) == 0:
+        steps, skips = pieces.steps(ticks), pieces.steps(pieces.taken(counts, rows))
+        if (jumps := pieces.mapped(lambda a, b: (abs(a) > leeway) & (b == 1), steps, skips)).any():
+            line = table.lines[rows[jumps.argmax() + 1]]
+            notes.warn(name, f"the clock jumps on line {line}; followed the packet counter there.")
+            steps[jumps] = np.median(_some(steps))
+            ticks = pieces.summed(ticks[0], steps)
+
+    if pieces.extremes(pieces.steps(ticks))[0] < 0:
+        if (backwards := np.maximum.accumulate(ticks) - ticks > leeway).any():
+            row = rows[backwards.argmax()]
+            raise ValueError(
+                f"{table.place}, line {table.lines[row]}: time runs backwards in the {kind}, to "
+                f"{raw[row]:.12g}; give each recording a file of its own, with its rows in order."
+            )
+        order = np.argsort(ticks, kind="stable")
+        rows, ticks = pieces.taken(rows, order), pieces.taken(ticks, order)
+    return _without_repeats(table, kind, samples, rows, ticks, notes)
+
+
+def _without_repeats(
+    table: Table, kind: str, samples: np.ndarray, rows: np.ndarray, ticks: np.ndarray, notes: Notes
+) -> tuple[np.ndarray, np.ndarray]:
+    """A packet that was written twice has the same time and the same samples."""
+
+    def are_alike(part: slice) -> np.ndarray:
+        return (samples[rows[1:][part]] == samples[rows[:-1][part]]).all(axis=1)
+
+    is_late = np.r_[False, pieces.mapped(np.equal, ticks[1:], ticks[:-1])]
+    is_repeated = is_late & np.r_[False, pieces.joined(are_alike, rows[1:], samples)]
     # Among many rows with one stamp, a sensor at rest reads the same now and then.
-    if is_repeated.sum() > 0.5 * len(same_time):
-        repeated = same_time[is_repeated]
-        notes.warn(name, f"left out {len(repeated)} row(s) that repeat the one before.")
-        rows, ticks = np.delete(rows, repeated), np.delete(ticks, repeated)
+    if is_repeated.sum() > 0.5 * is_late.sum():
+        notes.warn(
+            table.place.name, f"left out {is_repeated.sum()} row(s) that repeat the one before."
+        )
+        rows, ticks, is_late = (pieces.taken(a, ~is_repeated) for a in (rows, ticks, is_late))
     if len(rows) < 2 or ticks[0] == ticks[-1]:
         raise ValueError(f"{table.place} has fewer than two rows with usable {kind}.")
-    if _burst_interval(ticks):
-        if kind == "packet counter" or len(np.unique(ticks)) < 3:
-            raise ValueError(
-                f"{table.place} has several rows for each time; name the column that tells their "
-                "sensors apart `sensor`, and keep all digits of the time stamps."
-            )
-        return rows, ticks, wrap
+    if _burst_interval(ticks) and (kind == "packet counter" or np.count_nonzero(~is_late) < 3):
+        raise ValueError(
+            f"{table.place} has several rows for each time; name the column that tells their "
+            "sensors apart `sensor`, and keep all digits of the time stamps."
+        )
     if kind == "packet counter":
-        ticks, first = np.unique(ticks, return_index=True)
-        rows = rows[first]
-    return rows, ticks, wrap
+        return pieces.taken(rows, ~is_late), pieces.taken(ticks, ~is_late)
+    return rows, ticks
 
 
 def evened(
-    table: Table, ticks: np.ndarray, counts: np.ndarray | None, samples: np.ndarray, notes: Notes
+    table: Table, ticks: np.ndarray, places: np.ndarray | None, samples: np.ndarray, notes: Notes
 ) -> np.ndarray:
-    """Ticks that increase strictly, without unevenness that is the stamps' and not the samples'."""
-    steps, places = np.diff(ticks), np.arange(len(ticks), dtype=float)
-    line = ticks[0] + places * ((ticks[-1] - ticks[0]) / len(steps))
-    if np.abs(ticks - line).max() < 0.1 * steps.mean():  # no more than rounding
-        return line
-    in_bursts = bool(_burst_interval(ticks))
-    misses = np.abs(steps - np.median(steps))
-    jitters = np.quantile(misses, 0.85) > 0.05 * np.median(steps)
-    if not (in_bursts or not steps.all() or (jitters and not _shows_in_the_motion(steps, samples))):
+    """Ticks that increase strictly, without unevenness that is the stamps' and not the samples'.
+
+    `places` number the rows with the lost ones counted, if a counter tells them.
+    """
+    step = (ticks[-1] - ticks[0]) / (len(ticks) - 1)
+    if _off_the_line(ticks) < 0.1 * step:  # no more than rounding
+        return pieces.joined(lambda rows: ticks[0] + np.r_[rows] * step, ticks)
+    steps, in_bursts = pieces.steps(ticks), bool(_burst_interval(ticks))
+    usual = np.median(some := _some(steps))
+    jitters = np.quantile(np.abs(some - usual), 0.85) > 0.05 * usual
+    is_strict = pieces.extremes(steps)[0] > 0
+    if is_strict and not in_bursts and not (jitters and not _shows_in_the_motion(steps, samples)):
         return ticks
-    if counts is not None and np.median(skips := np.diff(counts)) == 1:
-        places = np.cumsum([0, *np.where(skips >= 1, skips, 1)])
     if in_bursts:
         notes.warn(table.place.name, "the time stamps come in bursts; spread the rows evenly.")
     else:
         notes.assume(
             table.place.name, "the samples are evenly spaced, and only their stamps jitter."
         )
-    return _without_delays(ticks, places)
+    if places is None:
+        places = pieces.joined(lambda rows: np.r_[rows].astype(float), ticks)
+    spread = pieces.mapped(_without_delays, ticks, places, margin=_EXAMINED)
+    for seam in range(pieces.LENGTH, len(spread), pieces.LENGTH):
+        spread[seam - 1 : seam + _EXAMINED] = _rising(spread[seam - 1 : seam + _EXAMINED])
+    return spread
+
+
+def _some(values: np.ndarray) -> np.ndarray:
+    """Enough of them for a median."""
+    return pieces.thinned(values, len(values) // pieces.LENGTH + 1)
+
+
+def _off_the_line(ticks: np.ndarray) -> float:
+    """How far the ticks stray at most from evenly spaced ones with the same ends."""
+    step = (ticks[-1] - ticks[0]) / (len(ticks) - 1)
+    return max(np.abs(ticks[p] - ticks[0] - step * np.r_[p]).max() for p in pieces.slices(ticks))
 
 
 def _without_delays(ticks: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -159,7 +178,7 @@ def _without_delays(ticks: np.ndarray, places: np.ndarray) -> np.ndarray:
         for i in np.flatnonzero(~is_usual) + 1
         if delays[i : i + stretch].min() - delays[max(i - stretch, 0) : i].min() > 3 * interval
     ]
-    pieces = []
+    spread = []
     for run in np.split(np.arange(len(ticks)), gaps):
         parts = np.array_split(run, max(len(run) // stretch, min(len(run), 2)))
         slope = (
@@ -174,10 +193,14 @@ def _without_delays(ticks: np.ndarray, places: np.ndarray) -> np.ndarray:
         offsets = ticks[knots] - slope * places[knots]
         if np.ptp(offsets) < step:
             offsets[:] = np.median(offsets)
-        pieces.append(slope * places[run] + np.interp(places[run], places[knots], offsets))
-    spread = np.concatenate(pieces)
-    least = 0.5 * step * np.arange(len(spread))
-    return np.maximum.accumulate(spread - least) + least
+        spread.append(slope * places[run] + np.interp(places[run], places[knots], offsets))
+    return _rising(np.concatenate(spread))
+
+
+def _rising(ticks: np.ndarray) -> np.ndarray:
+    """With no step shorter than half the usual one."""
+    least = 0.5 * np.median(np.abs(np.diff(ticks))) * np.arange(len(ticks))
+    return np.maximum.accumulate(ticks - least) + least
 
 
 def _shows_in_the_motion(steps: np.ndarray, samples: np.ndarray) -> bool:
@@ -194,16 +217,6 @@ def _shows_in_the_motion(steps: np.ndarray, samples: np.ndarray) -> bool:
     size = changes.mean(axis=1)
     longer = steps[:, 4] / steps.mean(axis=1) - 1
     return bool(np.sum(longer * (changes[:, 4] - size)) >= 0.35 * np.sum(longer**2 * size))
-
-
-def _unwrap(ticks: np.ndarray, size: float | None) -> tuple[np.ndarray, float | None]:
-    """Undoes the overflow at `size`, or of whole numbers in the smallest register that fits."""
-    if size is None and ticks.min() >= 0 and not (ticks[:_EXAMINED] % 1).any():
-        size = next((2.0**bits for bits in _REGISTER_BITS if ticks.max() < 2**bits), None)
-    if size and (wraps := np.diff(ticks) < -0.9 * size).any():
-        back = np.diff(ticks) > 0.9 * size  # a packet from before the overflow came after it
-        ticks = ticks + size * np.cumsum([0, *(wraps.astype(int) - back)])
-    return ticks, size
 
 
 def _burst_interval(ticks: np.ndarray) -> float:

@@ -60,7 +60,7 @@ class Store:
             for row in np.flatnonzero(is_wrong).tolist():
                 cell = str(frame[i].iloc[row]).strip()
                 faults.setdefault(row, f"{cell[:40]!r} under {column.label} is not a number")
-            if column.role != "key" and is_void.any():
+            if column.role != "key" and not column.is_optional and is_void.any():
                 is_void &= np.isnan(numbers)
 
         # Empty rows, comments and repeated headers take no time. A row of NaN is a lost sample.
@@ -108,4 +108,4 @@ class Store:
         ):  # A spreadsheet's error is damage, and no lost sample.
             is_wrong = is_wrong | flags(pc.match_substring_regex(cells.text, "^#.*[!?]$"))
         is_no_clock = not column.axis and np.isnan(values).sum() > 0.9 * len(values)
-        return values, none if is_no_clock else is_wrong
+        return values, none if is_no_clock or column.is_optional else is_wrong

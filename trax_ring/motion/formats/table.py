@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from trax_ring.motion.formats import headers, store, vendors
-from trax_ring.motion.formats.files import File
-from trax_ring.motion.formats.labels import Column
+from trax_ring.motion.formats.files import File, is_binary
+from trax_ring.motion.formats.labels import Column, parse_label
 from trax_ring.motion.formats.recording import MAX_BYTES, Notes, check_samples
 from trax_ring.storage import tables, text_files
 from trax_ring.storage.grids import HEAD_ROWS, Grid
@@ -18,6 +18,11 @@ from trax_ring.support import pieces
 from trax_ring.support.checks import check_bytes
 
 _ROWS_LOOKED_AT = 30  # of numbers, which show that the header is behind us
+_ORIENTATION = re.compile(
+    r"quat|euler|orientation|attitude|roll|pitch|yaw|azimuth|rotation.?vector|mat\[\d"
+    r"|(?<![a-z])q[ _.\[]?[wxyz0-4](?![a-z])",
+    re.IGNORECASE,
+)
 _MOST_SENSORS = 256  # in a column that names them
 
 
@@ -74,8 +79,10 @@ def read_tables(
             except NoSamplesError as error:
                 refusal = error
     except text_files.NotTextError as error:
+        _refuse_binary(file)
         raise NoSamplesError(str(error).replace(str(file.path), str(file.shown))) from None
     if not found:
+        _refuse_binary(file)
         raise refusal
     if len(found) == 1 and found[0].place != file.shown:  # a sheet, likely called just "Sheet1"
         found = [dataclasses.replace(found[0], place=file.shown, name=file.shown.stem)]
@@ -157,9 +164,37 @@ def _unknown(file: File, rows: headers.Rows) -> NoSamplesError:
         f"{file.shown} has no header that names accelerometer and gyroscope columns, such as "
         f"acc_x and gyr_x, in its first {HEAD_ROWS} lines."
     )
+    top = "\n".join(" ".join(row) for row in rows[: min(start, _ROWS_LOOKED_AT)])
+    if refusal := only_orientations(file.shown, "", top, labels):
+        return refusal
     if start == len(rows):
         return NoSamplesError(f"{fault} It does not look like a table of numbers.")
     return NoSamplesError(f"{fault} {vendors.template(labels, len(rows[start]))}")
+
+
+def only_orientations(
+    place: Path, name: str, preamble: str, labels: Sequence[str] = ()
+) -> NoSamplesError | None:
+    """The refusal of a table that holds orientations, and too little else to be samples."""
+    others = [label for label in labels if not (_ORIENTATION.search(label) or parse_label(label))]
+    is_stated = re.search(r"datatype\W*quaternion", preamble, re.IGNORECASE)
+    n_named = len(_ORIENTATION.findall(preamble)) + 3 * bool(_ORIENTATION.search(name))
+    if not (is_stated or (n_named >= 3 and len(others) < 6)):
+        return None
+    return NoSamplesError(
+        f"{place} holds orientations, but not the samples that they were computed from. Export "
+        "it again with the accelerometer's and the gyroscope's columns."
+    )
+
+
+def _refuse_binary(file: File) -> None:
+    if file.path.suffix.lower() not in (*tables.WORKBOOKS, *tables.PARQUET) and is_binary(
+        file.path
+    ):
+        raise NoSamplesError(
+            f"{file.shown} is a binary file, and no table. Export it as CSV with the program that "
+            "came with the sensor."
+        ) from None
 
 
 def _by_sensor(table: Table) -> list[Table]:

@@ -21,10 +21,21 @@ _RATE_LABEL = (
     r"(?:\b(?:sampl(?:e|ing)|update|output|data)[ _]?(?:rate|freq(?:uency)?)"
     r"|\bfs|^\W*(?:rate|frequency))"
 )
-_RATES = (
-    _RATE_LABEL + r"[^\w\n]{0,9}(\d+(?:[.,]\d+)?) ?hz",
-    _RATE_LABEL + r"[\W_]{1,3}hz[^\w\n]{1,9}(\d+(?:\.\d+)?)",
+_OF_OTHER_THINGS = (
+    "filter|cut|band|pass|lpf|hpf|notch|mains|line|mag|baro|press|temp|gps|gnss|emg|ecg|video|"
+    "camera|vibrat|stimul|excit|step|stride|cadence|metronome|resonan|clock"
 )
+_ANY_LABEL = rf"^(?!.*\b(?:{_OF_OTHER_THINGS}))[^\d\n]*?"
+_NUMBER = r"(\d+(?:[.,]\d+)?)"
+_IN_HERTZ = (rf"[^\w\n]{{0,9}}{_NUMBER} ?hz", rf"[\W_]{{1,3}}hz[^\w\n]{{1,9}}{_NUMBER}")
+# The first of these labels that any line has gives the rate.
+_RATE_LABELS = (
+    _RATE_LABEL,
+    rf"{_ANY_LABEL}(?:rate|fr[eé][qck]u|freq|sampl|record|acqui|odr)[^\d\n]{{0,30}}?",
+    rf"{_ANY_LABEL}[:=]",
+    r"^(?=\W*[\d.,]+ ?hz\W*$)",
+)
+_PERIOD = rf"\bsampl(?:e|ing)[ _]?(?:period|interval|time)[^\w\n]{{1,9}}{_NUMBER} ?([mµu]?s)\b"
 _START = r"start ?time\W{1,9}(\d{4})-(\d\d)-(\d\d)[_ T](\d\d):(\d\d):(\d\d)[_.](\d{3}) ?(\S*)"
 _KINDS: dict[str, tuple[type, ...]] = {
     "recognise": (str, list),
@@ -32,6 +43,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "rename": (dict,),
     "units": (dict,),
     "axes": (dict,),
+    "reversed_in": (str,),
     "rate": (int, float),
     "first_count": (int,),
 }
@@ -49,6 +61,7 @@ class Vendor:
       rename: Labels and file names, each with one that the reader knows, or "" to pass it over.
       units: Of "acc", "gyr", "mag" and "time", where the labels state none that is known.
       axes: For "acc", "gyr" and "mag", the columns that are the sensor's x, y and z: "y,-x,z".
+      reversed_in: The unit in which acceleration is -1 g upwards at rest, if in others it is not.
       rate: In Hz, where the files give none.
       first_count: What the packet counter reads when a recording starts, if it restarts then.
     """
@@ -59,6 +72,7 @@ class Vendor:
     rename: Mapping[str, str] = dataclasses.field(default_factory=dict)
     units: Mapping[str, str] = dataclasses.field(default_factory=dict)
     axes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    reversed_in: str = ""
     rate: float | None = None
     first_count: int | None = None
 
@@ -71,6 +85,8 @@ class Vendor:
                     f"The {labels.INSTRUMENTS.get(quantity, 'clock')}'s unit is one such as "
                     f"{EXAMPLE_UNITS[quantity]}, not {unit!r}."
                 )
+        if self.reversed_in and not units.factor("acc", self.reversed_in):
+            raise ValueError(f"reversed_in is a unit such as g, not {self.reversed_in!r}.")
         for axes in self.axes.values():
             units.axes_matrix(axes)
         if self.rate is not None and not 0 < self.rate < math.inf:
@@ -146,9 +162,14 @@ def template(header: Sequence[str], n_columns: int) -> str:
 
 def stated_rate(preamble: str) -> float | None:
     """The rate in Hz that the lines above the header state, unless they state several."""
-    found = (re.findall(pattern, preamble, re.IGNORECASE | re.MULTILINE) for pattern in _RATES)
-    rates = {float(rate.replace(",", ".")) for matches in found for rate in matches}
-    return rates.pop() or None if len(rates) == 1 else None
+    flags = re.IGNORECASE | re.MULTILINE
+    for label in _RATE_LABELS:
+        if found := [n for form in _IN_HERTZ for n in re.findall(label + form, preamble, flags)]:
+            rates = {float(rate.replace(",", ".")) for rate in found}
+            return rates.pop() or None if len(rates) == 1 else None
+    period = _search(_PERIOD, preamble)
+    seconds = period and units.factor("time", f"{period[1].replace(',', '.')} {period[2]}")
+    return 1 / seconds if seconds else None
 
 
 def stated_start(preamble: str) -> tuple[float, pd.Timestamp] | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trax_ring.motion.formats import Recording, labels, read_recording
+from trax_ring.motion.formats.files import no_tables_in
 from trax_ring.motion.formats.recording import distinct
 from trax_ring.motion.human import anatomy
 from trax_ring.storage.files import PathLike
@@ -60,7 +61,7 @@ def find_trials(
         raise FileNotFoundError(f"There is no file or folder {missing}.")
     found = list(_trials_among(given, mapping, skipped, _DEEPEST))
     if not found:
-        raise ValueError(f"{', '.join(map(str, given))} holds no files that sensors export.")
+        raise no_tables_in(given[0]) if given else ValueError("Give at least one file or folder.")
     top = Path(os.path.commonpath([folder for folder, _, _ in found]))
     names = distinct([(folder / name).relative_to(top).as_posix() for folder, name, _ in found])
     return [
@@ -148,7 +149,7 @@ def _trials_among(
     sensors: dict[Path, dict[Path, str]] = collections.defaultdict(dict)
     for path in paths:
         segment = _segment(path.name if path.is_dir() else path.stem, mapping)
-        if segment and path.suffix.lower() != ".npz":  # That holds a whole recording.
+        if segment and not _holds_whole_recordings(path):
             sensors[path.parent][path] = segment
         elif not path.is_dir():
             yield path.parent, path.stem, (path,)
@@ -167,6 +168,11 @@ def _trials_among(
             yield from (
                 (folder, name or folder.name, tuple(groups[name])) for name in sorted(groups)
             )
+
+
+def _holds_whole_recordings(path: Path) -> bool:
+    """Whether it is an .npz file or a folder with such, whatever its name tells."""
+    return any(p.suffix.lower() == ".npz" for p in (path.rglob("*") if path.is_dir() else [path]))
 
 
 def _is_wanted(path: Path, skipped: set[Path]) -> bool:
