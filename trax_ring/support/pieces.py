@@ -54,7 +54,9 @@ def joined(piece: Callable[[slice], np.ndarray], *arrays: np.ndarray) -> np.ndar
     """The results of `piece` for the `slices` of these arrays. Each may have fewer rows."""
     length = len(arrays[0])
     if length <= LENGTH:
-        return np.asfortranarray(piece(slice(0, length)))
+        result = np.asfortranarray(piece(slice(0, length)))
+        release(*arrays)
+        return result
     whole, end = np.empty(0), 0
     for rows in slices(*arrays):
         result = piece(rows)

@@ -100,9 +100,13 @@ def no_tables_in(path: Path) -> ValueError:
         with zipfile.ZipFile(path) as archive:
             inner = [path / member.filename for member in archive.infolist() if not member.is_dir()]
     inner = list(filter(_is_visible, inner))
+    if tables := [file for file in inner if file.suffix.lower() in _TABLES]:
+        return ValueError(
+            f"{path} has no tables at hand; give a folder such as {tables[0].parent}."
+        )
     if archives := [file for file in inner if file.suffix.lower() == ".npz"]:
-        cure = f"give one of them, such as {archives[0]}" if path.is_dir() else "unpack it"
-        return ValueError(f"{path} holds .npz files, each of which is a whole recording; {cure}.")
+        way = f"give one of them, such as {archives[0]}" if path.is_dir() else "unpack it"
+        return ValueError(f"{path} holds .npz files, each of which is a whole recording; {way}.")
     for file in inner:
         if cure := _BINARY.get(file.suffix.lower()):
             return ValueError(f"{file} is of a kind that cannot be read; {cure}.")

@@ -64,6 +64,8 @@ class Evidence:
             else:  # most of a day is stillness
                 starts = _liveliest(gyr, seconds)
                 self.peak = max(self.peak, _peak(gyr.excerpts(starts, length, _STEP)))
+                # The liveliest may all clip.
+                starts = np.union1d(starts, np.linspace(start, end - seconds, len(starts) // 4))
             self._choose_windows(acc, gyr, starts, length, clipped_at)
 
     @property
@@ -212,12 +214,12 @@ def _liveliest(gyr: Stream, seconds: float) -> np.ndarray:
     step = max(round(seconds / _N_GLIMPSES / gyr.period), 1)
     glimpses = pieces.thinned(gyr.values, step)
     n_windows = len(glimpses) // _N_GLIMPSES
-    if n_windows < _N_WINDOWS:
+    if n_windows < _N_WINDOWS:  # nearly all of it is a gap
         return gyr.times[::_N_GLIMPSES]
     windows = glimpses[: n_windows * _N_GLIMPSES].reshape(n_windows, _N_GLIMPSES, 3)
     liveliness = np.ptp(np.quantile(windows, [0.1, 0.9], axis=1), axis=0).sum(axis=1)
     best = np.argsort(-np.nan_to_num(liveliness))[:_N_CANDIDATES]
-    best = best[~(liveliness[best] < liveliness[best[_N_WINDOWS - 1]] / 4)]
+    best = best[~(liveliness[best] < liveliness[best[1]] / 4)]
     return pieces.thinned(gyr.times, step * _N_GLIMPSES)[np.sort(best)]
 
 

@@ -89,8 +89,8 @@ def _resample(stream: Stream, timing: Timing, grid: Grid, out: np.ndarray) -> No
     for rows in pieces.slices(out, stream.times, stream.values):
         start, end = grid.start + grid.step * np.array([rows.start, rows.stop])
         part = dataclasses.replace(grid, start=start, length=rows.stop - rows.start)
-        nearby = stream.around(*(np.array([start, end]) - timing.offset) / timing.pace, margin)
-        out[rows] = _resampled(nearby, timing, part)
+        first, last = (np.array([start, end]) - timing.offset) / timing.pace
+        out[rows] = _resampled(stream.around(first, last, margin), timing, part)
 
 
 def _resampled(stream: Stream, timing: Timing, grid: Grid) -> np.ndarray:
@@ -143,7 +143,7 @@ def account_for(
     places = (timing((starts + ends) / 2) - grid.start) / grid.step
     is_filled = ~is_missing[np.round(places).astype(int).clip(0, grid.length - 1)]
     if is_filled.any() and (whole[-1] - whole[0]) / period + 0.5 > len(stream.times):
-        first = timing(starts[is_filled][0]) - grid.start
+        first = timing(starts[is_filled][0] + period) - grid.start
         n_lost = np.round((ends - starts) / period - 1)[is_filled].sum()
         notes.warn(
             name,

@@ -165,7 +165,7 @@ def _unknown(file: File, rows: headers.Rows) -> NoSamplesError:
         f"acc_x and gyr_x, in its first {HEAD_ROWS} lines."
     )
     top = "\n".join(" ".join(row) for row in rows[: min(start, _ROWS_LOOKED_AT)])
-    if refusal := only_orientations(file.shown, "", top, labels):
+    if refusal := only_orientations(file.shown, file.shown.stem, top, labels):
         return refusal
     if start == len(rows):
         return NoSamplesError(f"{fault} It does not look like a table of numbers.")
@@ -175,7 +175,7 @@ def _unknown(file: File, rows: headers.Rows) -> NoSamplesError:
 def only_orientations(
     place: Path, name: str, preamble: str, labels: Sequence[str] = ()
 ) -> NoSamplesError | None:
-    """The refusal of a table that holds orientations, and too little else to be samples."""
+    """The refusal of a table of orientations, unless other `labels` may be those of samples."""
     others = [label for label in labels if not (_ORIENTATION.search(label) or parse_label(label))]
     is_stated = re.search(r"datatype\W*quaternion", preamble, re.IGNORECASE)
     n_named = len(_ORIENTATION.findall(preamble)) + 3 * bool(_ORIENTATION.search(name))

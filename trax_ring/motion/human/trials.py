@@ -171,8 +171,9 @@ def _trials_among(
 
 
 def _holds_whole_recordings(path: Path) -> bool:
-    """Whether it is an .npz file or a folder with such, whatever its name tells."""
-    return any(p.suffix.lower() == ".npz" for p in (path.rglob("*") if path.is_dir() else [path]))
+    """Whether it is an .npz file or a folder of such, whatever its name tells."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    return {file.suffix.lower() for file in files} & _READABLE == {".npz"}
 
 
 def _is_wanted(path: Path, skipped: set[Path]) -> bool:
