@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import numpy.typing as npt
 
-LENGTH = 2**18  # rows
+LENGTH = 2**19  # rows
 LARGEST_IN_MEMORY = 2**26  # bytes
 
 

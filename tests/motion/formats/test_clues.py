@@ -56,6 +56,12 @@ def test_a_clock_is_known_by_its_values_and_its_unit(tmp_path, header, columns):
     assert_holds(recording, T)
 
 
+def test_a_clock_without_a_label_shows_lost_rows_beside_a_given_rate(tmp_path):
+    text = f",{LABELLED}\n" + rows(np.delete(np.c_[T, VALUES], np.s_[100:150], axis=0))
+    recording = read_recording(write(tmp_path / "a.csv", text), rate=50)
+    np.testing.assert_allclose(recording.gaps(0), [[2, 3]])
+
+
 def test_each_sensor_has_its_own_clock_under_one_label(tmp_path):
     own = (LABELLED.replace(" (", f" {name} (") for name in ("thigh", "shank"))
     header = ",".join(f"X [s],{labels}" for labels in own)

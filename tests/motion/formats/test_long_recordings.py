@@ -60,6 +60,7 @@ def hours():
     return np.arange(len(values)) / 50, values
 
 
+@pytest.mark.slow
 def test_units_and_axes_are_judged_where_there_is_motion(tmp_path, hours):
     t, values = hours
     _table(t, in_degrees(values)).to_parquet(tmp_path / "a.parquet")

@@ -89,7 +89,8 @@ def read_clock(
     if columns:
         clock = _stamped(table, columns, counts, samples, rows, given, notes)
     else:
-        clock = _counted(table, counts, samples, rows, given, notes)
+        rate = _known_rate(table, given, "no readable time stamps", "", notes)
+        clock = _counted(table, counts, samples, rows, 1 / rate, notes)
     if not 1 <= 1 / clock.period <= 100_000:
         raise ValueError(
             f"{table.place} comes to {1 / clock.period:.3g} Hz, which no IMU records at; give the "
@@ -110,15 +111,17 @@ def _time_columns(
     if labelled := [_stamps(table, i) for i in timed if not table.columns[i].rank]:
         # A sensor's own clock is steadier than the host's. A date is the same in all files.
         return sorted(labelled, key=lambda c: stamps.unsteadiness(c.raw[head]) - 0.06 * c.is_dated)
-    has_rate = bool(vendors.stated_rate(table.preamble) or table.vendor.rate or given.rate)
+    rate = vendors.stated_rate(table.preamble) or table.vendor.rate or given.rate
     for column in (_stamps(table, i) for i in timed):
         if column.is_dated:
             return [column]
         steps = np.diff(column.raw[head])
         is_steady = np.mean(steps <= 0) < 0.02 and stamps.unsteadiness(column.raw[head]) < 0.3
         has_unit = column.tick or "time" in given.units or "time" in table.vendor.units
-        # Bare numbers that go up by one number the rows, and others yield to what is stated.
-        if is_steady and (has_unit or not (has_rate or has_counter or np.nanmedian(steps) == 1)):
+        # Bare numbers that go up by one number the rows. Others must fit a rate that is known.
+        step = np.nanmedian(steps)
+        fits = np.isclose(step * rate, [1, 1e3, 1e6, 1e9], 0.02).any() if rate else not has_counter
+        if is_steady and (has_unit or (fits and step != 1)):
             return [dataclasses.replace(column, is_labelled=False)]
     return []
 
@@ -143,7 +146,7 @@ def _counted(
     counts: np.ndarray | None,
     samples: np.ndarray,
     rows: np.ndarray,
-    given: vendors.Vendor,
+    period: float,
     notes: Notes,
 ) -> Clock:
     """The clock of a table without time stamps."""
@@ -154,7 +157,6 @@ def _counted(
         kind, wrap = "packet counter", counters.wrap_of_counter(counts)
         rows, ticks = stamps.put_in_order(table, kind, counts, None, samples, rows, wrap, notes)
         step = counters.unit_step(ticks)
-    period = 1 / _known_rate(table, given, "no readable time stamps", "", notes)
     times = pieces.mapped(lambda part: part * (period / step), ticks)
     return Clock(kind, f"the {kind}", rows, times, period, wrap and wrap * period / step)
 

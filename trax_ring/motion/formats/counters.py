@@ -57,7 +57,7 @@ def unit_step(counts: np.ndarray) -> float:
 def places(counts: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
     """The numbers of these rows if the lost ones are counted too; None if it counts no rows."""
     steps = pieces.steps(unwrapped(pieces.taken(counts, rows), wrap_of_counter(counts)))
-    if np.mean(steps[: pieces.LENGTH] == 1) < 0.1:
+    if np.mean(steps[: pieces.LENGTH] == 1) < 0.5:
         return None
     return pieces.summed(0, pieces.mapped(lambda part: np.fmax(part, 1), steps))
 

@@ -63,7 +63,7 @@ class Evidence:
                 starts = np.linspace(start, end - seconds, n_windows)
             else:  # most of a day is stillness
                 starts = _liveliest(gyr, seconds)
-                self.peak = max(self.peak, _peak(gyr.excerpts(starts, length, _STEP)))
+                self.peak = max(self.peak, _peak(_glimpses(gyr, starts, seconds)))
                 # The liveliest may all clip.
                 starts = np.union1d(starts, np.linspace(start, end - seconds, len(starts) // 4))
             self._choose_windows(acc, gyr, starts, length, clipped_at)
@@ -167,7 +167,7 @@ class Evidence:
         self, acc: Stream, gyr: Stream, starts: np.ndarray, length: int, clipped_at: float
     ) -> None:
         """Takes some that have no gap and do not clip, and lively ones if there are such."""
-        glimpses = gyr.at(np.linspace(0, length * _STEP, _N_GLIMPSES)[:, None] + starts)
+        glimpses = _glimpses(gyr, starts, length * _STEP)
         liveliness = np.nan_to_num(glimpses.std(axis=1).sum(axis=0), nan=-1)
         for least in (0.5 * np.quantile(liveliness, 0.98), 0):
             pool = starts[liveliness >= max(least, 0)]
@@ -209,6 +209,10 @@ def _peak(values: np.ndarray) -> float:
     return float(np.quantile(sizes, 0.995)) if sizes.size else 0.0
 
 
+def _glimpses(gyr: Stream, starts: np.ndarray, seconds: float) -> np.ndarray:
+    return gyr.at(np.linspace(0, seconds, _N_GLIMPSES)[:, None] + starts)
+
+
 def _liveliest(gyr: Stream, seconds: float) -> np.ndarray:
     """The starts of those windows of a long stream in which its turning varies most, in order."""
     step = max(round(seconds / _N_GLIMPSES / gyr.period), 1)
@@ -218,8 +222,10 @@ def _liveliest(gyr: Stream, seconds: float) -> np.ndarray:
         return gyr.times[::_N_GLIMPSES]
     windows = glimpses[: n_windows * _N_GLIMPSES].reshape(n_windows, _N_GLIMPSES, 3)
     liveliness = np.ptp(np.quantile(windows, [0.1, 0.9], axis=1), axis=0).sum(axis=1)
-    best = np.argsort(-np.nan_to_num(liveliness))[:_N_CANDIDATES]
-    best = best[~(liveliness[best] < liveliness[best[1]] / 4)]
+    liveliness = np.nan_to_num(liveliness)
+    best = np.argsort(-liveliness)[:_N_CANDIDATES]
+    if (is_above_stillness := liveliness[best] > 4 * np.median(liveliness)).any():
+        best = best[is_above_stillness]
     return pieces.thinned(gyr.times, step * _N_GLIMPSES)[np.sort(best)]
 
 
