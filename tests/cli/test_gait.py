@@ -34,7 +34,8 @@ def test_one_bad_trial_stops_no_other(visit):
     summary = pd.read_csv(visit / "out/summary.csv").set_index("trial")
     assert summary.status.to_dict() == {"'=walk<b>2": "ok", "broken": "failed", "walk1": "ok"}
     assert "broken_LeftFoot.csv" in summary.notes["broken"]
-    assert summary.doubtful.isna().all()
+    doubtful = summary.doubtful["walk1"]  # Four strides only start and stop.
+    assert "speed_m_s" in doubtful and "knee" not in doubtful
     assert summary.speed_m_s["walk1"] == pytest.approx(1.3 / 1.1, abs=0.04)
     assert not (visit / "out/broken").exists()
 

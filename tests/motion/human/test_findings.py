@@ -17,7 +17,7 @@ PYTHON = re.compile(r"[_={}`]|--|\bNaN\b")
 
 def numbers_in(*texts):
     fields = {field for text in texts for _, field, _, _ in string.Formatter().parse(text)}
-    return {f for f in fields if f and not f.isdigit()} - {"subjects", "name", "angles"}
+    return {f for f in fields if f and not f.isdigit()} - {"subjects", "name", "angles", "s"}
 
 
 def test_every_statement_is_a_sentence_for_a_clinician():

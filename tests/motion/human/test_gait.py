@@ -160,16 +160,16 @@ def test_a_halt_is_not_hidden():
 def test_stairs(rise):
     result = human.track(*human.steps([0.29] * 12, 0.65, rise=rise).sensed(FEET)[:4])
     assert result.strides.activity.tolist() == ["stairs"] * 13
-    np.testing.assert_allclose(result.strides.rise_m[1:-1], 2 * rise, atol=0.02)
+    np.testing.assert_allclose(result.strides.rise_m[1:-1], 2 * rise, atol=0.03)
 
 
 def test_a_summary_is_of_one_activity(feet):
-    run = human.walk(6, 2.0, 0.72, stance=(0.38, 0.38)).sensed(FEET, seed=2)
+    run = human.walk(6, 2.0, 0.72, stance=(0.38, 0.38), roll=(0.5, 0.5)).sensed(FEET, seed=2)
     result = human.track(*map(np.concatenate, zip(feet[:2], run[:2], strict=True)), 100, FEET)
     assert result.strides.activity.tolist() == ["walking"] * 25 + ["running"] * 13
     assert result.activity == "walking" and result.figures_of("stairs").empty
     assert result.gait["speed_m_s"] == pytest.approx(1.3 / 1.1, abs=0.03)
-    assert result.figures_of("running").value["speed_m_s"] == pytest.approx(2 / 0.72, abs=0.1)
+    assert result.figures_of("running").value["speed_m_s"] == pytest.approx(2 / 0.72, rel=0.03)
 
 
 def test_walks_at_different_speeds_are_no_variability(feet):

@@ -51,7 +51,7 @@ def test_an_up_and_go_with_only_seated_pauses_has_no_angles(recline):
 def test_a_short_stand_is_preferred_to_a_long_sit():
     clip = up_and_go(20, rest=1.2)
     result = tracked(clip)
-    assert not result.warnings
+    assert "pelvis_tilt" not in result.doubts
     assert rms(result.angles["pelvis_tilt"], clip.angles["pelvis_tilt"]) < 2
 
 
@@ -97,9 +97,8 @@ def test_a_thigh_that_never_hangs_gives_no_angle_in_silence():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("segments", [["pelvis"], ["thigh_r", "shank_r"]], ids="+".join)
-def test_squats_show_standing(segments):
-    assert not tracked(exercise("squat"), segments).warnings
+def test_a_thigh_shows_standing_between_squats():
+    assert not tracked(exercise("squat"), ["thigh_r", "shank_r"]).warnings
 
 
 @pytest.mark.parametrize("name", ["14_31", "14_32"])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from trax_ring.motion.human import anatomy, angles
+from trax_ring.motion.human import anatomy, angles, trunk
 from trax_ring.motion.human.anatomy import Reach
 from trax_ring.motion.human.gait import footpaths
 from trax_ring.motion.human.orienting import Poses, Samples
@@ -24,6 +24,7 @@ from trax_ring.motion.tracking import rotations as rot
 _FACINGS = np.radians(np.arange(360.0))
 _N_PICKED = 400  # Poses that stand for a recording,
 _N_POSES = 6.0  # which count as so many independent ones.
+_STEPS = 3.0  # A trunk has no other cue than its steps, which join several, so they count more.
 _ODDS = 6.0  # The most log-odds that a cue may give which is now and then plain wrong.
 _MAIN_AXIS = np.radians(2)  # How well a leg's segment that turns about one axis shows it.
 _NEARLY_STRAIGHT = np.radians(20)
@@ -168,7 +169,11 @@ def _alone(samples: Samples, poses: Poses, i: int) -> np.ndarray:
 
 
 def _travel(samples: Samples, poses: Poses, i: int) -> complex:
-    """The mean direction in which a foot travels, shorter the less sure. Zero for others."""
+    """The mean direction in which a foot or a lone pelvis travels, shorter the less sure."""
+    if samples.segments[i] == angles.base_of(samples.segments) and not _has_thigh(samples):
+        own = (x[:, i] for x in (samples.acc, samples.gyr, poses.quaternions))
+        aheads = trunk.aheads(*own, samples.rate) @ [1, 1j, 0]
+        return _STEPS * aheads.sum() / (len(aheads) + 4)
     if i not in footpaths.walkers(samples.segments).values():
         return 0
     ways = [
@@ -177,6 +182,11 @@ def _travel(samples: Samples, poses: Poses, i: int) -> complex:
         if not swing.doubt
     ]
     return np.nansum(ways) / (np.nansum(np.abs(ways)) + 1)
+
+
+def _has_thigh(samples: Samples) -> bool:
+    """Whether there is a hip, measured or inferred, which shows the pelvis's facing better."""
+    return any(anatomy.kind_of(segment) in ("thigh", "shank") for segment in samples.segments)
 
 
 def _main_axis(gyr: np.ndarray, rate: float) -> np.ndarray:

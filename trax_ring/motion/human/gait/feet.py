@@ -120,7 +120,8 @@ def _activities(table: pd.DataFrame) -> pd.Series:
     stance = (table.toe_off_s - table.previous_contact_s) / duration
     is_quick = (stance < _RUNNING_STANCE) & (duration < _RUNNING_TIME)
     # One stride on its own is no run.
-    is_running = is_quick.where(duration.notna()).astype(float).rolling(5, 1, center=True).mean()
+    votes = is_quick.where(duration.notna()).astype(float).groupby(duration.isna().cumsum())
+    is_running = votes.rolling(5, 1, center=True).mean().droplevel(0)
     rise = table.rise_m.abs()
     is_steep = ((rise > _STEP_HEIGHT) & (rise > _STEEP * table.length_m)).where(rise.notna())
     is_steep, is_running = (x.astype(float).bfill().ffill() > 0.5 for x in (is_steep, is_running))

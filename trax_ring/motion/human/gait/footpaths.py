@@ -13,7 +13,8 @@ from trax_ring.motion.human.orienting import GRAVITY, Samples
 from trax_ring.motion.tracking import rotations as rot
 
 _ROLLING = 0.4  # A shank rolls over a resting foot, so its turning counts only this much.
-_HEEL_RISE, _HEEL_SHARE = 0.8, 0.5  # s, and the share of a stance, that a heel rises for at most
+_LANDING, _HEEL_RISE = 0.2, 0.45  # The shares of a stance before and after the foot is flat.
+_SLOW_STANCE = 1.6  # s, beyond which those do not grow
 _SWINGING = 0.4  # m/s, and as much of its top speed, above which an ankle is in the air
 _INSTEP = 0.06  # m from a sensor on the foot down to the sole, over which it rocks
 _SHORTEST = 0.1  # m, less than which is a shuffle on the spot
@@ -25,7 +26,6 @@ _BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
 _MOVING = 1.5  # rad/s of unrest
 _LOST_UNREST = 10.0  # rad/s, so that no rest is found in a gap
-_UNSEEN = 300.0  # m/s² that a lost or clipped sample counts as, when drift is judged
 _MOST_DRIFT = 8.0  # times the usual
 
 
@@ -168,33 +168,31 @@ def _ankle(foot: _Foot) -> _Point:
     acc = gaussian_filter1d(foot.force - GRAVITY * rot.UP, 0.02 * rate, axis=0)
 
     def at(arm: np.ndarray) -> _Point:
-        point = _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
-        return point._replace(rests=_before_heel_rise(point, rate))
+        return _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
 
     # Where the shank hardly turns at rest, the answer stays near the middle of a shank.
-    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 10 * np.sqrt(rate)
-    point, around = at(usual), np.arange(-round(0.05 * rate), round(0.1 * rate))
-    for _ in range(2):
-        flat = np.unique(np.add.outer(point.rests, around).clip(0, len(acc) - 1))
-        rows = np.concatenate([change[flat].reshape(-1, 3), trust * np.eye(3)])
-        point = at(np.linalg.lstsq(rows, np.append(-acc[flat], trust * usual))[0])
-    return point
+    usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 4 * np.sqrt(rate)
+    if not len((point := at(usual)).rests):
+        return point
+    is_flat = _is_flat(point, rate)
+    rows = np.concatenate([change[is_flat].reshape(-1, 3), trust * np.eye(3)])
+    point = at(np.linalg.lstsq(rows, np.append(-acc[is_flat], trust * usual))[0])
+    seconds = (np.array_split(np.r_[a:b], max(1, round((b - a) / rate))) for a, b in runs(is_flat))
+    calmest = [part[point.unrest[part].argmin()] for parts in seconds for part in parts]
+    return point._replace(rests=np.array(calmest, int))
 
 
-def _before_heel_rise(point: _Point, rate: float) -> np.ndarray:
-    """The calmest moments early in each stance. Later an ankle rises, so evenly as to seem calm."""
-    if not len(point.rests):
-        return point.rests
-    times = np.arange(len(point.velocity))
-    resting = [np.interp(times, point.rests, axis[point.rests]) for axis in point.velocity.T]
-    speed = np.linalg.norm(point.velocity - np.transpose(resting), axis=1)
+def _is_flat(ankle: _Point, rate: float) -> np.ndarray:
+    """[T], the middle of each stance. Later the ankle rises, so evenly that it may seem calmer."""
+    times = np.arange(len(ankle.velocity))
+    resting = [np.interp(times, ankle.rests, axis[ankle.rests]) for axis in ankle.velocity.T]
+    speed = np.linalg.norm(ankle.velocity - np.transpose(resting), axis=1)
     is_down = speed < _SWINGING * maximum_filter1d(speed, 1 + round(2 * rate)).clip(1)
-    found = []
+    is_flat = np.zeros(len(times), bool)
     for first, last in runs(is_down, 0.1 * rate):
-        flat = last - round(min(_HEEL_RISE * rate, _HEEL_SHARE * (last - first)))
-        for part in np.array_split(times[first:flat], max(1, round((flat - first) / rate))):
-            found.append(part[point.unrest[part].argmin()])
-    return np.array(found, int)
+        stance = min(last - first, _SLOW_STANCE * rate)
+        is_flat[first + round(_LANDING * stance) : last - round(_HEEL_RISE * stance)] = True
+    return is_flat
 
 
 def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:
@@ -202,6 +200,6 @@ def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:
     acc, unrest = foot.force - GRAVITY * rot.UP, unrest + _LOST_UNREST * foot.is_lost
     velocity = cumulative_trapezoid(acc, dx=1 / foot.rate, axis=0, initial=0)
     velocity += rot.apply(foot.frames, np.cross(foot.gyr, arm))
-    unseen = _UNSEEN * (foot.is_lost | foot.is_clipped)
-    effort = np.cumsum(np.linalg.norm(acc, axis=1) + unseen) / foot.rate
+    effort = np.linalg.norm(acc, axis=1) / foot.rate
+    effort[foot.is_lost | foot.is_clipped] = np.nan
     return _Point(velocity, effort, unrest, rests.find(unrest, velocity, effort, foot.rate))

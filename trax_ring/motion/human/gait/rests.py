@@ -8,12 +8,13 @@ _WINDOW = 0.07  # s over which rest is judged. A running foot lies flat for abou
 _PUSH = 2.5  # m/s² that count as much against rest as 1 rad/s does
 _QUIET = 0.1  # rad/s, below which all is equally at rest
 _RESTLESS = 0.7  # rad/s. The surroundings of a moment count as at least this restless.
-_CONTRAST = 1.4  # By this factor they are more restless than a rest, at the least.
+_PRIOR = 0.5  # The log-odds that a moment is a rest if it is only as calm as they are.
 _REACH = 0.1  # s from its calmest moment for which a rest may last
 _AS_CALM = 1.5  # The factor by which its unrest may grow meanwhile.
 _DRIFT = 0.05  # m/s by which integration is off between two rests, at the least
 _DRIFT_SHARE = 0.03  # It is off by this share of all changes of speed besides.
 _BROKEN = 4.0  # Times the usual drift, beyond which a swing costs no more.
+_UNKNOWN = 1.5  # Likewise, what a swing costs whose drift is not known.
 _MOST_SKIPPED = 12  # Calm moments in one swing.
 
 
@@ -34,19 +35,20 @@ def find(unrest: np.ndarray, velocity: np.ndarray, effort: np.ndarray, rate: flo
     Args:
       unrest: [T], as above.
       velocity: [T, 3], the integral of the acceleration, which drifts.
-      effort: [T], the integral of its size.
+      effort: [T], the size of its change in each sample, or NaN where the sample is not to be trusted.
       rate: Samples per second.
     """
     padded = np.pad(unrest, 1, constant_values=np.inf)
     calm = find_peaks(-padded, distance=max(1, _WINDOW * rate))[0] - 1
     usual = uniform_filter1d(unrest, max(1, round(rate)), mode="nearest").clip(_RESTLESS)
-    calm = calm[_CONTRAST * unrest[calm] < usual[calm]]
+    calm = calm[unrest[calm] < _AS_CALM * usual[calm]]
     if not len(calm):
         return calm
-    rewards = 2 * np.log(usual[calm] / (_CONTRAST * unrest[calm]))
+    rewards = 2 * np.log(usual[calm] / unrest[calm]) + _PRIOR
     earlier = np.arange(len(calm))[:, None] + np.arange(-_MOST_SKIPPED, 0)
     starts, ends = calm[earlier.clip(0)], calm[:, None]
-    costs = np.log1p(drift(velocity, effort, starts, ends).clip(max=_BROKEN) ** 2) * (earlier >= 0)
+    drifts = np.nan_to_num(drift(velocity, effort, starts, ends), nan=_UNKNOWN)
+    costs = np.log1p(drifts.clip(max=_BROKEN) ** 2) * (earlier >= 0)
 
     scores, choices = np.zeros(_MOST_SKIPPED + len(calm)), np.zeros(len(calm), int)
     for i, (cost, reward) in enumerate(zip(costs, rewards, strict=True)):
@@ -64,7 +66,9 @@ def drift(
 ) -> np.ndarray:
     """How far the velocity differs between samples, in units of what is usual between rests."""
     change = np.linalg.norm(velocity[ends] - velocity[starts], axis=-1)
-    return change / (_DRIFT + _DRIFT_SHARE * (effort[ends] - effort[starts]))
+    total, n_unsure = np.nancumsum(effort), np.cumsum(np.isnan(effort))
+    usual = _DRIFT + _DRIFT_SHARE * (total[ends] - total[starts])
+    return np.where(n_unsure[ends] == n_unsure[starts], change / usual, np.nan)
 
 
 def around(rests: np.ndarray, unrest: np.ndarray, rate: float) -> np.ndarray:

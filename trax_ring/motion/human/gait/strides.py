@@ -33,8 +33,12 @@ def landings(strides: pd.DataFrame) -> pd.Series:
 def completed(measured: pd.DataFrame) -> pd.DataFrame:
     """The table of `Result.strides`, from one of the `MEASURED` columns."""
     table = measured.iloc[landings(measured).argsort(kind="stable")].reset_index(drop=True)
-    is_later = liftings(table) - landings(table).shift() > LONGEST_STANCE
-    table["bout"] = 1 + is_later.cumsum()
+    numbers = (liftings(table) - landings(table).shift() > LONGEST_STANCE).cumsum()
+    # In a walk, some foot takes a second stride.
+    is_walk = (
+        table.assign(bout=numbers).duplicated(["bout", "side"]).groupby(numbers).transform("any")
+    )
+    table = table[is_walk].assign(bout=1 + numbers[is_walk].factorize()[0]).reset_index(drop=True)
 
     duration = table.contact_s - table.previous_contact_s
     period = duration.groupby(table.bout).transform("median").fillna(1.0)

@@ -7,7 +7,8 @@ import pandas as pd
 
 from trax_ring.motion.human.gait.strides import MEASURED
 from trax_ring.motion.human.trunk import strides, transitions, turns
-from trax_ring.motion.human.trunk.signals import Signals
+from trax_ring.motion.human.trunk.sides import Sway
+from trax_ring.motion.human.trunk.signals import Signals, at
 
 _SHORTEST = 0.5  # s of samples, in less than which nothing can happen.
 
@@ -51,3 +52,12 @@ def analyse(
     signals = Signals.of(acc, gyr, quaternions, rate)
     changes = transitions.find(signals)
     return Trunk(strides.find(signals, changes, height), turns.find(signals), changes)
+
+
+def aheads(acc: np.ndarray, gyr: np.ndarray, quaternions: np.ndarray, rate: float) -> np.ndarray:
+    """[steps, 3], the level direction in the sensor's frame in which the person takes each step."""
+    contacts = analyse(acc, gyr, quaternions, rate, None).strides.contact_s.to_numpy()
+    if not len(contacts):
+        return np.empty((0, 3))
+    ahead = Sway.of(Signals.of(acc, gyr, quaternions, rate)).ahead
+    return np.transpose([at(axis, contacts) for axis in ahead.T])

@@ -13,9 +13,7 @@ _HIGHEST_HEAVE = 0.2  # m, which is more than a stair.
 _LEAST_TWIST, _TWIST_BY_IMPACT = 0.03, 0.01  # rad/s RMS, and more for each m/s² of impact.
 _LONGEST_PAUSE = 3.0  # s
 _SETTLING = 0.2  # s after a transition, in which the trunk sinks back as if in a step.
-_WEIGHT_SHIFT = (
-    0.3  # The share of the coming impacts below which a first one is no step.
-)
+_WEIGHT_SHIFT = 0.3  # The share of the coming impacts below which a first one is no step.
 _STROKE, _FLAT = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
 
 
