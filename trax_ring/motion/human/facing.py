@@ -171,8 +171,8 @@ def _alone(samples: Samples, poses: Poses, i: int) -> np.ndarray:
 def _travel(samples: Samples, poses: Poses, i: int) -> complex:
     """The mean direction in which a foot or a lone pelvis travels, shorter the less sure."""
     if samples.segments[i] == angles.base_of(samples.segments) and not _has_thigh(samples):
-        own = (x[:, i] for x in (samples.acc, samples.gyr, poses.quaternions))
-        aheads = trunk.aheads(*own, samples.rate) @ [1, 1j, 0]
+        acc, gyr, quaternions = (x[:, i] for x in (samples.acc, samples.gyr, poses.quaternions))
+        aheads = trunk.aheads(acc, gyr, quaternions, samples.rate) @ [1, 1j, 0]
         return _STEPS * aheads.sum() / (len(aheads) + 4)
     if i not in footpaths.walkers(samples.segments).values():
         return 0

@@ -117,6 +117,7 @@ def _with_unseen(swings: pd.DataFrame, hidden: np.ndarray, is_kept: np.ndarray) 
 def _activities(table: pd.DataFrame) -> pd.Series:
     """A stride that does not tell its activity has that of the next, or else of the last."""
     duration = table.contact_s - table.previous_contact_s
+    duration = duration.where(duration < strides.LONGEST_STANCE)
     stance = (table.toe_off_s - table.previous_contact_s) / duration
     is_quick = (stance < _RUNNING_STANCE) & (duration < _RUNNING_TIME)
     # One stride on its own is no run.

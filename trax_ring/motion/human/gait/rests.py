@@ -35,7 +35,7 @@ def find(unrest: np.ndarray, velocity: np.ndarray, effort: np.ndarray, rate: flo
     Args:
       unrest: [T], as above.
       velocity: [T, 3], the integral of the acceleration, which drifts.
-      effort: [T], the size of its change in each sample, or NaN where the sample is not to be trusted.
+      effort: [T], the size of its change in each sample, or NaN if that is not to be trusted.
       rate: Samples per second.
     """
     padded = np.pad(unrest, 1, constant_values=np.inf)
