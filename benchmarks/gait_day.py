@@ -36,7 +36,9 @@ with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(noisy.round(4), clock, columns).to_csv(path, mode="a", header=i == 0)
     start = time.perf_counter()
     options = ["--height", "1.75", "-o", f"{folder}/out"]
-    subprocess.run([Path(sys.executable).with_name("trax-ring"), "gait", path, *options], check=True)
+    subprocess.run(
+        [Path(sys.executable).with_name("trax-ring"), "gait", path, *options], check=True
+    )
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
     steps = pd.read_csv(next(Path(folder).glob("out/*/days.csv"))).steps.sum()

@@ -88,6 +88,7 @@ def _sensor_logger(path, labels, *values):
     write(path, f"time,seconds_elapsed,{labels}\n" + rows((1.7e9 + T) * 1e9, T, *values))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [-1 / G, 1])
 def test_sensor_logger_without_metadata_tells_its_sign_by_its_unit(tmp_path, factor):
     labels = ",".join(f"{a}{b}" for a in ("rotationRate", "gravity", "acceleration") for b in "XYZ")

@@ -16,6 +16,7 @@ def _table(stamps):
     return pd.DataFrame(samples(T), pd.Index(stamps, name="time"), LABELLED.split(","))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stamps", "expected"),
     [
