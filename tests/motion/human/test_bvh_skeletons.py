@@ -123,6 +123,18 @@ def test_sitting_throughout_is_read_as_sitting(tmp_path):
         np.testing.assert_allclose(clip.angles["hip_flexion_l"], [1.5, 1.6], atol=1e-3)
 
 
+def test_hands_and_helper_bones_do_not_tip_the_pelvis(tmp_path):
+    def bone(name, offset, children=""):
+        return f"JOINT {name}\n{{\nOFFSET {offset}\nCHANNELS 0\n{children}}}\n"
+
+    arms = 2 * bone("Arm", "0.4 0 -0.5", 20 * bone("Finger", "0.1 0 0"))
+    spine = bone("Spine", "0 0 0.1", bone("Chest", "0 0 0.3", arms + bone("Head", "0 0 0.2")))
+    extra = spine + bone("ik_foot_l", "0 0 -0.9")
+    text = exported(t_pose, has_spine=False).replace("JOINT", extra + "JOINT", 1)
+    for name, angle in loaded(tmp_path, text).angles.items():
+        np.testing.assert_allclose(angle, CLIP.angles[name], atol=1e-3, err_msg=name)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

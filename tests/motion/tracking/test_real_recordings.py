@@ -5,6 +5,7 @@ from scipy.stats import spearmanr
 
 from tests.motion.tracking import rigs
 from trax_ring.motion.formats import read_recording
+from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking import track
 
 
@@ -83,3 +84,13 @@ def test_the_bare_network_is_imt_rings(shared, low_pass, key):
     expected[:, 0, 1:] *= -1  # imt-ring's root is world to body.
     found, expected = (rigs.rotation(q.reshape(-1, 4)) for q in (motion.relative, expected))
     assert found.approx_equal(expected, atol=0.1, degrees=True).all()
+
+
+@pytest.mark.parametrize("online", [False, True])
+def test_a_foot_that_lost_packets_is_level_at_rest(shared, online):
+    with np.load(shared / "data/gait/walks/ipol_7-2.npz") as data:
+        acc, gyr = data["acc"][:, 1:2], data["gyr"][:, 1:2]
+    motion, resting = track(acc, gyr, 100.0, online=online), slice(3000, 3500)
+    up = np.nanmean(rot.rotate(motion.quaternions, acc)[resting, 0], 0)
+    lean = np.arccos(rot.unit(up)[2])
+    assert lean < min(np.radians(1.5), 2 * np.nanmin(motion.uncertainty[resting]))

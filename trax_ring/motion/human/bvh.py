@@ -104,8 +104,8 @@ def _segments(joints: list[_Joint]) -> tuple[np.ndarray, np.ndarray]:
 
     base = chains[0][n_shared - 1]
     leg_tops = [chain[n_shared] for chain in chains]
-    trunk = [j.places for j in joints if not _is_among(j, chains[0]) and not _below(j, leg_tops)]
-    spine = base.local(np.mean(trunk, 0) - hips if trunk else rising)
+    others = [j for j in joints if not _is_among(j, chains[0]) and not _below(j, leg_tops)]
+    spine = base.local(_chest(others).places - hips if others else rising)
     left = _snapped(base.local(left_hip.places - right_hip.places))
     at_rest = left_hip.rest + right_hip.rest - left_ankle.rest - right_ankle.rest
     pelvis = _frame(left, _pelvis_up(left, spine, at_rest))
@@ -132,6 +132,12 @@ def _ankle(joints: list[_Joint], side: str) -> _Joint:
         if named == f"foot_{side}" and len(_chain(joint)) > 3:
             return joint
     raise ValueError(f"no leg ends in a joint named as the {anatomy.SIDES[side]} foot or ankle")
+
+
+def _chest(joints: list[_Joint]) -> _Joint:
+    """Of the joints outside the legs, the last that carries half as many as any other does."""
+    loads = np.array([sum(_below(other, [joint]) for other in joints) for joint in joints])
+    return joints[np.flatnonzero(2 * loads >= loads.max())[-1]]
 
 
 def _leg(chain: _Bones) -> tuple[_Bones, _Bones]:
