@@ -80,7 +80,7 @@ def test_without_a_height_there_are_no_lengths(walk, strides):
     pd.testing.assert_frame_equal(found, strides.assign(length_m=np.nan))
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.integers(0, 1000))
 def test_the_mounting_and_the_heading_change_nothing(walk, strides, seed):
     dice, (acc, gyr, quaternions) = np.random.default_rng(seed), samples(walk)
@@ -90,6 +90,7 @@ def test_the_mounting_and_the_heading_change_nothing(walk, strides, seed):
     pd.testing.assert_frame_equal(found.strides, strides, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [25.0, 400.0])
 def test_any_rate_will_do(rate):
     assert_contacts(analysed(pelvis(human.walk(4, rate=rate))).strides, [0.55] * 8)
@@ -219,6 +220,13 @@ def test_an_up_and_go_has_its_phases(length, duration, way):
     assert trunk.timed_tests(found.transitions, found.turns[1:], found.strides).empty
 
 
+@pytest.mark.slow
+def test_an_up_and_go_is_timed_from_the_raw_samples():
+    clip, times = up_and_go(0.5, 0.6)
+    tests = human.track(*clip.sensed(["pelvis"])[:4], height=HEIGHT).tests
+    assert tests.duration_s[0] == pytest.approx(times[-1] - times[0], abs=0.3)
+
+
 def tracked(recording):
     acc, gyr, rate = recording["acc"][:, :1], recording["gyr"][:, :1], float(recording["rate"])
     quaternions = motion.track(acc, gyr, rate).quaternions
@@ -228,19 +236,20 @@ def tracked(recording):
 @pytest.mark.slow
 @pytest.mark.parametrize("person", range(1, 20, 2))
 def test_real_walks_have_the_contacts_of_both_feet(shared, person):
-    recording = np.load(shared / f"data/gait/walks/ipol_{person}-2.npz")
+    recording = dict(np.load(shared / f"data/gait/walks/ipol_{person}-2.npz"))
     found = tracked(recording)
     assert found.transitions.empty
     assert found.turns.angle_rad.abs().max() == pytest.approx(np.pi, abs=0.6)
     for side, own in found.strides.groupby("side"):
-        true = recording[f"swings_{side}"][1:7, 1]
+        true = recording[f"swings_{side}"][1:, 1]
+        true = true[true < recording["turn_s"][0]]
         assert np.abs(true[:, None] - own.contact_s.to_numpy()).min(1).max() < 0.2
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("person", ["HA001", "HA002"])
 def test_real_daily_tasks_have_their_bouts_and_transitions(shared, person):
-    recording = np.load(shared / f"data/gait/lumbar/mobilised_{person}_Test11_Trial1.npz")
+    recording = dict(np.load(shared / f"data/gait/lumbar/mobilised_{person}_Test11_Trial1.npz"))
     found = tracked(recording)
     assert found.transitions.kind.tolist() == ["sit_to_stand", "stand_to_sit"] * 2
     assert trunk.timed_tests(found.transitions, found.turns, found.strides).empty

@@ -13,6 +13,7 @@ _Phases = list[tuple[str, float, float]]
 
 _ABOUT_TURN = np.radians(120)  # The least that counts as turning back.
 _TURN_TO_SIT = np.radians(90)  # The least. The rest of it may be done while sitting down.
+_VEERING = np.radians(90)  # The most that all smaller turns come to.
 _LONGEST_HALT = 5.0  # s without a step or a turn in an up-and-go.
 _MOST_STEPS = 60  # Six metres in steps of 10 cm.
 _LONGEST_REST = 5.0  # s between two movements of repeated sit-to-stands.
@@ -52,7 +53,7 @@ def _ups_and_goes(
             continue
         steps = contacts[(contacts > up.start_s) & (contacts < down.end_s)]
         own = turns[(turns.start_s > up.start_s) & (turns.start_s < down.end_s)]
-        if len(steps) > _MOST_STEPS or len(both := _two_turns(own, steps)) != 2:
+        if not 0 < len(steps) <= _MOST_STEPS or len(both := _two_turns(own, steps)) != 2:
             continue
         (out, back), (arrived, turned) = both[["start_s", "end_s"]].to_numpy()
         turning = [np.arange(*span) for span in both[["start_s", "end_s"]].to_numpy()]
@@ -74,12 +75,15 @@ def _ups_and_goes(
 
 
 def _two_turns(turns: pd.DataFrame, steps: np.ndarray) -> pd.DataFrame:
-    """The large turns, of which each may be made in parts with hardly a step between them."""
+    """The large turns, if the first is back and the ways between them are straight."""
+    # A turn may be made in parts, with hardly a step between them.
     between = steps.searchsorted(turns.start_s) - steps.searchsorted(turns.end_s.shift())
     parts = turns.groupby(np.cumsum((between > 1) | (np.sign(turns.angle_rad).diff() != 0)))
     whole = parts.agg({"start_s": "min", "end_s": "max", "angle_rad": "sum"})
-    large = whole[whole.angle_rad.abs() > _TURN_TO_SIT]
-    return large if len(steps) and (large.angle_rad.abs()[:1] > _ABOUT_TURN).all() else large[:0]
+    angles = whole.angle_rad.abs()
+    is_large = angles > _TURN_TO_SIT
+    is_course = angles[is_large][:1].sum() > _ABOUT_TURN and angles[~is_large].sum() < _VEERING
+    return whole[is_large & is_course]
 
 
 def _sit_to_stands(transitions: pd.DataFrame, contacts: np.ndarray) -> Iterator[_Phases]:

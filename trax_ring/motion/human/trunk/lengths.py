@@ -18,9 +18,10 @@ from trax_ring.motion.tracking import rotations as rot
 _PENDULUM = 0.59  # The share of a person's height at which the lower back is.
 _ROLLING = 1.25  # Feet roll, so steps are longer than a pendulum's (Zijlstra and Hof, 2003).
 _HIGHEST_VAULT = 0.15  # m
-_SPREAD = 0.1  # m/s, the pendulum's error on a straight way.
-_LEVER = 0.5  # m/s of further error for each rad/s of turning or bending.
-_WANDER = 0.05  # m/s² in a second, of the gravity that an error of tilt lets into the level.
+_SPREAD = 0.04  # m/s, the pendulum's error from step to step on a straight way.
+_LEVER = 2.0  # m/s of further error for each rad/s of turning or bending.
+_LAG = 1.0  # s by which it may be late or early when the speed changes.
+_WANDER = 0.25  # m/s² in a second, of the gravity that an error of tilt lets into the level.
 
 
 def path(signals: Signals, sway: Sway, steps: pd.DataFrame, height: float) -> np.ndarray:
@@ -39,6 +40,6 @@ def path(signals: Signals, sway: Sway, steps: pd.DataFrame, height: float) -> np
     speed = smoothed(np.interp(time, steps.contact_s, gone), 0.2, order=1)
     guess = speed * signals.on_map(sway.ahead)
     turning = rot.length(smoothed(np.c_[signals.yaw_rate, signals.tilt_rate], 0.2))[:, 0]
-    spread = _SPREAD + _LEVER * averaged(turning, 1.0)
+    spread = _SPREAD + _LEVER * averaged(turning, 1.0) + _LAG * abs(smoothed(speed, 0.5, order=1))
     wander = _WANDER * np.where(signals.is_lost, 100, 1)
     return integral(velocity(signals.on_map(signals.surge), guess, spread, wander))

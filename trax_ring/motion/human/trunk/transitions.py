@@ -49,10 +49,7 @@ def find(signals: Signals) -> pd.DataFrame:
     latest = np.minimum(np.append(moves[1:, 0], len(climb)), moves[:, 1] + _PREPARING)
     rows, is_seat = [], (abs(rises) > _RISES[0]) & (abs(rises) < _RISES[1])
     for i, (first, last) in enumerate(moves):
-        near, kind = (
-            slice(earliest[i], latest[i]),
-            "sit_to_stand" if rises[i] > 0 else "stand_to_sit",
-        )
+        near = slice(earliest[i], latest[i])
         bow = _bow(tilt_rate[near], first - near.start, last - near.start)
         seated, standing = (bow.leaning, bow.straightening)[:: 1 if rises[i] > 0 else -1]
         # Who squats or reaches for the floor leans most at the bottom.
@@ -60,12 +57,13 @@ def find(signals: Signals) -> pd.DataFrame:
         is_seat[i] &= lift[first : last + _MOMENT].min() > _FLIGHT
         is_seat[i] &= signals.is_lost[first:last].mean() < _MOST_LOST
         start, end = (near.start + bow.start) / RATE, (near.start + bow.end) / RATE
+        kind = "sit_to_stand" if rises[i] > 0 else "stand_to_sit"
         rows.append([kind, start, end, rises[i], seated, abs(climb[first:last]).max()])
 
     # Down and straight up again is a seat both ways, or neither way.
     is_dip = (rises[:-1] < 0) & (rises[1:] > 0) & (moves[1:, 0] - moves[:-1, 1] < _MOMENT)
-    for i in np.flatnonzero(is_dip):
-        is_seat[i : i + 2] = is_seat[i : i + 2].all()
+    downs = np.flatnonzero(is_dip)
+    is_seat[downs] = is_seat[downs + 1] = is_seat[downs] & is_seat[downs + 1]
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)[is_seat]
     return table.assign(start_s=np.fmax(table.start_s, table.end_s.shift())).reset_index(drop=True)
 

@@ -6,16 +6,15 @@ import pandas as pd
 from trax_ring.motion.human.trunk.signals import Signals, at, averaged, band
 from trax_ring.motion.human.trunk.steps import LONGEST_STEP
 
-_FIRM = 0.4  # m/s², the impact of a step that no fidgeting gives.
+_FIRM, _HARD = 0.4, 3.0  # m/s², an impact that no fidgeting gives, and that of a brisk step.
 _CLEAR, _VERY_CLEAR = 0.45, 0.7  # The mean clarity of a few firm steps, and of many faint ones.
 _UNEVEN, _EVEN = 0.4, 0.12  # By what share a stride's duration differs from the last, likewise.
 _HIGHEST_HEAVE = 0.2  # m, which is more than a stair.
 _LEAST_TWIST, _TWIST_BY_IMPACT = 0.03, 0.01  # rad/s RMS, and more for each m/s² of impact.
 _LONGEST_PAUSE = 3.0  # s
 _SETTLING = 0.2  # s after a transition, in which the trunk sinks back as if in a step.
-_WEIGHT_SHIFT = (
-    0.3  # The share of the coming impacts below which a first one is no step.
-)
+_WEIGHT_SHIFT = 0.3  # The share of the coming impacts below which a first one is no step.
+_CLOSING = 1.3  # Step times after the last firm step, within which a soft one closes up.
 _STROKE, _FLAT = 0.45, 0.01  # s and m. Nobody keeps up steps that are both quicker and flatter.
 
 
@@ -29,13 +28,11 @@ def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> p
     is_firm = is_sure | ((steps.impact > _FIRM) & (steps.heave_m < _HIGHEST_HEAVE))
     contacts, impacts = steps.contact_s[is_firm], steps.impact[is_firm]
     walk = (contacts.diff() > _LONGEST_PAUSE).cumsum()
-    # Setting off begins with a soft shift of weight, soon after which the first foot lands.
     # Setting off begins with a shift of weight, which is soft against the steps that follow.
     coming = pd.concat([impacts.groupby(walk).shift(-i) for i in range(4)], axis=1).max(axis=1)
     is_step = impacts > _WEIGHT_SHIFT * coming
     bounds = contacts[is_step].groupby(walk).agg(["first", "last"])
-    # The closing step is soft, and comes in the rhythm of the others.
-    bounds["last"] += 1.3 * contacts.groupby(walk).diff().groupby(walk).median()
+    bounds["last"] += _CLOSING * contacts.groupby(walk).diff().groupby(walk).median()
     bounds = bounds[is_sure[is_firm].groupby(walk).any()]
     return steps[_within(steps.contact_s, bounds["first"], bounds["last"])].reset_index(drop=True)
 
@@ -66,9 +63,10 @@ def _is_sure(steps: pd.DataFrame) -> pd.Series:
 
 def _is_carried(steps: pd.DataFrame, signals: Signals) -> pd.Series:
     """Legs twist the pelvis to and fro as they shake it, and a seat only shakes it."""
-    twist = band(band(signals.yaw_rate, 0.02, 1.0), 0.02, 1.0)  # Once leaves some of a bend.
+    # One pass of the filter would leave too much of a road's bends.
+    twist = band(band(signals.yaw_rate, 0.02, 1.0), 0.02, 1.0)
     sizes = np.sqrt(at(averaged(twist**2, 1.5), steps.contact_s).clip(0))
-    return sizes < _LEAST_TWIST + _TWIST_BY_IMPACT * steps.impact.clip(upper=3)
+    return sizes < _LEAST_TWIST + _TWIST_BY_IMPACT * steps.impact.clip(upper=_HARD)
 
 
 def _is_pedalling(steps: pd.DataFrame) -> pd.Series:
