@@ -5,6 +5,7 @@ import pandas as pd
 
 from trax_ring.motion.formats.recording import runs
 from trax_ring.motion.human.gait import strides as stride_table
+from trax_ring.support.pieces import release
 
 SHORTEST = 3600  # s of a recording, from which on its days and hours are reported
 _MOTIONLESS = 0.13  # m/s², the spread of each axis within a second on a sensor that lies about
@@ -21,6 +22,7 @@ def coverage(acc: np.ndarray, rate: float) -> pd.DataFrame:
         by_second = pd.DataFrame(block.reshape(len(block), -1)).groupby(seconds)
         shares.append(by_second.count().max(axis=1) / rate)
         spreads.append(by_second.std().max(axis=1))
+        release(acc)
     recorded = pd.concat(shares).to_numpy()
     worn = recorded.copy()
     for first, last in runs(~(pd.concat(spreads).to_numpy() > _MOTIONLESS), _TAKEN_OFF):

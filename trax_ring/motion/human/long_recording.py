@@ -8,6 +8,7 @@ from trax_ring.motion.human import anatomy, mobility
 from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.mobility import Mobility
 from trax_ring.motion.human.orienting import Samples, orient
+from trax_ring.support.pieces import release
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.threads import in_order
 
@@ -27,6 +28,7 @@ def follow(
 
     def work(piece: slice) -> tuple[Mobility, tuple[str, ...], tuple[Finding, ...]]:
         samples = Samples.present(acc[piece], gyr[piece], rate, names)
+        release(acc, gyr)
         if not (sensors := mobility.sensors_among(samples.segments)):
             return mobility.NOTHING, (), ()
         samples = samples.of(sensors)

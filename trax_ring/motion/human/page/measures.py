@@ -9,10 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from trax_ring.motion.human import words
+from trax_ring.motion.human import days, words
 from trax_ring.motion.human.result import Result
-
-LONG = 3600.0  # s, from which a recording is told by day and by clock time
 
 
 class Visit(NamedTuple):
@@ -29,7 +27,7 @@ class Visit(NamedTuple):
 
     def moment(self, seconds: float) -> str:
         """The time since the start, or in a long recording with a clock the time of day."""
-        if self.result.start_time is None or self.result.seconds < LONG:
+        if self.result.start_time is None or self.result.seconds < days.SHORTEST:
             return words.duration(seconds)
         return f"{self.result.start_time + pd.Timedelta(seconds=seconds):%a %H:%M}"
 

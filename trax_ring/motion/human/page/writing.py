@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import jinja2
 
 from trax_ring.motion.human import angles, words
+from trax_ring.motion.human.days import SHORTEST
 from trax_ring.motion.human.page import figure, joints, mobility, walking
-from trax_ring.motion.human.page.measures import LONG, Footnotes, Visit
+from trax_ring.motion.human.page.measures import Footnotes, Visit
 from trax_ring.motion.human.result import Result
 from trax_ring.storage.files import PathLike, atomic_path
 
@@ -39,7 +40,7 @@ def write_report(
             Visit(baseline, baseline_title, "Baseline", is_baseline=True),
             Visit(result, title, "This visit"),
         ]
-    long_visits = [visit for visit in visits if visit.result.seconds >= LONG]
+    long_visits = [visit for visit in visits if visit.result.seconds >= SHORTEST]
     page = _template().render(
         visits=visits,
         is_pair=baseline is not None,
