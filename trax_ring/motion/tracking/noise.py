@@ -121,7 +121,7 @@ class Evidence:
         velocity += doubted[..., 1] * (st.GRAVITY * self._seconds / 2) ** 2
         self._walk[..., st.TURN : st.TURN + 3] += turn[..., None]
         self._walk[..., st.VELOCITY : st.VELOCITY + 3] += velocity[..., None]
-        self._blur = np.zeros_like(shares)  # And it spoils the block's own means.
+        self._blur = np.zeros(shares.shape)  # And it spoils the block's own means.
         self._blur[:, cs.HINGE] = (doubted[..., 1] * self._seconds).sum(1) / 4
         self._blur[:, cs.CENTRE] = self._blur[:, cs.HINGE] * SPREAD[st.ARM] ** 2
 
@@ -143,7 +143,7 @@ class Evidence:
             path is only dead reckoning, whose errors say nothing.
           memory: A row of `Weights.memory`, for the first block.
         """
-        n_fitted, squares = len(fitted), np.zeros_like(self._shares)
+        n_fitted, squares = len(fitted), np.zeros(self._shares.shape)
         squares[:n_fitted] = fitted
         counts = self._freshness / (1 + self._blur / _FLOOR**2)
         counts[n_fitted:] = 0
@@ -157,12 +157,13 @@ class Evidence:
         level = scatter.copy()
         level[:n_fitted] += _OWN_SHARE * (squares - scatter)[:n_fitted]
         unexplained = states[:-1, :, st.GYR_BIAS : st.GYR_BIAS + 3] - self._gyr
-        level[:, cs.STILL : cs.STILL + states.shape[1]] = self._unrest + (unexplained**2).mean(-1)
+        unexplained = np.vecdot(unexplained, unexplained) / 3
+        level[:, cs.STILL : cs.STILL + states.shape[1]] = self._unrest + unexplained
         level[:, cs.LEVEL : cs.LEVEL + states.shape[1]] += self._lean
         level += _FLOOR**2 + self._blur
         # The axis of a joint that is no hinge says nothing, however well it can be made to fit.
         looseness = 1 + level[:, cs.HINGE] / LARGEST_WOBBLE**2
-        noise = np.divide(level, self._shares, np.full_like(level, np.inf), where=self._shares > 0)
+        noise = np.divide(level, self._shares, np.full(level.shape, np.inf), where=self._shares > 0)
         noise[:, cs.HINGE] *= looseness
         level[:, cs.HINGE] /= 1 + level[:, cs.HINGE] / _ANY_WOBBLE**2
         # The filter has paid in full for the centre's freedom, so its noise counts in full too.
@@ -191,10 +192,11 @@ class Evidence:
 
         A heading would otherwise seem known from how well the two sensors agree on that noise.
         """
-        idle = np.zeros_like(centres)
+        idle = np.zeros(centres.shape)
         if len(centres) > 2 and self._shares[:, cs.CENTRE].any():
-            velocities = np.diff(centres[:, :2], axis=0) / (self._seconds[1:] + self._seconds[:-1])
-            idle[1:-1, :2] = 2 * np.diff(velocities, axis=0) / self._seconds[1:-1]
+            moves = centres[1:, :2] - centres[:-1, :2]
+            velocities = moves / (self._seconds[1:] + self._seconds[:-1])
+            idle[1:-1, :2] = 2 * (velocities[1:] - velocities[:-1]) / self._seconds[1:-1]
             idle[0], idle[-1] = idle[1], idle[-2]
             squares = np.convolve(np.vecdot(idle, idle), np.ones(5) / 5)[2:-2]
             idle[:, 2] = (self._shares[:, cs.CENTRE] > 0) / (1 + (squares / _IDLE**2) ** 4)

@@ -141,7 +141,8 @@ class Race:
     def extend(self, blocks: np.ndarray, n_steps: int, n_open: int = OPEN_BLOCKS) -> None:
         """Takes in the next blocks with so many steps, and leaves the last `n_open` open."""
         self._blocks = np.concatenate([self._blocks, blocks])
-        if noise.activity(self._blocks).max() < _RESTING:
+        activity = noise.activity(self._blocks)
+        if activity.max() < _RESTING:
             n_open = min(n_open, _OPEN_AT_REST)
         n_settled = max(0, len(self._blocks) - n_open)
         evidence, room = self._prepared()
@@ -151,7 +152,7 @@ class Race:
                 rival.improve(self._blocks, evidence, room)
             rival.improve(self._blocks, evidence, room, n_settled)
         self._blocks = self._blocks[n_settled:]
-        self._motion += noise.activity(blocks).sum()
+        self._motion += activity[-len(blocks) :].sum()
         self._rank(can_drop=self._motion > OPEN_BLOCKS)
 
     def forget(self) -> None:
