@@ -169,6 +169,7 @@ class Evidence:
         # The filter has paid in full for the centre's freedom, so its noise counts in full too.
         counted = self._shares.copy()
         counted[:, cs.CENTRE] = self._freshness[:, cs.CENTRE]
+        counted[:, cs.LEVEL : cs.CENTRE] *= 2 / 3  # A lean has only two directions.
         costs = 1.5 * np.vecdot(counted, np.log(level / _FLOOR**2))
 
         # A gap between the two sensors' centres shows that the integration has gone wrong, so it

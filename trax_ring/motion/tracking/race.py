@@ -23,7 +23,7 @@ OPEN_BLOCKS = 25  # How many are left unsettled.
 CREDIBLE = 0.025  # The stated bound takes in every rival that is this likely.
 MAX_STEPS = 10  # Over a whole stretch.
 
-_TOLERANCE = 1e-3  # rad, the mean change of the relative rotation at which to stop
+_TOLERANCE = 5e-4  # rad, the mean change of the relative rotation at which to stop
 _RESTING = 0.1  # Blocks with less `activity` gain little from being left open,
 _OPEN_AT_REST = 10  # so only this many are, which is enough for a slip to show.
 _FIRST_GUESS = 2.0  # The number of blocks that the first guess of a scatter counts as.
