@@ -96,6 +96,7 @@ def test_any_rate_will_do(rate):
     assert_contacts(analysed(pelvis(human.walk(4, rate=rate))).strides, [0.55] * 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("length", "duration", "asymmetry"), [(0.65, 0.55, -0.1), (0.3, 0.9, 0.25), (0.2, 0.5, 0.1)]
 )
@@ -142,6 +143,13 @@ def test_nothing_happens_in_a_long_gap():
     for values in lost:
         values[500:2500] = np.nan
     assert all(table.empty for table in trunk.analyse(*lost, 100.0, HEIGHT))
+
+
+def test_a_jump_in_the_tracked_tilt_leaves_the_lengths_alone(walk, strides):
+    acc, gyr, quaternions = samples(walk)
+    slip = np.outer(eased(np.arange(len(acc)) / 100, 6, 0.3), [0, 0.05, 0])
+    found = trunk.analyse(acc, gyr, rot.multiply(rot.exp(slip), quaternions), 100.0, HEIGHT)
+    np.testing.assert_allclose(found.strides.length_m, strides.length_m, atol=0.03)
 
 
 @pytest.mark.parametrize(("n_samples", "fill"), [(0, 1), (1, 1), (50, 1), (300, 1), (300, np.nan)])

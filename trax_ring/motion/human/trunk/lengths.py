@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from trax_ring.motion.human.orienting import GRAVITY
 from trax_ring.motion.human.trunk.sides import Sway
 from trax_ring.motion.human.trunk.signals import (
     RATE,
@@ -21,6 +22,7 @@ _HIGHEST_VAULT = 0.15  # m
 _SPREAD = 0.04  # m/s, the pendulum's error from step to step on a straight way.
 _LEVER = 2.0  # m/s of further error for each rad/s of turning or bending.
 _LAG = 1.0  # s by which it may be late or early when the speed changes.
+_BIAS_SPAN = 30.0  # s to either side, over which the gyroscope's bias is constant.
 _WANDER = 0.25  # m/s² in a second, of the gravity that an error of tilt lets into the level.
 
 
@@ -42,4 +44,15 @@ def path(signals: Signals, sway: Sway, steps: pd.DataFrame, height: float) -> np
     turning = rot.length(smoothed(np.c_[signals.yaw_rate, signals.tilt_rate], 0.2))[:, 0]
     spread = _SPREAD + _LEVER * averaged(turning, 1.0) + _LAG * abs(smoothed(speed, 0.5, order=1))
     wander = _WANDER * np.where(signals.is_lost, 100, 1)
-    return integral(velocity(signals.on_map(signals.surge), guess, spread, wander))
+    return integral(velocity(_level_acceleration(signals), guess, spread, wander))
+
+
+def _level_acceleration(signals: Signals) -> np.ndarray:
+    """[T] on the map, against the vertical that the gyroscope alone keeps.
+
+    A tracker takes lasting acceleration for tilt, and may correct its tilt all at once.
+    """
+    correction = np.gradient(signals.up, axis=0) * RATE + np.cross(signals.tilt_rate, signals.up)
+    correction[signals.is_lost] = 0
+    correction -= averaged(correction, _BIAS_SPAN)
+    return signals.on_map(signals.surge) + GRAVITY * integral(signals.on_map(correction))
