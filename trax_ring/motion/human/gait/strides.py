@@ -40,25 +40,23 @@ def completed(measured: pd.DataFrame) -> pd.DataFrame:
     )
     table = table[is_walk].assign(bout=1 + numbers[is_walk].factorize()[0]).reset_index(drop=True)
 
-    duration = table.contact_s - table.previous_contact_s
-    period = duration.groupby(table.bout).transform("median").fillna(1.0)
-    has_halt = (duration > _HALT * period) | (table.bout != table.groupby("side").bout.shift())
-    table["previous_contact_s"] = table.previous_contact_s.mask(has_halt)
-    table["duration_s"] = duration.mask(has_halt)
+    is_first = table.bout != table.groupby("side").bout.shift()
+    table["previous_contact_s"] = table.previous_contact_s.mask(is_first)
+    table["duration_s"] = table.contact_s - table.previous_contact_s
     table["stance_share"] = (table.toe_off_s - table.previous_contact_s) / table.duration_s
     table["speed_m_s"] = table.length_m / table.duration_s
-    table["kind"] = _kinds(table, period)
+    table["kind"] = _kinds(table)
     table["quality"] = np.where(table.doubt == "", "measured", "doubtful")
     table = table[_COLUMNS.split()].astype({"kind": str, "quality": str})
     return table.assign(used=usable(table, main_activity(table)))
 
 
-def _kinds(table: pd.DataFrame, period: pd.Series) -> np.ndarray:
+def _kinds(table: pd.DataFrame) -> np.ndarray:
     """A stride's kind follows from its place in the walk, and never from its own length or time.
 
     Leaving out odd strides would make an uneven gait look even.
     """
-    times = landings(table)
+    times, period = landings(table), _periods(table)
     is_new = (table.bout.diff() != 0) | (table.activity != table.activity.shift())
     is_new |= _sets_off(table)
     turns = times.where(table.turn_rad.abs() > _STRAIGHT)
@@ -73,12 +71,18 @@ def _kinds(table: pd.DataFrame, period: pd.Series) -> np.ndarray:
     return np.select([*ends(table.bout), is_turning, *ends(is_new.cumsum())], kinds, "steady")
 
 
+def _periods(table: pd.DataFrame) -> pd.Series:
+    """The usual time of a stride in each one's bout."""
+    return table.duration_s.groupby(table.bout).transform("median").fillna(1.0)
+
+
 def _sets_off(table: pd.DataFrame) -> pd.Series:
-    """Whether a stride is the first from standing. It has no cycle, although nothing was lost."""
+    """Whether a stride is the first from standing: it holds a halt, or follows no other."""
     is_sure = table.doubt == ""
     is_fresh = (
         table.duration_s.isna() & is_sure & is_sure.groupby(table.side).shift(fill_value=True)
     )
+    is_fresh |= table.duration_s > _HALT * _periods(table)
     return is_fresh & ~is_fresh.groupby(table.bout).shift(fill_value=False)
 
 

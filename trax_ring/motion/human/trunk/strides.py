@@ -21,9 +21,7 @@ def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> p
         return pd.DataFrame(columns=list(MEASURED)).astype(MEASURED)
 
     contacts = found.contact_s
-    # A step that takes longer than the strides around it has a halt in it.
-    usual = contacts.diff(2).rolling(11, 1, center=True).median()
-    is_first = ~(contacts.diff() < np.fmin(steps.LONGEST_STEP, usual))
+    is_first = ~(contacts.diff() < steps.LONGEST_STEP)
     walk = found.groupby(is_first.cumsum())
     earlier = walk.contact_s.shift(2)
     starts = earlier.fillna(walk.contact_s.transform("first") - _FIRST_STEP).clip(0)
