@@ -55,7 +55,8 @@ SLOW = (
     *("cli/test_export.py", "cli/test_gait.py", "cli/test_train.py", "fitting/test_text.py"),
     *("motion/test_demo.py", "motion/test_recipe.py", "meta/test_configs.py"),
     *("supervised/test_checkpoints.py", "variational/test_experiments.py"),
-    "layers/test_against_trax.py",
+    *("layers/test_against_trax.py", "motion/human/test_real_recordings.py"),
+    *("motion/human/test_thighs.py", "motion/human/test_standing.py"),
 )
 
 

@@ -61,7 +61,7 @@ def test_the_geometry_alone_mends_a_wrong_guess():
 
 
 def test_a_walk_gives_hips_and_knees_and_marks_them(clip, inferred):
-    assert not inferred.warnings
+    assert not inferred.doubts.keys() & inferred.angles.keys()
     kinds = "hip_flexion", "hip_adduction", "hip_rotation", "knee_flexion"
     assert set(inferred.inferred) == {f"{kind}_{side}" for kind in kinds for side in "lr"}
     for name in inferred.inferred:

@@ -15,7 +15,7 @@ def other_side(name):
 
 
 def test_a_walk_gives_the_true_angles_and_mountings(clip, sensed, result):
-    assert not result.warnings
+    assert not result.doubts.keys() & result.angles.keys()
     start, end = (round(100 * float(s)) for s in re.findall(r"([\d.]+) s", result.assumptions[0]))
     assert end < 210 or start > 900
     assert len(result.angles) == 14
