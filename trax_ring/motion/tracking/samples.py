@@ -19,6 +19,7 @@ _FASTEST_TURN = 40.0  # rad/s, a little beyond the range of 2000°/s that most g
 _STRAYING = np.array([60.0, 20.0])
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 2.0], 3)  # Lower values are never taken as clipped.
 _FLAT = 1e-4  # The share by which clipped values may differ.
+_STRAIGHT = 1e-3  # The share by which interpolated values may bend. Any noise bends them more.
 
 # A jump is a step of the angular velocity in rad/s that dwarfs the steps on both of its sides.
 _LEAST_JUMP, _JUMP_RATIO, _JUMP_SIDE = 1.0, 10.0, 3
@@ -92,12 +93,14 @@ def is_present(readings: np.ndarray) -> np.ndarray:
 class Screen:
     """Makes `Samples` of `checked` readings, piece by piece and without looking ahead.
 
-    A hole holds the last real sample, or zeros before the first.
+    A hole holds the last real sample, or zeros before the first. Samples that lie on a straight
+    line in all axes were made up by a logger, and count as a hole.
     """
 
     def __init__(self, n_bodies: int, rate: float) -> None:
         self._rate = rate
         self._recent = np.zeros((2 * _JUMP_SIDE + 1, n_bodies, 6))
+        self._given = np.full_like(self._recent, np.nan)  # The same samples, with their holes.
         self._peak = np.tile(_LEAST_RANGES, (n_bodies, 1))
         # The numbers of the last samples that were real, missing, unclipped and after a jump.
         self._last = np.full((n_bodies, 5), -np.inf)
@@ -106,7 +109,9 @@ class Screen:
 
     def __call__(self, readings: np.ndarray) -> Samples:
         n_new, n_old = len(readings), len(self._recent)
-        present = is_present(readings)
+        given = np.concatenate([self._given, readings])
+        self._given = given[-n_old:].copy()
+        present = is_present(readings) & ~_is_straight(given)
         held = np.concatenate([self._recent, readings])
         if not present.all():
             rows = np.where(present, n_old + np.arange(n_new)[:, None], n_old - 1)
@@ -142,6 +147,14 @@ class Screen:
         # The two ends of a range differ a little once an offset has been taken off.
         is_flat = (size > 0.97 * peak) & (np.abs(held[1:] - held[:-1]) < _FLAT * size)
         return is_flat[..., ::3] | is_flat[..., 1::3] | is_flat[..., 2::3]
+
+
+def _is_straight(readings: np.ndarray) -> np.ndarray:
+    """[T, N] from [2 `_JUMP_SIDE` + 1 + T, N, 6]: whether a logger has drawn a line up to here."""
+    n_old = 2 * _JUMP_SIDE + 1
+    whole = readings[n_old:] - readings[:-n_old]
+    bend = whole - n_old * (readings[n_old:] - readings[n_old - 1 : -1])
+    return np.vecdot(bend, bend) < _STRAIGHT**2 * np.vecdot(whole, whole)
 
 
 def _jumps(gyr: np.ndarray) -> np.ndarray:
