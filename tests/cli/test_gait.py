@@ -134,3 +134,13 @@ def test_force_leaves_no_table_of_the_earlier_results(tmp_path):
     assert cli.main(command) == 0 and (tmp_path / "out/may/bouts.csv").exists()
     assert cli.main([*command, "--end", "1.5", "--force"]) == 0
     assert not (tmp_path / "out/may/bouts.csv").exists()
+
+
+@pytest.mark.parametrize("segments", ["lumbar", "Test5=lumbar,Test11=lumbar"])
+def test_each_file_of_one_sensor_is_a_trial_and_a_failure_blocks_no_retry(tmp_path, segments):
+    sensed, names = human.walk(3).sensed(["pelvis"]), ["Test11_a", "Test5_a", "Test5_b"]
+    files.write(tmp_path / "in", sensed.acc[:, [0] * 3], sensed.gyr[:, [0] * 3], names)
+    command = ["gait", str(tmp_path / "in"), "-o", str(tmp_path / "out")]
+    assert cli.main(command) == 1
+    assert cli.main([*command, "--segments", segments]) == 0
+    assert pd.read_csv(tmp_path / "out/summary.csv").status.tolist() == ["ok"] * 3

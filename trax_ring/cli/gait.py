@@ -48,11 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=values.path, metavar="DIR", help="for the results")
     add(
         "--segments",
-        type=lambda text: list(map(values.assignment, values.words(text))),
+        type=lambda text: [
+            values.assignment(w if "=" in w else f"*={w}") for w in values.words(text)
+        ],
         action="extend",
         default=[],
         metavar="NAME=SEGMENT,...",
-        help="for sensors whose names do not tell it, as in 00B42D51=thigh_l,00B42D4E=shank_l",
+        help="for sensors whose names do not tell it, as in 00B42D51=thigh_l,00B42D4E=shank_l; "
+        "a segment alone is that of any other sensor",
     )
     add("--height", type=values.height, metavar="M", help="the person's, for a sensor on the back")
     add(
@@ -143,6 +146,8 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(
             "None of the files has the columns of an IMU. Try `trax-ring inspect` on one."
         )
+    if all(row["status"] == "failed" for row in rows):
+        raise ValueError("Every trial failed, for the reasons above. Nothing was written.")
     table, first = pd.DataFrame(rows), ["trial", "status", "doubtful"]
     columns = [*first, *table.columns.difference([*first, "notes"], sort=False), "notes"]
     human.write_table(summary, table.reindex(columns=columns))
@@ -303,8 +308,9 @@ def _described(result: Result) -> Iterator[str]:
     yield f"{len(result.sensors)} sensor{'s' * (len(result.sensors) > 1)}"
     if result.activity:
         speed = result.gait.get("speed_m_s")
+        yield f"{len(result.strides)} strides"
         pace = f" at {speed:.2f} m/s" if speed else ""
-        yield f"{len(result.strides)} strides, mostly {result.activity}{pace}"
+        yield f"of which {result.strides.used.sum()} sum up {result.activity}{pace}"
     for test in result.tests[result.tests.phase == "total"].head(3).itertuples():
         yield f"{test.test.replace('_', ' ')} in {test.duration_s:.1f} s"
     if len(result.repetitions):

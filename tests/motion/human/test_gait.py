@@ -163,6 +163,19 @@ def test_stairs(rise):
     np.testing.assert_allclose(result.strides.rise_m[1:-1], 2 * rise, atol=0.03)
 
 
+def test_going_up_and_going_down_are_not_mixed():
+    up, down = (
+        human.steps([0.29] * n, 0.65, rise=r).sensed(FEET) for n, r in ((12, 0.17), (16, -0.17))
+    )
+    result = human.track(*map(np.concatenate, zip(up[:2], down[:2], strict=True)), 100, FEET)
+    assert result.gait["rise_m"] == pytest.approx(-0.34, abs=0.03)
+
+
+def test_a_foot_s_sensor_is_not_taken_for_the_back_s(feet):
+    doubts = human.track(feet.acc[:, :1], feet.gyr[:, :1], 100, ["lumbar"], height=1.7).doubts
+    assert "no trunk" in [finding.kind for finding in doubts["strides"]]
+
+
 def test_a_summary_is_of_one_activity(feet):
     run = human.walk(6, 2.0, 0.72, stance=(0.38, 0.38), roll=(0.5, 0.5)).sensed(FEET, seed=2)
     result = human.track(*map(np.concatenate, zip(feet[:2], run[:2], strict=True)), 100, FEET)

@@ -68,6 +68,12 @@ def test_two_seconds_of_rest_heal_a_fault(fault, online):
     assert_healed(track(*FAULTS[fault], RATE, online=online), LONE.truth)
 
 
+@both_modes
+def test_a_line_that_a_logger_drew_counts_as_a_gap(online):
+    motion = track(*FAULTS["bridged"], RATE, online=online)
+    assert np.degrees(motion.uncertainty[FAULT + 40, 0]) > 10
+
+
 @settings(max_examples=10)
 @given(st.floats(-180, 180), st.integers(RATE, HALT - 20), st.sampled_from("xy"), st.booleans())
 def test_rest_heals_a_slip_of_any_size_at_any_time(degrees, start, towards, online):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,17 +126,13 @@ def test_a_calibration_that_does_not_fit_is_refused(tracked, tmp_path):
         Calibration.load(file)
 
 
-def test_a_calibration_file_without_the_accelerometers_gain_is_read(tracked, tmp_path):
-    (saved := tracked(False).calibration).save(file := tmp_path / "knee.npz")
-    with np.load(file) as archive:
-        arrays = dict(archive, format=1)
-    arrays["state link 0 1"] = np.delete(arrays["state link 0 1"], 25, 1)
-    kept = np.ix_(*[np.delete(np.arange(66), [25, 58])] * 2)
-    arrays["covariance link 0 1"] = arrays["covariance link 0 1"][kept]
-    np.savez(file, **arrays)
-    found, expected = Calibration.load(file).links[0, 1], saved.links[0, 1]
-    np.testing.assert_array_equal(found.state, expected.state * (np.arange(37) != 25))
-    np.testing.assert_array_equal(found.covariance[kept], expected.covariance[kept])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_calibration_of_each_format_serves(knee, tracked, version):
+    file = Path(__file__).with_name(f"calibration_{version}.npz")
+    assert np.load(file)["format"] == version
+    found, fresh = track(*knee[:3], calibration=file), tracked(False)
+    np.testing.assert_allclose(found.joint_angles[:, 1], fresh.joint_angles[:, 1], atol=0.02)
+    np.testing.assert_allclose(found.lever_arms[1], fresh.lever_arms[1], atol=0.03)
 
 
 def test_wrong_shapes_are_refused():

@@ -15,6 +15,7 @@ from trax_ring.motion.tracking import rotations as rot
 
 _CLEARLY = 0.06  # m, by which lever arms must be the wrong way round
 _BETTER = 0.6  # How much less the other side's sensor must misfit at a joint.
+_FASTEST_TRUNK = 4.0  # rad/s, that a back does not tilt by for a tenth of the time
 _N_FITTED = 600  # Samples.
 _SETTLED = 3.0  # s of motion that show a joint's usual pose
 # By the child's kind, in degrees: the most that a joint's usual adduction or rotation changes.
@@ -27,6 +28,7 @@ def find(samples: Samples, poses: Poses, calibration: Calibration) -> list[Findi
     """What is wrong with the sensors, given samples and poses in the segments' frames."""
     swaps = [*_upside_down(samples, poses, calibration), *_crossed(samples)]
     swaps = swaps or list(_mirrored(samples, poses, calibration))
+    swaps += _on_a_limb(samples)
     found = [
         dataclasses.replace(finding, figures=figures.resting_on(finding.subjects, samples.segments))
         for finding in (*swaps, *poses.findings)
@@ -48,6 +50,14 @@ def relevant(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Each once, less the warnings that touch no figure. A wrong unit spoils even orientations."""
     kept = (f for f in findings if f.figures or f.is_assumption or f.kind in _WRONG_UNITS)
     return tuple(dict.fromkeys(kept))
+
+
+def _on_a_limb(samples: Samples) -> Iterator[Finding]:
+    """A back turns quickly only about the vertical."""
+    if base := angles.base_of(samples.segments):
+        tilting = np.hypot(*samples.gyr[:, samples.segments.index(base), :2].T)
+        if np.nanquantile(tilting, 0.9) > _FASTEST_TRUNK:
+            yield Finding("no trunk", (base,))
 
 
 def _upside_down(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator[Finding]:

@@ -101,6 +101,14 @@ WARNINGS: dict[str, tuple[str, ...]] = {
         "there is no variability or asymmetry.",
         "Record a straight walk of ten steps or more.",
     ),
+    "mostly unsteady": (
+        "Only {count} of {total} strides are steady, so the figures show the best of this person's "
+        "walking. The table of walks has the speed of all strides.",
+    ),
+    "no trunk": (
+        "The sensor on {0} swings faster than a back can, so it may be on a limb.",
+        _CHECK_NAMES,
+    ),
     "few strides": (
         "There are too few steady strides to tell variability and asymmetry from chance.",
         "Record a longer walk.",

@@ -68,14 +68,16 @@ def _pivot(samples: Samples, ups: np.ndarray, i: int) -> np.ndarray:
 def _is_up(moments: list[float], moves: trunk.Trunk) -> np.ndarray:
     """1 or -1 where the trunk's last and next move show it up or down, and otherwise 0.
 
-    It is up before and after a step, after it rises, and before it sinks.
+    It is up before and after a step, after it rises, and before it sinks. If the two moves
+    disagree, one in between was missed, and the person may sit.
     """
     steps, transitions = moves.strides.contact_s, moves.transitions
     times = np.r_[-np.inf, np.inf, steps, (transitions.start_s + transitions.end_s) / 2]
     order, signs = np.argsort(times), np.sign(transitions.rise_m)
     before, after = (np.r_[0, 0, np.ones(len(steps)), way * signs][order] for way in (-1, 1))
     following = np.searchsorted(times[order], moments)
-    return np.sign(after[following - 1] + before[following]).astype(int)
+    shown = np.array([after[following - 1], before[following]], int)
+    return np.where(shown.min(0) < 0, -1, shown.max(0))
 
 
 def _stances(samples: Samples, poses: Poses) -> dict[int, np.ndarray]:

@@ -18,6 +18,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.storage.tables import PARQUET, WORKBOOKS
 
 _READABLE = {".csv", ".tsv", ".txt", ".npz", ".zip", *WORKBOOKS, *PARQUET}
+_ANY = "*"  # In a mapping, every sensor whose name tells no segment.
 _DEEPEST = 4  # Levels of folders.
 _STATIC = re.compile(r"(?<![a-z])(static|standing|[nt]_?pose)[\W_\d]*$", re.I)
 
@@ -81,6 +82,7 @@ def read_trial(
     if len(paths) == len(segments):  # A file's name may tell what its columns do not.
         for name, path in zip(recording.names, map(Path, paths), strict=True):
             segments[name] = segments[name] or _segment(path.stem, mapping)
+    segments = {name: segment or mapping.get(_ANY) for name, segment in segments.items()}
     known = {name: segment for name, segment in segments.items() if segment}
     unknown = [name for name in segments if name not in known]
     cure = f"Name {'their segments' if unknown[1:] else 'its segment'}, as in --segments"
@@ -158,11 +160,13 @@ def _trials_among(
             yield from _trials_among(inner, mapping, skipped, depth - 1)
     for folder, segments in sensors.items():
         ordered = sorted(segments, key=lambda path: anatomy.SEGMENTS.index(segments[path]))
-        parts = {(segments[path], labels.parse_name(path.stem)[0]) for path in ordered}
+        parts = {path: (segments[path], labels.parse_name(path.stem)[0]) for path in ordered}
+        names = {path: _rest_of_name(path.stem, mapping) for path in ordered}
+        counts = collections.Counter((names[path], parts[path]) for path in ordered)
         groups = collections.defaultdict(list)
-        for path in ordered:
-            groups[_rest_of_name(path.stem, mapping)].append(path)
-        if len(parts) == len(ordered) and (len(groups) > 1 or depth < _DEEPEST):
+        for path in ordered:  # Two files of the same part of the same sensor are two trials.
+            groups[path.stem if counts[names[path], parts[path]] > 1 else names[path]].append(path)
+        if len({*parts.values()}) == len(ordered) and (len(groups) > 1 or depth < _DEEPEST):
             yield folder.parent, folder.name, tuple(ordered)
         else:
             yield from (

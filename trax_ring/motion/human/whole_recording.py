@@ -108,6 +108,7 @@ def track(
             samples, rot.multiply(calibrated.poses.quaternions, mountings), height
         )
 
+    findings += gait_checks.find(found.strides, sensors, height is not None)
     return Result(
         **posture._asdict(),
         **found._asdict(),
@@ -116,7 +117,7 @@ def track(
         start_time=clock,
         coverage=days.coverage(acc, float(rate)),
         sensors=sensors,
-        findings=checks.relevant([*findings, *gait_checks.find(found.strides, sensors)]),
+        findings=checks.relevant(findings),
     )
 
 

@@ -10,11 +10,12 @@ from trax_ring.motion.human.gait import footpaths, summary
 from trax_ring.motion.human.gait import strides as stride_table
 
 _FEW = 5  # Strides of a foot, below which variability and asymmetry are mostly chance.
+_LEAST_USED = 0.2  # The share of the strides, below which the steady ones are not typical.
 _APART = 0.05  # The share by which two feet's strides may differ. They cover the same ground.
 _MOST_UNMEASURED = 1 / 3  # Of the strides, above which the rest may not stand for them.
 
 
-def find(strides: pd.DataFrame, sensors: tuple[str, ...]) -> Iterator[Finding]:
+def find(strides: pd.DataFrame, sensors: tuple[str, ...], has_height: bool) -> Iterator[Finding]:
     """Given the table of `Result.strides`."""
     if strides.empty:
         return
@@ -28,10 +29,13 @@ def find(strides: pd.DataFrame, sensors: tuple[str, ...]) -> Iterator[Finding]:
         yield Finding("other activity", numbers={"count": count})
     if shanks := tuple(s for s in walkers.values() if anatomy.kind_of(s) == "shank"):
         yield Finding("strides from shank", shanks)
-    if not walkers and strides.length_m.isna().all():
+    if not (walkers or has_height):
         yield Finding("no height", figures=lengths)
     if (strides.kind[strides.used] != "steady").any():
         yield Finding("no steady strides", figures=names)
+    elif strides.used.sum() < _LEAST_USED * len(strides):
+        numbers = {"count": int(strides.used.sum()), "total": len(strides)}
+        yield Finding("mostly unsteady", (), numbers, names)
     needed = {
         name: 2 * _FEW if "asymmetry" in name else _FEW * ("variability" in name) for name in names
     }

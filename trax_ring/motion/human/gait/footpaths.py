@@ -114,7 +114,7 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
 def _along(
     foot: _Foot, velocity: np.ndarray, span: slice, way: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    ahead = rot.unit(way * [1, 1, 0])
+    ahead = rot.unit(way)
     aheads = ahead @ foot.frames[span]  # In the sensor's frame.
     return velocity[span] @ ahead, np.vecdot(aheads, foot.gyr[span] @ rot.skew(aheads[0]))
 

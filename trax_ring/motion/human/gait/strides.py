@@ -101,6 +101,8 @@ def main_activity(strides: pd.DataFrame) -> str:
 def usable(strides: pd.DataFrame, activity: str) -> pd.Series:
     """Which strides sum up an activity: its steady ones, or else its turns, or else all."""
     is_own, is_timed = strides.activity == activity, strides.duration_s.notna()
+    if activity == "stairs":  # Going up and going down are not alike.
+        is_own &= (strides.rise_m > 0) == (strides.rise_m[is_own].median() > 0)
     for kind in ("steady", "turning"):
         if ((is_kind := is_own & (strides.kind == kind)) & is_timed).any():
             return is_kind & (is_timed | strides.length_m.notna())

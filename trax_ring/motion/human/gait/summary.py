@@ -40,6 +40,8 @@ def _estimates(used: pd.DataFrame) -> Iterator[tuple[str, _Estimate]]:
     duration, error, count = _mean(used.duration_s)
     yield "cadence_steps_min", _Estimate(120 / duration, 120 * error / duration**2, count)
     yield "double_support_share", _mean(used.double_support_share)
+    if (used.activity == "stairs").all():
+        yield "rise_m", _mean(used.rise_m)
 
     # Starts, stops and turns are uneven in everybody, so they show nothing of a person's evenness.
     is_steady = (used.kind == "steady").all()

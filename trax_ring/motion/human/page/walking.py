@@ -145,6 +145,7 @@ def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
         (is_doubtful, "Left out: " + doubts),
         (strides.activity != activity, "Left out: " + strides.activity),
         (is_unsteady, "Left out: " + strides.kind.replace("turning", "in or beside a turn")),
+        (strides.duration_s.notna(), "Left out: stairs the other way"),
     ]
     conditions, labels = zip(*fates, strict=True)
     return np.select(conditions, labels, "Left out: no whole cycle")

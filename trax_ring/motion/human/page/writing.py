@@ -48,7 +48,7 @@ def write_report(
         title=title,
         facts=[_facts(visit) for visit in visits],
         differences=list(_differences(baseline, result)) if baseline is not None else [],
-        activity=" and ".join(dict.fromkeys(filter(None, (v.result.activity for v in visits)))),
+        activity=" and ".join(dict.fromkeys(filter(None, (_activity(v.result) for v in visits)))),
         headline=walking.headline(visits),
         by_side=walking.by_side(visits),
         accounts=list(walking.accounts(visits)),
@@ -98,12 +98,19 @@ def _statements(visits: Sequence[Visit], *, assumed: bool) -> list[str]:
     return [visit.own(f.statement) for visit, f in found if f.is_assumption == assumed]
 
 
+def _activity(result: Result) -> str:
+    if (rise := result.gait.get("rise_m")) is None:
+        return result.activity
+    return f"going {'up' if rise > 0 else 'down'} stairs"
+
+
 def _differences(baseline: Result, result: Result) -> Iterator[str]:
     """What makes two visits hard to compare."""
-    if baseline.activity and result.activity and baseline.activity != result.activity:
+    before, now = _activity(baseline), _activity(result)
+    if before and now and before != now:
         yield (
-            f"The activities differ: the figures are of {baseline.activity} at baseline and of "
-            f"{result.activity} in this visit."
+            f"The activities differ: the figures are of {before} at baseline and of "
+            f"{now} in this visit."
         )
     if set(baseline.sensors) != set(result.sensors):
         yield "The sensors differ between the visits, which by itself can change a figure."

@@ -52,8 +52,11 @@ def find(signals: Signals) -> pd.DataFrame:
         near = slice(earliest[i], latest[i])
         bow = _bow(tilt_rate[near], first - near.start, last - near.start)
         seated, standing = (bow.leaning, bow.straightening)[:: 1 if rises[i] > 0 else -1]
-        # Who squats or reaches for the floor leans most at the bottom.
-        is_seat[i] &= min(seated, standing) > _LEAST_LEAN and seated > _LEAST_RETURN * standing
+        # Who squats or reaches for the floor leans most at the bottom. Who has been sitting may
+        # stay stooped on getting up.
+        has_sat = i > 0 and is_seat[i - 1] and rises[i - 1] < 0 < rises[i]
+        is_seat[i] &= seated > max(_LEAST_LEAN, _LEAST_RETURN * standing)
+        is_seat[i] &= has_sat or standing > _LEAST_LEAN
         is_seat[i] &= lift[first : last + _MOMENT].min() > _FLIGHT
         is_seat[i] &= signals.is_lost[first:last].mean() < _MOST_LOST
         start, end = (near.start + bow.start) / RATE, (near.start + bow.end) / RATE
