@@ -52,7 +52,7 @@ def test_healthy_people_look_healthy_and_keep_their_strides(shared, name):
 
 
 def test_a_jog_keeps_all_its_strides(shared):
-    data = np.load(shared / "data/gait/feet/pyshoe_2017-12-15-18-03-05.npz")
+    data = dict(np.load(shared / "data/gait/feet/pyshoe_2017-12-15-18-03-05.npz"))
     table = human.track(data["acc"], data["gyr"], 200, ["foot_r"]).strides
     places = data["heel"][(200 * table[["start_s", "end_s"]].to_numpy()).round().astype(int), 0, :2]
     assert len(table) == 26 and set(table.activity) == {"running"}

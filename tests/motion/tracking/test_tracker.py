@@ -129,7 +129,7 @@ def test_a_calibration_that_does_not_fit_is_refused(tracked, tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_calibration_of_each_format_serves(knee, tracked, version):
     file = Path(__file__).with_name(f"calibration_{version}.npz")
-    assert np.load(file)["format"] == version
+    assert dict(np.load(file))["format"] == version
     found, fresh = track(*knee[:3], calibration=file), tracked(False)
     np.testing.assert_allclose(found.joint_angles[:, 1], fresh.joint_angles[:, 1], atol=0.02)
     np.testing.assert_allclose(found.lever_arms[1], fresh.lever_arms[1], atol=0.03)

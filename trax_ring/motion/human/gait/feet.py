@@ -20,7 +20,7 @@ _LONGEST_GAP = 10.0  # s, through which a walk is taken to go on
 _LONGEST_SWING = 4.0  # s
 _FASTEST = 13.0  # m/s from rest to rest, which no sprinter reaches
 _STEP_HEIGHT, _STEEP = 0.12, 0.2  # m, and the slope, that a stride on stairs has at the least
-_RUNNING_STANCE, _RUNNING_TIME = 0.52, 0.95  # A runner's share of stance and seconds stay below.
+_RUNNING_STANCE, _RUNNING_TIME = 0.54, 0.95  # A runner's share of stance and seconds stay below.
 
 
 def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame:
