@@ -109,7 +109,8 @@ def test_a_sensor_on_the_back_gives_gait_and_no_repetitions(tmp_path):
     assert cli.main(["gait", on_the_back(tmp_path / "may", 1.3), *earlier, *options]) == 0
     row = pd.read_csv(tmp_path / "out/summary.csv").iloc[0]
     assert row.cadence_steps_min == pytest.approx(120 / 1.1, abs=1) and row.speed_m_s > 0.8
-    assert row.repetitions == 0 and pd.isna(row.doubtful)
+    assert row.repetitions == 0
+    assert row.doubtful == "length_variability_l length_variability_r step_asymmetry"
     assert "march" in (tmp_path / "out/may/report.html").read_text(encoding="utf-8")
 
 

@@ -146,6 +146,10 @@ ASSUMPTIONS: dict[str, tuple[str, ...]] = {
     "no angles": (
         "The recording lasts over three hours, so it gives gait and totals but no angles.",
     ),
+    "strides from trunk": (
+        "Strides come from a sensor on the back. With that, even healthy people can show 10% of "
+        "step time asymmetry or of variability in stride length.",
+    ),
     "strides from shank": (
         "Strides come from {subjects}, which is less exact than a sensor on the foot.",
     ),

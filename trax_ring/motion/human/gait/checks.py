@@ -29,6 +29,9 @@ def find(strides: pd.DataFrame, sensors: tuple[str, ...], has_height: bool) -> I
         yield Finding("other activity", numbers={"count": count})
     if shanks := tuple(s for s in walkers.values() if anatomy.kind_of(s) == "shank"):
         yield Finding("strides from shank", shanks)
+    if not walkers:
+        rough = tuple(name for name in names if name.startswith(("step_asym", "length_var")))
+        yield Finding("strides from trunk", figures=rough)
     if not (walkers or has_height):
         yield Finding("no height", figures=lengths)
     if (strides.kind[strides.used] != "steady").any():

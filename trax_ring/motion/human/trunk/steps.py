@@ -7,7 +7,16 @@ import pandas as pd
 from scipy.signal import find_peaks
 
 from trax_ring.motion.human.trunk.sides import Sway
-from trax_ring.motion.human.trunk.signals import RATE, Signals, at, averaged, band, integral, swing
+from trax_ring.motion.human.trunk.signals import (
+    RATE,
+    Signals,
+    at,
+    averaged,
+    band,
+    integral,
+    smoothed,
+    swing,
+)
 
 LONGEST_STEP = 2.2  # s
 _FAINTEST = 0.05  # m/s², the least impact that is looked at.
@@ -17,6 +26,9 @@ _CATCHING, _BRISK = (0.11, 0.06), (0.22, 0.38)
 # What a step earns for a clear side, and pays for being one, for taking no time at all, and for
 # being of the same foot as the last. An impact like those around it earns 1.
 _SIDE_GAIN, _STEP_COST, _HASTE_COST, _REPEAT_COST = 0.5, 0.25, 3.0, 0.7
+_RISING, _ONSET_LEAD = 0.24, 0.03  # s for which a load rises, and from its onset to the contact.
+_HUMPED = 1.0, 2.5  # m/s², the loads between which the onset comes to count,
+_ONSET_SHARE = 0.7  # and how much it does then.
 _BRISK_SHARE = 0.8  # Of a slow walker's own quicker steps.
 
 
@@ -31,8 +43,11 @@ def find(signals: Signals, sway: Sway) -> pd.DataFrame:
     load = band(signals.lift, 0.07, 1.0)
     peaks, shapes = find_peaks(load, prominence=_FAINTEST, wlen=1.2 * RATE, plateau_size=(1, 2))
     impacts, is_running = shapes["prominences"], sway.is_running[peaks]
-    contacts = (_summits(load, peaks) - np.where(is_running, *_CATCHING)).clip(0)
     usual = np.sqrt(8 * averaged(load**2, 1.0)[peaks].clip(0))  # From trough to crest of a sine.
+    catches = _summits(load, peaks) - np.where(is_running, *_CATCHING)
+    # A brisk step's load has two humps, and which is higher may differ by side. Its onset does not.
+    share = _ONSET_SHARE * np.interp(usual, _HUMPED, [0, 1]) * ~is_running
+    contacts = (catches + share * (_onsets(signals.lift, peaks) - catches)).clip(0)
     leftness = at(sway.leftness, contacts)
     gains = impacts / (usual + _FAINT) - _STEP_COST
     left_gains = _SIDE_GAIN * leftness * impacts / (impacts + _FAINT)
@@ -63,6 +78,14 @@ def _summits(values: np.ndarray, peaks: np.ndarray) -> np.ndarray:
     """The times in s of these peaks, between samples, by a parabola."""
     before, top, after = values[peaks - 1], values[peaks], values[peaks + 1]
     return (peaks + (after - before) / (2 * (2 * top - before - after) + 1e-12)) / RATE
+
+
+def _onsets(lift: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """The times in s at which the load rises fastest before these peaks."""
+    jerk = smoothed(lift, 0.05, order=1).clip(0)
+    rows = (peaks[:, None] + np.arange(-round(_RISING * RATE), 1)).clip(0)
+    weights = jerk[rows] ** 4 + 1e-30  # A soft maximum, which lies between samples.
+    return np.vecdot(weights, rows) / weights.sum(1) / RATE + _ONSET_LEAD
 
 
 def _ranges(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
