@@ -27,7 +27,7 @@ def follow(
     names = anatomy.checked_segments(segments)
 
     def work(piece: slice) -> tuple[Mobility, tuple[str, ...], tuple[Finding, ...]]:
-        samples = Samples.present(acc[piece], gyr[piece], rate, names)
+        samples = Samples.checked(acc[piece], gyr[piece], rate, names)
         release(acc, gyr)
         if not (sensors := mobility.sensors_among(samples.segments)):
             return mobility.NOTHING, (), ()

@@ -38,20 +38,6 @@ class Samples(NamedTuple):
         segments: Sequence[str],
         mag: ArrayLike | None = None,
     ) -> "Samples":
-        """Those that are `present`, which must be some."""
-        if not (samples := cls.present(acc, gyr, rate, segments, mag)).segments:
-            raise ValueError("There is nothing to track: no sensor has a sample.")
-        return samples
-
-    @classmethod
-    def present(
-        cls,
-        acc: ArrayLike,
-        gyr: ArrayLike,
-        rate: float,
-        segments: Sequence[str],
-        mag: ArrayLike | None = None,
-    ) -> "Samples":
         """Puts users' arrays in order, and leaves out the segments that have no sample."""
         names = anatomy.checked_segments(segments)
         given = {"acc": acc, "gyr": gyr} | ({} if mag is None else {"mag": mag})

@@ -94,7 +94,9 @@ def track(
         found, sensors, findings = long_recording.follow(acc, gyr, rate, segments, height, progress)
     else:
         samples = Samples.checked(acc, gyr, rate, segments, mag)
-        sensors, thighs = samples.segments, anatomy.missing_thighs(samples.segments)
+        if not (sensors := samples.segments):
+            raise ValueError("There is nothing to track: no sensor has a sample.")
+        thighs = anatomy.missing_thighs(sensors)
         inference = inferring.Inference(samples.rate, weights) if thighs else None
         if calibration is None:
             pose = None if static is None else _static_samples(static, samples, segments)

@@ -39,10 +39,11 @@ def find(strides: pd.DataFrame, sensors: tuple[str, ...], has_height: bool) -> I
     elif strides.used.sum() < _LEAST_USED * len(strides):
         numbers = {"count": int(strides.used.sum()), "total": len(strides)}
         yield Finding("mostly unsteady", (), numbers, names)
-    needed = {
-        name: 2 * _FEW if "asymmetry" in name else _FEW * ("variability" in name) for name in names
-    }
-    if scarce := tuple(name for name in names if figures.strides[name] < needed[name]):
+    for_each_foot = [
+        figures.strides.filter(like="variability"),
+        figures.strides.filter(like="asymmetry") / 2,
+    ]
+    if scarce := tuple(name for name, count in pd.concat(for_each_foot).items() if count < _FEW):
         yield Finding("few strides", figures=scarce)
     if count := int((strides.quality == "doubtful").sum()):
         spoilt = names if count > _MOST_UNMEASURED * len(strides) else ()
