@@ -57,3 +57,9 @@ def test_a_jog_keeps_all_its_strides(shared):
     places = data["heel"][(200 * table[["start_s", "end_s"]].to_numpy()).round().astype(int), 0, :2]
     assert len(table) == 26 and set(table.activity) == {"running"}
     assert np.abs(table.length_m - np.hypot(*np.diff(places, axis=1)[:, 0].T)).mean() < 0.05
+
+
+def test_a_whole_walk_with_feet_and_a_back_sensor_has_no_doubtful_figure(shared):
+    data = dict(np.load(shared / "data/gait/walks/ipol_1-5.npz"))
+    result = human.track(data["acc"], data["gyr"], 100, ["lumbar", "foot_l", "foot_r"])
+    assert not result.doubts and np.isfinite(result.angles["pelvis_tilt"]).all()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from trax_ring.motion.formats import sensors, vendors
 from trax_ring.motion.formats.clocks import Clock, read_clock
@@ -72,6 +73,17 @@ class Stream:
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """[3, ...] values on a cubic through the samples; NaN in gaps and outside the recording."""
+        if len(self.times) <= pieces.LENGTH:
+            return self._near(times)
+        # Reading here and there in a long stream's file would bring all of it into memory.
+        regions = (times - self.times[0]) // (pieces.LENGTH * self.period)
+        values = np.full((3, *times.shape), np.nan)
+        for region in pd.unique(regions.ravel()):
+            is_near = regions == region
+            values[:, is_near] = self._near(times[is_near])
+        return values
+
+    def _near(self, times: np.ndarray) -> np.ndarray:
         last = len(self.times) - 1
         before = (np.searchsorted(self.times, times) - 1).clip(0, last - 1)
         places = [np.maximum(before - 1, 0), before, before + 1, np.minimum(before + 2, last)]
