@@ -123,13 +123,16 @@ def run(args: argparse.Namespace) -> None:
     for paths in ([summary], *([args.output / t.name / f for f in _FILES] for t in trials)):
         check_outputs(paths, inputs, args.force)
     baselines = _baselines(args, trials)
-    earlier = functools.cache(functools.partial(_tracked, _for_baseline(args)))
+    track, track_earlier = (
+        _tracker(args, calibration),
+        functools.cache(_tracker(_for_baseline(args))),
+    )
 
     rows: list[dict[str, Any]] = []
     for trial in trials:
         try:
-            tracked = _tracked(args, trial, statics.get(trial.folder), calibration)
-            baseline = earlier(*baselines[trial]) if trial in baselines else None
+            tracked = track(trial, statics.get(trial.folder))
+            baseline = track_earlier(*baselines[trial]) if trial in baselines else None
             _write(args.output / trial.name, tracked, baseline, args.force)
         except (ValueError, OSError) as error:
             if len(trials) == 1:
@@ -199,25 +202,35 @@ def _for_baseline(args: argparse.Namespace) -> argparse.Namespace:
     return argparse.Namespace(**vars(args) | own | {"forward": []})
 
 
+def _tracker(
+    args: argparse.Namespace, calibration: Calibration | None = None
+) -> Callable[[Trial, Trial | None], _Tracked]:
+    """Tracks a trial with its recording of standing, which is read once for all that share it."""
+    from trax_ring.motion.human.trials import read_static
+
+    read = functools.partial(read_static, mapping=dict(args.segments), **reading.options(args))
+    return functools.partial(_tracked, args, calibration, functools.cache(read))
+
+
 def _tracked(
     args: argparse.Namespace,
+    calibration: Calibration | None,
+    read_static: Callable[[Trial], Recording],
     trial: Trial,
     static: Trial | None,
-    calibration: Calibration | None = None,
 ) -> _Tracked:
     from trax_ring.motion import human
 
-    mapping, options, notes = dict(args.segments), reading.options(args), []
-    recording = human.read_trial(trial.paths, mapping, **options)
+    recording = human.read_trial(trial.paths, dict(args.segments), **reading.options(args))
+    notes = []
     if static:
         notes.append(f"The person stands upright in {static.name}.")
     if recording.start:
         notes.append(f"All times count from {recording.start:g} s of the recording.")
-    pose = static and human.trials.read_static(static, mapping, **options)
     result = human.track(
         *(recording.acc, recording.gyr, recording.rate, recording.names),
         standing=args.standing and tuple(time - recording.start for time in args.standing),
-        static=human.trials.matched(pose, recording) if pose else None,
+        static=human.trials.matched(read_static(static), recording) if static else None,
         calibration=calibration,
         height=args.height,
         start_time=_start_time(args, recording),

@@ -116,9 +116,7 @@ class Recording:
     def is_missing(self, body: str | int) -> np.ndarray:
         """[T] whether a body has no sample."""
         i = self.index(body)
-        return pieces.mapped(
-            lambda a, b: np.isnan(a + b).any(axis=1), self.acc[:, i], self.gyr[:, i]
-        )
+        return lacks_sample(self.acc[:, i], self.gyr[:, i])
 
     def describe(self) -> str:
         """Some lines on each body: its columns and units, clock, delay, gaps and clipping."""
@@ -262,6 +260,11 @@ def _position(names: Sequence[str], body: str | int) -> int:
         raise ValueError(
             f"There is no body {body!r}; the recording has {', '.join(names)}."
         ) from None
+
+
+def lacks_sample(acc: np.ndarray, gyr: np.ndarray) -> np.ndarray:
+    """[T] whether any of a sensor's six numbers is NaN."""
+    return pieces.mapped(lambda a, b: np.isnan(a + b).any(axis=1), acc, gyr)
 
 
 def seconds_after(moment: pd.Timestamp | None, seconds: float) -> pd.Timestamp | None:

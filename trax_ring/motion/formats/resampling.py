@@ -8,7 +8,7 @@ import numpy as np
 
 from trax_ring.motion.formats import gaps
 from trax_ring.motion.formats.alignment import Timing
-from trax_ring.motion.formats.recording import Notes, check_samples
+from trax_ring.motion.formats.recording import Notes, check_samples, lacks_sample
 from trax_ring.motion.formats.streams import Sensor, Stream
 from trax_ring.support import pieces
 
@@ -75,7 +75,7 @@ def fill_in(
     for key, stream in streams.items():
         _resample(stream, timing, grid, out[key])
     acc, gyr = out["acc"], out["gyr"]
-    is_missing = pieces.mapped(lambda a, b: np.isnan(a + b).any(axis=1), acc, gyr)
+    is_missing = lacks_sample(acc, gyr)
     for start, end in (timing(spans) - grid.start) / grid.step:
         is_missing[max(math.ceil(start + 0.1), 0) : max(math.ceil(end - 0.1), 0)] = True
     for rows in pieces.slices(acc, gyr):

@@ -176,11 +176,7 @@ def _travel(samples: Samples, poses: Poses, i: int) -> complex:
         return _STEPS * aheads.sum() / (len(aheads) + 4)
     if i not in footpaths.walkers(samples.segments).values():
         return 0
-    ways = [
-        rot.rotate(rot.inverse(poses.quaternions[swing.start, i]), swing.way) @ [1, 1j, 0]
-        for swing in footpaths.swings(samples, poses.quaternions, i)
-        if not swing.doubt
-    ]
+    ways = footpaths.own_ways(samples, poses.quaternions, i)[1] @ [1, 1j, 0]
     return np.nansum(ways) / (np.nansum(np.abs(ways)) + 1)
 
 

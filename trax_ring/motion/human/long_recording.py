@@ -6,8 +6,8 @@ import numpy as np
 
 from trax_ring.motion.human import anatomy, mobility
 from trax_ring.motion.human.findings import Finding
-from trax_ring.motion.human.mobility import Mobility
 from trax_ring.motion.human.orienting import Samples, orient
+from trax_ring.motion.human.trunk import NOTHING, Mobility
 from trax_ring.support.pieces import release
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.threads import in_order
@@ -30,7 +30,7 @@ def follow(
         samples = Samples.checked(acc[piece], gyr[piece], rate, names)
         release(acc, gyr)
         if not (sensors := mobility.sensors_among(samples.segments)):
-            return mobility.NOTHING, (), ()
+            return NOTHING, (), ()
         samples = samples.of(sensors)
         poses = orient(samples)
         found = mobility.in_piece(samples, poses.quaternions, piece.start / rate, height)

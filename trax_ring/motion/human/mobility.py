@@ -1,7 +1,6 @@
 """How a person gets about: strides, turns, standing up and sitting down, found piece by piece."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,21 +9,11 @@ from trax_ring.motion.human import trunk
 from trax_ring.motion.human.angles import base_of
 from trax_ring.motion.human.gait import feet, footpaths, strides
 from trax_ring.motion.human.orienting import Samples
+from trax_ring.motion.human.trunk import NOTHING, Mobility
 
 _PIECE = 600  # s
 _OVERLAP = 30  # s by which a piece reaches into the next, and that into it
 _SEAM = 10  # s around the border of two pieces, within which the events of one give way
-
-
-class Mobility(NamedTuple):
-    """Tables whose times are seconds since the recording's first sample."""
-
-    strides: pd.DataFrame
-    turns: pd.DataFrame
-    transitions: pd.DataFrame
-
-
-NOTHING = Mobility(*trunk.NOTHING)
 
 
 def sensors_among(segments: tuple[str, ...]) -> tuple[str, ...]:
@@ -56,7 +45,7 @@ def in_piece(
     tables = NOTHING
     if base := base_of(segments):
         i = segments.index(base)
-        tables = Mobility(*trunk.analyse(acc[:, i], gyr[:, i], quaternions[:, i], rate, height))
+        tables = trunk.analyse(acc[:, i], gyr[:, i], quaternions[:, i], rate, height)
     if walkers := footpaths.walkers(segments).values():
         found = [feet.find(samples, quaternions, i) for i in walkers]
         tables = tables._replace(strides=pd.concat(found, ignore_index=True))

@@ -65,7 +65,7 @@ def _pivot(samples: Samples, ups: np.ndarray, i: int) -> np.ndarray:
     return np.linalg.solve(normal, rows.T @ acc[1:][is_known].ravel())
 
 
-def _is_up(moments: list[float], moves: trunk.Trunk) -> np.ndarray:
+def _is_up(moments: list[float], moves: trunk.Mobility) -> np.ndarray:
     """1 or -1 where the trunk's last and next move show it up or down, and otherwise 0.
 
     It is up before and after a step, after it rises, and before it sinks. If the two moves
@@ -84,8 +84,7 @@ def _stances(samples: Samples, poses: Poses) -> dict[int, np.ndarray]:
     """The position of each sensor that is seen to walk → the samples at which its foot is flat."""
     found = {}
     for i in footpaths.walkers(samples.segments).values():
-        swings = [s for s in footpaths.swings(samples, poses.quaternions, i) if not s.doubt]
-        ways = [rot.rotate(rot.inverse(poses.quaternions[s.start, i]), s.way) for s in swings]
+        starts, ways = footpaths.own_ways(samples, poses.quaternions, i)
         if np.linalg.norm(np.nansum(ways, axis=0)) > _WALK:
-            found[i] = np.array([swing.start for swing in swings])
+            found[i] = starts
     return found

@@ -111,6 +111,16 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
     ]
 
 
+def own_ways(
+    samples: Samples, quaternions: np.ndarray, sensor: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The samples at which the measured swings start, and their ways [N, 3] in the frame there."""
+    measured = [swing for swing in swings(samples, quaternions, sensor) if not swing.doubt]
+    starts = np.array([swing.start for swing in measured], int)
+    ways = np.reshape([swing.way for swing in measured], (-1, 3))
+    return starts, rot.rotate(rot.inverse(quaternions[starts, sensor]), ways)
+
+
 def _along(
     foot: _Foot, velocity: np.ndarray, span: slice, way: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -154,9 +154,8 @@ def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
 def _dots(strides: pd.DataFrame, y: np.ndarray, is_dense: bool) -> list[tuple[str, str]]:
     """Those that were left out are hollow: a white dot lies on each. Dense ones are grey."""
     x, paths = strides.x.to_numpy(), []
-    if (
-        is_dense
-    ):  # On a grid, whose columns the sides take in turn, so that neither hides the other.
+    if is_dense:
+        # On a grid, whose columns the sides take in turn, so that neither hides the other.
         x, y = 0.8 * (x // 0.8) + 0.4 * (strides.side == "r").to_numpy(), 2 * (y // 2)
     for (is_used, side), rows in sorted(strides.groupby(["used", "side"]).indices.items()):
         style, path = f"dot {side}" + " unused" * (not is_used), charts.dots(x[rows], y[rows])

@@ -3,7 +3,7 @@
 docs/lumbar.md describes the method and its limits.
 """
 
-from trax_ring.motion.human.trunk.analysis import NOTHING, Trunk, aheads, analyse
+from trax_ring.motion.human.trunk.analysis import NOTHING, Mobility, aheads, analyse
 from trax_ring.motion.human.trunk.clinical import timed_tests
 
-__all__ = ["NOTHING", "Trunk", "aheads", "analyse", "timed_tests"]
+__all__ = ["NOTHING", "Mobility", "aheads", "analyse", "timed_tests"]

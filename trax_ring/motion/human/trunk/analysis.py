@@ -13,7 +13,7 @@ from trax_ring.motion.human.trunk.signals import Signals, at
 _SHORTEST = 0.5  # s of samples, in less than which nothing can happen.
 
 
-class Trunk(NamedTuple):
+class Mobility(NamedTuple):
     """Tables whose times are in s from the first sample, and whose angles are to the left.
 
     Attributes:
@@ -27,7 +27,7 @@ class Trunk(NamedTuple):
     transitions: pd.DataFrame
 
 
-NOTHING = Trunk(
+NOTHING = Mobility(
     *(
         pd.DataFrame(columns=list(types)).astype(types)
         for types in (MEASURED, turns.COLUMNS, transitions.COLUMNS)
@@ -37,7 +37,7 @@ NOTHING = Trunk(
 
 def analyse(
     acc: np.ndarray, gyr: np.ndarray, quaternions: np.ndarray, rate: float, height: float | None
-) -> Trunk:
+) -> Mobility:
     """Finds strides, turns and transitions, however the sensor is mounted.
 
     Args:
@@ -51,7 +51,7 @@ def analyse(
         return NOTHING
     signals = Signals.of(acc, gyr, quaternions, rate)
     changes = transitions.find(signals)
-    return Trunk(strides.find(signals, changes, height), turns.find(signals), changes)
+    return Mobility(strides.find(signals, changes, height), turns.find(signals), changes)
 
 
 def aheads(acc: np.ndarray, gyr: np.ndarray, quaternions: np.ndarray, rate: float) -> np.ndarray:

@@ -23,7 +23,7 @@ _FEWEST_STANDS = 3
 def timed_tests(
     transitions: pd.DataFrame, turns: pd.DataFrame, strides: pd.DataFrame
 ) -> pd.DataFrame:
-    """The clinical tests that the tables of a `Trunk` show, with a row for each phase.
+    """The clinical tests that the tables of a `Mobility` show, with a row for each phase.
 
     Returns:
       `test`, which is `timed_up_and_go` or `sit_to_stands`; its `number`, from 1; `phase`, of which

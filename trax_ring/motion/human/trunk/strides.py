@@ -14,7 +14,7 @@ _UNCLEAR = 0.2  # The mean clarity of five steps, below which left and right may
 
 
 def find(signals: Signals, transitions: pd.DataFrame, height: float | None) -> pd.DataFrame:
-    """The table of `Trunk.strides`."""
+    """The table of `Mobility.strides`."""
     sway = Sway.of(signals)
     found = walks.among(steps.find(signals, sway), signals, transitions)
     if found.empty:

@@ -40,7 +40,7 @@ class _Bow(NamedTuple):
 
 
 def find(signals: Signals) -> pd.DataFrame:
-    """The table of `Trunk.transitions`."""
+    """The table of `Mobility.transitions`."""
     climb = _climb(signals)
     tilt_rate, lift = smoothed(signals.tilt_rate, 0.08), smoothed(signals.lift, 0.05)
     moves, rises = _moves(climb)

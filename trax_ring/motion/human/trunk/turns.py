@@ -16,7 +16,7 @@ _HESITATION = 0.5  # s, after which turning on the same way is another turn.
 
 
 def find(signals: Signals) -> pd.DataFrame:
-    """The table of `Trunk.turns`."""
+    """The table of `Mobility.turns`."""
     heading, rates = integral(signals.yaw_rate), smoothed(signals.yaw_rate, 0.2)
     rows = []
     for sign in (1, -1):
