@@ -52,7 +52,7 @@ def seconds_per_step(trainer: trainer_lib.Trainer) -> float:
     start = time.perf_counter()
     for _ in range(N_STEPS):
         trainer.train_step()
-    jax.block_until_ready(trainer.run.learner.current())
+    jax.block_until_ready(trainer.run.train_state.current())
     return (time.perf_counter() - start) / N_STEPS
 
 

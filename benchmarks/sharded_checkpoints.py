@@ -20,7 +20,7 @@ WIDTH = 4096
 
 class Clock(callbacks.Callback):
     def should_stop(self, run: callbacks.RunView) -> None:
-        jax.block_until_ready(run.learner.current())
+        jax.block_until_ready(run.train_state.current())
         self.before_saving = time.time()
 
 

@@ -38,7 +38,9 @@ def trainer_of(model: tl.Layer, examples: tuple[np.ndarray, ...]) -> trainer_lib
 def train(kind: str) -> None:
     dropout = NO_DROPOUT if kind == "GPT2" else {"dropout": 0.0}
     trainer = trainer_of(getattr(models, kind)(**TRAINING, **dropout), batch())
-    compete(lambda: ([trainer.train_step() for _ in range(N_STEPS)], trainer.run.learner.current()))
+    compete(
+        lambda: ([trainer.train_step() for _ in range(N_STEPS)], trainer.run.train_state.current())
+    )
 
 
 def decode() -> None:

@@ -22,7 +22,7 @@ SECTIONS = {
     "layers.attention": "Attention",
     "layers.language": "Parts of language models",
     "layers.metrics": "Losses and metrics",
-    "layers.tallies": "Metrics of your own",
+    "layers.totals": "Metrics of your own",
     "layers.initializers": "Initializers",
     "layers.assert_shape": "Shape checks",
     "layers.acceleration": "Acceleration",

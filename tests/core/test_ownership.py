@@ -131,14 +131,14 @@ def test_a_closure_may_use_a_layer_of_the_model_but_no_other():
 
 
 def test_a_layer_may_keep_the_weights_of_one_that_it_holds():
-    class Keeper(Holder):
+    class Checkpointer(Holder):
         def init_weights_and_state(self, input_signature):
             self.weights, _ = self._held.init(input_signature)
 
         def forward(self, x):
             return self._held(x, weights=self.weights)
 
-    np.testing.assert_array_equal(slopes(Keeper(tl.Dense(3), PACKS[0]))[1], len(ROWS))
+    np.testing.assert_array_equal(slopes(Checkpointer(tl.Dense(3), PACKS[0]))[1], len(ROWS))
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

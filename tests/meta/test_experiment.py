@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.special import log_softmax
 
 from trax_ring import meta
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.supervised import callbacks, rules
 
 QUIET = {"loggers": [], "should_write_summaries": False, "n_devices": 1, "eval_episodes": 3}
@@ -133,7 +133,7 @@ def test_the_last_loss_ignores_earlier_steps():
     batch = logits, np.eye(2)[[0, 0]].reshape(logits.shape)
     assert float(meta.MetaLoss("last")(batch)) == pytest.approx(np.log(4))
     assert float(meta.MetaLoss("mean")(batch)) == pytest.approx(np.log(8) / 2)
-    assert tallies.stages_of(meta.MetaLoss()).higher_is_better is False
+    assert totals.stages_of(meta.MetaLoss()).higher_is_better is False
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from trax_ring import layers as tl
 from trax_ring.parallel import layouts
 from trax_ring.storage import shards
 from trax_ring.supervised import callbacks, checkpoints, rules, trainer_lib
-from trax_ring.train import keeper, memory
+from trax_ring.train import checkpointer, memory
 
 RNG = np.random.default_rng(0)
 TOKENS = RNG.integers(0, 11, (2, 8, 6), np.int32)
@@ -121,7 +121,7 @@ def test_a_device_holds_only_its_share_and_a_slot_lies_as_its_weight(optimizer):
     share = 3 * 4 * made.run.n_weights() / 4
     assert share <= on_first_device() - before < 1.1 * share
     assert sum(made.run.footprints[0][:2]) == pytest.approx(share, rel=0.02)
-    weights, _, slots = made.run.learner.current()
+    weights, _, slots = made.run.train_state.current()
     square = [
         [x.sharding.spec for x in jax.tree.leaves(t) if x.shape == (128, 128)]
         for t in (weights, slots)
@@ -160,7 +160,7 @@ def test_a_run_resumes_on_another_mesh(tmp_path, first, then):
 def test_a_checkpoint_that_overlaps_with_training_is_of_its_own_step(
     tmp_path, monkeypatch, shard_weights
 ):
-    monkeypatch.setattr(keeper, "_BACKGROUND_FROM_BYTES", 0)
+    monkeypatch.setattr(checkpointer, "_BACKGROUND_FROM_BYTES", 0)
     result(trainer(folder=tmp_path, checkpoints_at=[3], shard_weights=shard_weights), 9)
     stored = checkpoints.read(tmp_path / "model_3.pkl.gz")
     assert_close(stored["flat_weights"], jax.tree.leaves(on_one_device("mlp")[0]))
@@ -254,12 +254,12 @@ def test_too_little_memory_names_the_three_settings():
 
 def test_the_advice_is_given_even_if_the_step_has_used_up_the_weights(monkeypatch):
     def fail_as_a_gpu_does(*_):
-        for array in jax.tree.leaves(made.run.learner.current()):
+        for array in jax.tree.leaves(made.run.train_state.current()):
             array.delete()
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     made = trainer(model=tl.Dense(9), n_devices=1)
-    monkeypatch.setattr(made.run.learner, "start_step", fail_as_a_gpu_does)
+    monkeypatch.setattr(made.run.train_state, "start_step", fail_as_a_gpu_does)
     with pytest.raises(MemoryError, match="shard_weights"):
         made.train(1)
 

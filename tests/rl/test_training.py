@@ -123,8 +123,8 @@ def test_batches_weigh_steps_by_their_standardised_return():
 
 
 def test_the_policy_with_the_best_return_is_kept(tmp_path):
-    keeper = callbacks.KeepBest("mean return", mode="train")
-    agent = policy_gradient(output_dir=tmp_path, callbacks=[keeper], loggers=[])
+    checkpointer = callbacks.KeepBest("mean return", mode="train")
+    agent = policy_gradient(output_dir=tmp_path, callbacks=[checkpointer], loggers=[])
     agent.run(4)
     agent.close()
     kept = checkpoints.read(tmp_path / "policy/highest_mean return.pkl.gz")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.layers.tallies import Tally, ratio, weighted_tally
+from trax_ring.layers.totals import Tally, ratio, weighted_tally
 from trax_ring.support.names import UNKNOWN, folded
 from trax_ring.support.types import Array
 

@@ -18,7 +18,7 @@ from trax_ring.layers import (
     normalization,
     pooling,
     rnn,
-    tallies,
+    totals,
 )
 from trax_ring.layers.acceleration import *
 from trax_ring.layers.activation_fns import *
@@ -35,7 +35,7 @@ from trax_ring.layers.metrics import *
 from trax_ring.layers.normalization import *
 from trax_ring.layers.pooling import *
 from trax_ring.layers.rnn import *
-from trax_ring.layers.tallies import *
+from trax_ring.layers.totals import *
 
 __all__ = ["Summary", "freeze", "summary", "trainable_mask", "unfreeze"]
 __all__ += ["Named", "find", "named_weights", "probe", "replace", "weight_labels"]
@@ -55,4 +55,4 @@ __all__ += metrics.__all__
 __all__ += normalization.__all__
 __all__ += pooling.__all__
 __all__ += rnn.__all__
-__all__ += tallies.__all__
+__all__ += totals.__all__

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring.core.dtypes import widened
-from trax_ring.layers.tallies import fitted_weights, nan_unless, trainers_scoring
+from trax_ring.layers.totals import fitted_weights, nan_unless, trainers_scoring
 
 Score = Callable[[Any, Any, Any], jax.Array]
 """From outputs, targets and weights like the targets to scores like the targets."""

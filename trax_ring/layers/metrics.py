@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from trax_ring.core.layer import Layer, PureLayer
 from trax_ring.layers import _scores
 from trax_ring.layers.combinators import Serial
-from trax_ring.layers.tallies import (
+from trax_ring.layers.totals import (
     Metric,
     Tally,
     WeightedMean,

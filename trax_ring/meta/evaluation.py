@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from trax_ring import layers as tl
 from trax_ring.data import keyed
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.meta.baselines import SGD
 from trax_ring.meta.online import OnlineLearner, is_regression
 from trax_ring.meta.tasks import Tasks
@@ -38,7 +38,7 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
     check_choice("loss_type", loss_type, ("mean", "last"))
     first_step = 0 if loss_type == "mean" else -1
 
-    def tally(logits: Any, labels: Any) -> tallies.Tally:
+    def tally(logits: Any, labels: Any) -> totals.Tally:
         kinds = jax.tree.leaves(jax.tree.map(_losses, logits, labels))
         means = jnp.stack([losses[:, first_step:].mean() for losses in kinds])
         return means.mean() * len(kinds[0]), len(kinds[0])
@@ -196,7 +196,7 @@ def _losses(logits: jax.Array, labels: jax.Array) -> jax.Array:
         return jnp.square(logits - labels)[..., 0]
     losses = optax.softmax_cross_entropy(logits, jnp.asarray(labels, float))
     complaint = "Labels must be one-hot over two or more classes; one adds up to {}."
-    return losses + tallies.nan_unless(_is_distribution(labels), labels.sum(-1), complaint)
+    return losses + totals.nan_unless(_is_distribution(labels), labels.sum(-1), complaint)
 
 
 def _is_distribution(labels: ArrayLike) -> jax.Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from trax_ring import layers as tl
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.models.ring import check_parents
 from trax_ring.motion import quaternions
 from trax_ring.support.checks import check_counts
@@ -77,7 +77,7 @@ def _errors(parents: Sequence[int], output: Array, target: Array) -> Array:
     check_parents(parents, target.shape[-2])
     length = jnp.linalg.norm(target, axis=-1)
     complaint = "A target has length {}, so it is no rotation. Give it a weight of zero."
-    flags = tallies.nan_unless(jnp.isfinite(length) & (length > 0), length, complaint)
+    flags = totals.nan_unless(jnp.isfinite(length) & (length > 0), length, complaint)
     tilts = quaternions.tilt_between(*map(quaternions.conjugate, (output, target)))
     return flags + jnp.where(np.less(parents, 0), tilts, quaternions.angle_between(output, target))
 
@@ -91,7 +91,7 @@ def _mean(
     def each(output: Array, target: Array, weights: Array) -> tuple[Array, Array]:
         if jnp.shape(weights) == target.shape:  # as the trainer's default weights are
             weights = weights[..., 0]
-        weights = tallies.fitted_weights(weights, target.shape[:-1])
+        weights = totals.fitted_weights(weights, target.shape[:-1])
         target = jnp.where(weights[..., None] == 0, quaternions.identity(), target)
         return score(_errors(parents, output, target), weights)
 

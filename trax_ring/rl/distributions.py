@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.stats import norm
 
 from trax_ring import layers as tl
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.support.checks import check_choice
 from trax_ring.support.config import configurable
 
@@ -70,7 +70,7 @@ class Categorical(Distribution):
         point, n_categories = jnp.asarray(point), self._logits_shape[-1]
         chosen = point[..., None] == jnp.arange(n_categories)
         complaint = f"An action is {{}}, but the actions are 0 to {n_categories - 1}."
-        flags = tallies.nan_unless(chosen.any(-1), point, complaint)
+        flags = totals.nan_unless(chosen.any(-1), point, complaint)
         return (jnp.where(chosen, log_probs, 0).sum(-1) + flags).sum(
             tuple(axis + 1 for axis in self._logits_axes[:-1])
         )
@@ -149,10 +149,10 @@ def create_distribution(space: Any) -> Distribution:
 def LogLoss(distribution: Distribution, **unused_kwargs: Any) -> tl.Layer:
     """`inputs, point, weight -> -Σ weight * log_prob`. A point of weight 0 may be anything."""
 
-    def tally(inputs: Any, point: Any, weights: Any) -> tallies.Tally:
-        weights = tallies.fitted_weights(weights, inputs.shape[:-1])
+    def tally(inputs: Any, point: Any, weights: Any) -> totals.Tally:
+        weights = totals.fitted_weights(weights, inputs.shape[:-1])
         is_counted = jnp.expand_dims(weights != 0, range(weights.ndim, point.ndim))
         log_probs = distribution.log_prob(inputs, jnp.where(is_counted, point, 0))
-        return tallies.weighted_tally(-log_probs, weights)
+        return totals.weighted_tally(-log_probs, weights)
 
-    return tl.Metric("LogLoss", tally, 3, tallies.only_total, higher_is_better=False)
+    return tl.Metric("LogLoss", tally, 3, totals.only_total, higher_is_better=False)

@@ -162,7 +162,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
     @property
     def latest_policy(self) -> TrainedPolicy:
         """The policy as it is now."""
-        self._trainer.run.learner.update_layers()
+        self._trainer.run.train_state.update_layers()
         model = self._deciding
         return TrainedPolicy(model, self._spaces, (model.weights, model.state))
 
@@ -205,7 +205,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
             yield self._batch(rollout, rng)
 
     def _network(self) -> Callable[[np.ndarray], np.ndarray]:
-        weights, state, _ = self._trainer.run.learner.current()
+        weights, state, _ = self._trainer.run.train_state.current()
         return lambda features: np.asarray(self._outputs(weights, state, features))
 
     def _outputs_and_values(self, weights: Any, state: Any, features: jax.Array) -> jax.Array:

@@ -276,27 +276,27 @@ class Trainer:
 
     @model_weights.setter
     def model_weights(self, weights: Tree) -> None:
-        self.run.learner.put_model(weights=weights)
+        self.run.train_state.put_model(weights=weights)
 
     @property
     def model_state(self) -> Tree:
         """A copy of the model's state, without a device axis. Can be assigned."""
-        return self.run.learner.fetch_model()[1]
+        return self.run.train_state.fetch_model()[1]
 
     @model_state.setter
     def model_state(self, state: Tree) -> None:
-        self.run.learner.put_model(state=state)
+        self.run.train_state.put_model(state=state)
 
     @property
     def rule_state(self) -> Tree:
         """The update rule's state as NumPy arrays, with its sharded parts whole."""
-        return self.run.learner.fetch().rule_state
+        return self.run.train_state.fetch().rule_state
 
     @property
     def state(self) -> TrainerState:
         """A copy of the whole state of training."""
         run = self.run
-        trees = *run.learner.fetch(), jax.tree.map(np.asarray, run.optimizer_parameters())
+        trees = *run.train_state.fetch(), jax.tree.map(np.asarray, run.optimizer_parameters())
         with run.plan.types():
             n_copies = 1 if run.plan.settings.cuts_weights else self.n_devices
             copies = tl.for_n_devices(trees, n_copies, run.cluster.devices)
@@ -308,8 +308,8 @@ class Trainer:
 
     def _advance(self, last: int, calendar: Calendar) -> None:
         check_counts(0, steps=last, eval_steps=calendar.eval_steps)
-        learner = self.run.learner
-        with learner.updating_layers() if self._trains_in_place else contextlib.nullcontext():
+        train_state = self.run.train_state
+        with train_state.updating_layers() if self._trains_in_place else contextlib.nullcontext():
             self.run.advance(last, dataclasses.replace(calendar, keep_at=self.keep_at))
 
 

@@ -233,12 +233,12 @@ class Loop:
         self._run = Run(plan, plan.settings.cluster(n_devices))
         self._run.open(output_dir, random_seed)
         self._n_keys_drawn = 0
-        self._run.learner.update_layers()
+        self._run.train_state.update_layers()
         self._step_callbacks = [given(self) for given in callbacks or () if not _is_ours(given)]
 
     def run(self, n_steps: int = 1) -> None:
         """Takes `n_steps` more steps. A signal takes effect after a checkpoint."""
-        with self._run.learner.updating_layers():
+        with self._run.train_state.updating_layers():
             self._run.advance(self.step + n_steps, self._calendar)
         self._run.raise_deferred_signal()
 
@@ -260,12 +260,12 @@ class Loop:
         if folder is None:
             raise ValueError("This Loop has no output_dir: name the directory to load from.")
         self._run.load(folder / (filename or f"{run_folder.LAST}{run_folder.SUFFIX}"))
-        self._run.learner.update_layers()
+        self._run.train_state.update_layers()
 
     def update_weights_and_state(self, weights: Tree = None, state: Tree = None) -> None:
         """Replaces the weights, the state or both of the model in training."""
-        self._run.learner.put_model(weights, state)
-        self._run.learner.update_layers()
+        self._run.train_state.put_model(weights, state)
+        self._run.train_state.update_layers()
 
     def new_rng(self) -> Key:
         """Returns a new random key, from a sequence that the run's seed decides."""
@@ -311,11 +311,11 @@ class Loop:
     def _calling_callbacks(self, step: int) -> Iterator[None]:
         due = [callback for callback in self._step_callbacks if callback.call_at(step)]
         for callback in due:
-            self._run.learner.update_layers()
+            self._run.train_state.update_layers()
             callback.on_step_begin(step)
         yield
         for callback in due:
-            self._run.learner.update_layers()
+            self._run.train_state.update_layers()
             callback.on_step_end(step)
 
 

@@ -12,7 +12,7 @@ from trax_ring import layers as tl
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.support.types import Batch, Key, Tree
 
@@ -33,7 +33,7 @@ def in_parts(loss: Loss, layer: tl.Layer, n_parts: int) -> Loss:
     the model's outputs for all rows, and each part is computed again for the gradient.
     """
     model, scorer = layer.sublayers
-    stages = tallies.stages_of(layer)
+    stages = totals.stages_of(layer)
     if stages is None and scorer.n_in < 2:
         raise ValueError(
             "accumulate cannot tell how this model's own loss adds up over rows. End it with "
@@ -55,13 +55,13 @@ def in_parts(loss: Loss, layer: tl.Layer, n_parts: int) -> Loss:
 
 def _added_up(
     loss: Loss, metric: tl.Metric, n_parts: int, weights: Tree, state: Tree, batch: Batch, key: Key
-) -> tuple[tallies.Tally, Tree]:
+) -> tuple[totals.Tally, Tree]:
     def tally_of(weights: Tree, state: Tree, part: Batch, number: Any) -> Tree:
         def noting(_: tl.Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
             noted.append(metric._tally(*as_items(inputs)))
             return forward(inputs)
 
-        noted: list[tallies.Tally] = []
+        noted: list[totals.Tally] = []
         with scopes.intercepting({metric}, noting):
             _, state = loss(weights, state, part, fastmath.random.fold_in(key, number))
         total, count = noted[-1]

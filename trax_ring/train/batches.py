@@ -28,13 +28,13 @@ class Fields:
             )
         if id_to_mask is None:
             return batch
-        if len(batch) < 3 or (self._scorer.n_in < 3 and tl.tallies.stages_of(self._scorer) is None):
+        if len(batch) < 3 or (self._scorer.n_in < 3 and tl.totals.stages_of(self._scorer) is None):
             raise ValueError(
                 f"id_to_mask sets loss weights, which {self._scorer.name} does not take. Give it "
                 "a third input for them, or unset id_to_mask."
             )
         *rest, targets, weights = batch
-        weights = tl.tallies.fitted_weights(weights, targets.shape)
+        weights = tl.totals.fitted_weights(weights, targets.shape)
         return (*rest, targets, weights * (targets != id_to_mask))
 
     def loss_weights(self, batch: Batch) -> Any:

@@ -4,25 +4,30 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from trax_ring.core.trees import walk
-from trax_ring.layers.tallies import Metric, Unscorable
+from trax_ring.layers.totals import Metric, Unscorable
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Batch, Key
 from trax_ring.train.feeds import Feeds
-from trax_ring.train.learner import Learner
 from trax_ring.train.plan import Plan
 from trax_ring.train.scoring import Scorer
+from trax_ring.train.state import TrainState
 
 
 class Evaluations:
-    """Scores the learner's present weights on the evaluation feeds."""
+    """Scores the train state's present weights on the evaluation feeds."""
 
-    def __init__(self, plan: Plan, cluster: Cluster, learner: Learner, feeds: Feeds) -> None:
-        self._plan, self._cluster, self._learner, self._feeds = plan, cluster, learner, feeds
+    def __init__(self, plan: Plan, cluster: Cluster, train_state: TrainState, feeds: Feeds) -> None:
+        self._plan, self._cluster, self._train_state, self._feeds = (
+            plan,
+            cluster,
+            train_state,
+            feeds,
+        )
         self._told: set[int] = set()
         # Sets with the same metrics share what is compiled.
         self._scorers = {
-            id(each.metrics): Scorer(each.metrics, learner.layers[0], plan, cluster)
+            id(each.metrics): Scorer(each.metrics, train_state.layers[0], plan, cluster)
             for each in plan.evaluations
         }
 
@@ -59,19 +64,19 @@ class Evaluations:
                 shown=self._cluster.is_chief,
             )
             with self._plan.types(), _located(f"In the {each.prefix}{each.mode} data"):
-                trees = self._learner.current()[:2]
+                trees = self._train_state.current()[:2]
                 values = self._scorers[id(each.metrics)].values(trees, batches, key)
             scores.append((each.mode, {f"metrics/{each.prefix}{k}": v for k, v in values.items()}))
         return scores
 
     def explain(self, task: int, step: int, batch: Batch) -> None:
         """Raises ValueError if a training step failed since its batch cannot be scored."""
-        loss, layer = self._plan.tasks[task].loss, self._learner.layers[task]
+        loss, layer = self._plan.tasks[task].loss, self._train_state.layers[task]
         if loss.n_in < 2 and not any(isinstance(part, Metric) for part in walk(layer)):
             return  # nothing here takes targets
         scorer = Scorer({"loss": loss}, layer, self._plan, self._cluster)
         with self._plan.types(), _located(f"In the batch of step {step}"):
-            scorer.explain(self._learner.current(task)[:2], batch)
+            scorer.explain(self._train_state.current(task)[:2], batch)
 
 
 @contextlib.contextmanager

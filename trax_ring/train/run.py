@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.layers.tallies import Unscorable
+from trax_ring.layers.totals import Unscorable
 from trax_ring.parallel.cluster import Cluster, n_rows_of
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
@@ -25,15 +25,15 @@ from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Batch, Tree
 from trax_ring.train import memory, snapshots
 from trax_ring.train.callbacks import Callback, StopOnNaN
+from trax_ring.train.checkpointer import Checkpointer
 from trax_ring.train.evaluation import Evaluations
 from trax_ring.train.feeds import Feeds, refuse_uneven
 from trax_ring.train.history import History
 from trax_ring.train.in_flight import InFlight
-from trax_ring.train.keeper import Keeper
-from trax_ring.train.learner import Learner
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
 from trax_ring.train.optimizing import scheduled
 from trax_ring.train.plan import Calendar, Plan
+from trax_ring.train.state import TrainState
 from trax_ring.train.steps import Scalars
 from trax_ring.train.stopping import Stoppable
 
@@ -64,13 +64,13 @@ class Run(Stoppable):
 
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self.plan, self.cluster, self.is_chief = plan, cluster, cluster.is_chief
-        self.learner = Learner(plan, cluster)
+        self.train_state = TrainState(plan, cluster)
         self._feeds = Feeds(plan, cluster)
         self.footprints: dict[int, memory.Footprint] = {}
         self._callbacks = list(plan.callbacks)
         if not any(isinstance(callback, StopOnNaN) for callback in self._callbacks):
             self._callbacks.append(StopOnNaN())
-        self._evaluations = Evaluations(plan, cluster, self.learner, self._feeds)
+        self._evaluations = Evaluations(plan, cluster, self.train_state, self._feeds)
         self.directions = self._evaluations.directions()
         for index, task in enumerate(plan.tasks):
             self.directions[f"{_training_prefix(index)}loss"] = False
@@ -82,8 +82,10 @@ class Run(Stoppable):
     ) -> None:
         """Resumes the run in `output_dir`, or starts one, from `weights_file` if there is one."""
         self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
-        self._keeper = Keeper(self.plan, self.cluster, self.learner, self.output_dir)
-        self.folder = self._keeper.folder
+        self._checkpointer = Checkpointer(
+            self.plan, self.cluster, self.train_state, self.output_dir
+        )
+        self.folder = self._checkpointer.folder
         self._forget_stop()
         self._in_flight = InFlight[_Started]()
         self.loggers: list[Logger] = []
@@ -99,7 +101,7 @@ class Run(Stoppable):
     @property
     def model_weights(self) -> Tree:
         """A copy of the model's weights, without a device axis."""
-        return self.learner.fetch_model()[0]
+        return self.train_state.fetch_model()[0]
 
     @property
     def step(self) -> int:
@@ -127,12 +129,14 @@ class Run(Stoppable):
 
     def mark_model(self) -> None:
         """Sets a copy of the model's weights and state aside, which checkpoints then hold too."""
-        self._progress.marked_model = [snapshots.flat(tree) for tree in self.learner.fetch_model()]
+        self._progress.marked_model = [
+            snapshots.flat(tree) for tree in self.train_state.fetch_model()
+        ]
 
     def return_to_mark(self) -> None:
         """Gives the model the weights and state that were last set aside, if any were."""
         if self._progress.marked_model:
-            self.learner.put_model(*self._progress.marked_model)
+            self.train_state.put_model(*self._progress.marked_model)
 
     def add_callback(self, callback: Callback) -> None:
         """Starts a job's own callback, and puts it before the user's, which may read its work."""
@@ -179,10 +183,10 @@ class Run(Stoppable):
             placed = feed.on_devices() if batch is None else self._feeds.split(copied(batch))
             arguments = placed, self._train_key, np.int32(number), self.schedule(task, number)
             if task not in self.footprints:
-                self.footprints[task] = self.learner.footprint(task, *arguments)
+                self.footprints[task] = self.train_state.footprint(task, *arguments)
                 memory.refuse_if_too_large(self.footprints[task], self.cluster)
                 self.message(str(self.footprints[task]))
-            scalars = self.learner.start_step(task, *arguments)
+            scalars = self.train_state.start_step(task, *arguments)
         self._progress.step += 1
         if batch is None:  # A step that could not start leaves its batch for the next try.
             feed.advance()
@@ -193,14 +197,14 @@ class Run(Stoppable):
     def _read_metrics(self, steps: Sequence[_Started]) -> None:
         """Waits for these steps, adds up their metrics and shows them to the callbacks.
 
-        The first step with finite metrics is what lets the keeper write to the folder.
+        The first step with finite metrics is what lets the checkpointer write to the folder.
         """
         if steps:
             _ = steps[-1].scalars.data  # one wait for all of them
         for task, step, batch, scalars in steps:
             values, batch_count = scalars.data, scalars.count
             if all(map(math.isfinite, values.values())):
-                self._keeper.note_finite_step()
+                self._checkpointer.note_finite_step()
             elif not self.failed:
                 self._evaluations.explain(task, step, batch)
             for name, value in values.items() if batch_count else ():
@@ -217,9 +221,9 @@ class Run(Stoppable):
     def _finish_step(self, calendar: Calendar, is_last: bool, reads_on: bool) -> bool:
         """Reports and saves as is due. Returns whether the run stops here."""
         # The first step is awaited, so that a run that fails at once writes nothing.
-        if is_last or not self._keeper.has_begun:
+        if is_last or not self._checkpointer.has_begun:
             self._read_all_metrics()
-        if self._keeper.has_begun and calendar.report_at(self.step):
+        if self._checkpointer.has_begun and calendar.report_at(self.step):
             self.report(calendar.eval_steps)
         self._progress.is_finished = is_last and calendar.is_final
         for callback in self._callbacks:
@@ -231,14 +235,14 @@ class Run(Stoppable):
         error = self._error_of_next_batch() if reads_on and self.cluster.n_processes > 1 else None
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []
-        if self._keeper.has_begun and (stops or kept or calendar.save_at(self.step)):
+        if self._checkpointer.has_begun and (stops or kept or calendar.save_at(self.step)):
             self._may_overlap = not (stops or is_last)
             try:
                 self.save(*kept, run_folder.LAST)
             finally:
                 self._may_overlap = False
         if stops or is_last or self.failed:
-            self._keeper.wait()
+            self._checkpointer.wait()
         if error:
             raise error
         return stops or self.failed
@@ -288,24 +292,24 @@ class Run(Stoppable):
 
     def write(self, *names: str) -> None:
         """Writes the whole run as `<name>.pkl.gz` for each name. Every process must take part."""
-        if not self._keeper.saves:
+        if not self._checkpointer.saves:
             return
         self._read_all_metrics()
         self._progress.data_positions = {
             f"train {task}": feed.position for task, feed in enumerate(self._feeds.training)
         }
-        if not self._keeper.write(names, self._progress, self.optimizer_parameters()):
+        if not self._checkpointer.write(names, self._progress, self.optimizer_parameters()):
             self.message("The weights are not finite, so they are not saved.")
             self.request_stop("the weights are not finite", failed=True)
         if not self._may_overlap:
-            self._keeper.wait()
+            self._checkpointer.wait()
 
     def load(self, path: Path) -> None:
         """Takes weights, step and history from a checkpoint; the data goes on where it is."""
         self._read_all_metrics()
-        contents = self._keeper.read(path)
+        contents = self._checkpointer.read(path)
         progress = snapshots.progress_in(contents, path, self._progress.seed)
-        self._keeper.restore(contents, path, progress)
+        self._checkpointer.restore(contents, path, progress)
         self._progress = progress
 
     def record(
@@ -326,26 +330,26 @@ class Run(Stoppable):
 
     def n_weights(self) -> int:
         """How many numbers the model's weights hold."""
-        return sum(leaf.size for leaf in jax.tree.leaves(self.learner.templates[0].weights[0]))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.train_state.templates[0].weights[0]))
 
     def close(self) -> None:
         """Ends the callbacks and loggers, and frees the folder."""
         if self.release.alive:
             self._read_all_metrics()
-            self._keeper.wait()
+            self._checkpointer.wait()
             for callback in self._callbacks:
                 callback.on_end(self)
             self.release()
 
     def _start_or_resume(self, seed: int | None, weights_file: PathLike | None) -> list[str]:
         """Sets up progress, keys, data and variables. Returns what there is to say of a resume."""
-        path, stored = self._keeper.found, self._keeper.stored()
+        path, stored = self._checkpointer.found, self._checkpointer.stored()
         given = None if seed is None else seed % 2**31
         self._progress = snapshots.Progress(secrets.randbits(31) if given is None else given)
         if path:
             self._progress = snapshots.progress_in(stored, path, self.seed)
         rate = self.optimizer_parameters().get("learning_rate")
-        changes = self._keeper.check_resume(stored, given, rate) if path else []
+        changes = self._checkpointer.check_resume(stored, given, rate) if path else []
         self._progress.seed = seed = self.cluster.from_each_process(self.seed)[0]
         if len(set(self.cluster.from_each_process(self.step))) > 1:
             raise ValueError(
@@ -365,10 +369,10 @@ class Run(Stoppable):
         self._batch_size = n_rows_of(examples[0]) * (self.cluster.n_processes if per_process else 1)
         if not self.plan.settings.pad_batches:
             refuse_uneven(self._batch_size, self.cluster.n_shares)
-        self.learner.initialize(examples, init_key, None if path else weights_file)
+        self.train_state.initialize(examples, init_key, None if path else weights_file)
         if not path:
             return []
-        self._keeper.restore(stored, path, self._progress)
+        self._checkpointer.restore(stored, path, self._progress)
         self._progress.changes += [(self.step, change) for change in changes]
         if self.plan.settings.restore_data_position:
             for task, feed in enumerate(self._feeds.training):
@@ -407,8 +411,8 @@ class Run(Stoppable):
                 with contextlib.suppress(RuntimeError):
                     with contextlib.suppress(Unscorable):
                         self._read_all_metrics()
-                    self._keeper.wait()
-                    if self._keeper.saves and self._keeper.has_unsaved_work:
+                    self._checkpointer.wait()
+                    if self._checkpointer.saves and self._checkpointer.has_unsaved_work:
                         self.save(run_folder.LAST)
                         self.message(f"Stopped after step {self.step}, which is saved.")
             raise

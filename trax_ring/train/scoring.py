@@ -15,7 +15,7 @@ from trax_ring import layers as tl
 from trax_ring.core import products, scopes
 from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items, as_values
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.parallel.cluster import WHOLE, Cluster, n_rows_of
 from trax_ring.support.types import Batch, Key, Tree
 from trax_ring.train import placement
@@ -45,7 +45,7 @@ class Scorer:
                     f"The metric {name!r} must have one output; it has {metric.n_out}."
                 )
         self._metrics, self._trained, self._plan, self._cluster = metrics, trained, plan, cluster
-        self.stages = {name: tallies.stages_of(metric) for name, metric in metrics.items()}
+        self.stages = {name: totals.stages_of(metric) for name, metric in metrics.items()}
         self._on_batch = jax.jit(
             lambda trees, batch, key: cluster.on_whole(
                 functools.partial(self._tallied, trees, key), batch
@@ -60,7 +60,7 @@ class Scorer:
         waiting: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
         was_explained = False
 
-        def add(name: str, tally: tallies.Tally, batch: Batch | None = None) -> None:
+        def add(name: str, tally: totals.Tally, batch: Batch | None = None) -> None:
             nonlocal was_explained
             tally = jax.tree.map(np.float64, tally)
             if not was_explained and not all(np.isfinite(x).all() for x in jax.tree.leaves(tally)):
@@ -128,7 +128,7 @@ class Scorer:
         model_key, metric_key = fastmath.random.split(key)
         with (
             products.mixed_precision(settings.mixed_precision),
-            tallies.scoring(None, explains),
+            totals.scoring(None, explains),
             placement.gathering_by_layer(model, settings, self._cluster),
         ):
             inputs, (weights, state) = as_values(batch[: model.n_in]), trees
@@ -158,7 +158,7 @@ class Scorer:
     def _ready(
         self, metric: tl.Layer, trees: Trees, inputs: Batch, weights: Tree, explains: bool
     ) -> Iterator[None]:
-        with scopes.opened(), tallies.scoring(weights, explains):
+        with scopes.opened(), totals.scoring(weights, explains):
             if not metric._has_weights():
                 metric.init(shapes.signature(as_values(inputs)), fastmath.random.get_prng(0))
             # The loss may be one of the metrics, and may have learnt weights of its own.
@@ -176,5 +176,5 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except tl.LayerError as error:
-        if isinstance(error.__cause__, tallies.Unscorable):
+        if isinstance(error.__cause__, totals.Unscorable):
             raise error.__cause__ from None

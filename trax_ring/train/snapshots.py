@@ -16,9 +16,9 @@ from trax_ring.storage import pickles, weight_files
 from trax_ring.support.types import Array, Tree
 from trax_ring.train.definition import Definition
 from trax_ring.train.history import History
-from trax_ring.train.learner import Learner
 from trax_ring.train.plan import Plan
 from trax_ring.train.rules.base import Variables
+from trax_ring.train.state import TrainState
 
 
 @dataclasses.dataclass
@@ -50,13 +50,16 @@ class Progress:
 
 
 def pack(
-    progress: Progress, learner: Learner, opt_params: Mapping[str, Any], definition: Definition
+    progress: Progress,
+    train_state: TrainState,
+    opt_params: Mapping[str, Any],
+    definition: Definition,
 ) -> dict[str, Any]:
     """The checkpoint of a run, in plain containers. Every process must take part."""
-    variables = [learner.fetch(i, holds=False) for i in range(len(learner.layers))]
+    variables = [train_state.fetch(i, holds=False) for i in range(len(train_state.layers))]
     first = variables[0]
     with scopes.opened():
-        layer = learner.layers[0]
+        layer = train_state.layers[0]
         layer.weights, layer.state = first.weights, first.state
         paths = loading.places(layer.sublayers[0])
     contents = {
@@ -75,11 +78,11 @@ def pack(
         },
         "slots": _plain(first.rule_state),
         "definition": definition,
-        "trainable": [jax.tree.leaves(objective.trainable) for objective in learner.objectives],
+        "trainable": [jax.tree.leaves(objective.trainable) for objective in train_state.objectives],
         "changes": list(progress.changes),
         "other_tasks": [_plain((v.weights[1], v.state[1], v.rule_state)) for v in variables[1:]],
         "opt_params": {name: np.asarray(value) for name, value in opt_params.items()},
-        **weight_files.signature_fields(learner.signature),
+        **weight_files.signature_fields(train_state.signature),
         "history": progress.history.to_dict(),
         "is_finished": progress.is_finished,
         "seed": progress.seed,
@@ -125,44 +128,46 @@ def progress_in(contents: Mapping[str, Any], path: Path, default_seed: int) -> P
     )
 
 
-def restore(learner: Learner, contents: Mapping[str, Any], path: Path) -> None:
+def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) -> None:
     """Puts a checkpoint's arrays on the devices, once all of them are known to fit."""
-    first, *others = learner.templates
-    layer = learner.layers[0]
+    first, *others = train_state.templates
+    layer = train_state.layers[0]
     weights = loading.pour_into(layer, "weights", contents["flat_weights"], first.weights, path)
     state = loading.pour_into(layer, "state", contents["flat_state"], first.state, path)
     if "slots_per_task" in contents:
-        slots, *other_tasks = _trax_loop_slots(contents["slots_per_task"], path, learner.templates)
+        slots, *other_tasks = _trax_loop_slots(
+            contents["slots_per_task"], path, train_state.templates
+        )
     else:
         slots, other_tasks = contents.get("slots", ()), contents.get("other_tasks", [])
     if len(other_tasks) != len(others):
         raise ValueError(
             f"{path} has {1 + len(other_tasks)} tasks, and this run {1 + len(others)}."
         )
-    masks = contents.get("trainable", [None] * len(learner.templates))
-    restored = [Variables(weights, state, _rule_state(learner, 0, masks[0], slots, path))]
+    masks = contents.get("trainable", [None] * len(train_state.templates))
+    restored = [Variables(weights, state, _rule_state(train_state, 0, masks[0], slots, path))]
     for task, (stored, like) in enumerate(zip(other_tasks, others, strict=True), 1):
         arrays, trees = jax.tree.leaves(stored), (like.weights[1], like.state[1])
         n_own = len(jax.tree.leaves(trees))
         own_weights, own_state = _poured(arrays[:n_own], trees, path)
-        rule_state = _rule_state(learner, task, masks[task], arrays[n_own:], path)
+        rule_state = _rule_state(train_state, task, masks[task], arrays[n_own:], path)
         restored.append(Variables((weights[0], own_weights), (state[0], own_state), rule_state))
     for task, variables in enumerate(restored):
-        learner.put(task, variables)
+        train_state.put(task, variables)
 
 
 def _rule_state(
-    learner: Learner, task: int, was_trainable: list[bool] | None, stored: Tree, path: Path
+    train_state: TrainState, task: int, was_trainable: list[bool] | None, stored: Tree, path: Path
 ) -> Tree:
     """What was frozen since loses its slots, and what has thawed starts with new ones."""
-    is_trainable, structure = jax.tree.flatten(learner.objectives[task].trainable)
+    is_trainable, structure = jax.tree.flatten(train_state.objectives[task].trainable)
     if was_trainable is None:  # Format 1 and Trax have slots for every array.
         was_trainable = [True] * len(is_trainable)
     if was_trainable == is_trainable:
-        return _poured(stored, learner.templates[task].rule_state, path)
-    like = learner.first_shapes(task, jax.tree.unflatten(structure, was_trainable)).rule_state
+        return _poured(stored, train_state.templates[task].rule_state, path)
+    like = train_state.first_shapes(task, jax.tree.unflatten(structure, was_trainable)).rule_state
     found = dict(jax.tree.leaves_with_path(_poured(stored, like, path)))
-    return jax.tree.map_with_path(found.get, learner.first_variables(task).rule_state)
+    return jax.tree.map_with_path(found.get, train_state.first_variables(task).rule_state)
 
 
 def _trax_loop_slots(stored: Tree, path: Path, templates: Sequence[Variables]) -> Any:

@@ -14,7 +14,7 @@ from trax_ring import fastmath
 from trax_ring.core import parts, paths, products, scopes
 from trax_ring.core.layer import Layer
 from trax_ring.fastmath import device_index
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.parallel.cluster import BY_ROWS, WHOLE, Cluster, n_rows_of
 from trax_ring.support.types import Batch, Key, Tree
 from trax_ring.train import memory, placement
@@ -33,7 +33,7 @@ def training_step(
 ) -> Callable[..., tuple[Variables, Packed]]:
     """Compiles `(variables, batch, key, step number, schedule values) -> variables, scalars`."""
     fields, is_on_cpu = Fields(objective.model, task.loss), cluster.devices[0].platform == "cpu"
-    shares_add_up = cluster.n_devices == 1 or tallies.stages_of(task.loss) is not None
+    shares_add_up = cluster.n_devices == 1 or totals.stages_of(task.loss) is not None
     shares_add_up &= not settings.cuts_weights
     remat = parts.matching(paths.outline(objective.model), settings.remat or ())
     recomputed = {part.layer for part in remat}

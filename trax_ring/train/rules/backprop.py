@@ -11,7 +11,7 @@ import optax
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
 from trax_ring.layers.control import without_carries
-from trax_ring.layers.tallies import ratio
+from trax_ring.layers.totals import ratio
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
 from trax_ring.support.types import Batch, Key, Tree

@@ -11,7 +11,7 @@ from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items
-from trax_ring.layers import tallies
+from trax_ring.layers import totals
 from trax_ring.optimizers.base import l2_norm
 from trax_ring.parallel.cluster import Sharded, n_rows_of
 from trax_ring.support.types import Batch, Key, Tree
@@ -67,7 +67,7 @@ class Objective:
         self.trainable = tl.trainable_mask(layer) if trainable is None else trainable
         self._optimizing = optimizing
         self.loss_weights_of = Fields(self.model, loss).loss_weights
-        self._stages = tallies.stages_of(loss)
+        self._stages = totals.stages_of(loss)
 
     def loss(self, weights: Tree, state: Tree, batch: Batch, rng: Key) -> tuple[jax.Array, Tree]:
         """Returns the loss on `batch` as a scalar, and the new state."""
@@ -77,7 +77,7 @@ class Objective:
         self, weights: Tree, state: Tree, batch: Batch, rng: Key
     ) -> tuple[jax.Array, Tree]:
         weights = self._unless_frozen(weights, jax.lax.stop_gradient(weights))
-        with tallies.scoring(self.loss_weights_of(batch)):
+        with totals.scoring(self.loss_weights_of(batch)):
             outputs, state = self.layer.pure_fn(batch, weights, state, rng, mode="train")
         return jnp.mean(widened(as_items(outputs)[0])), state
 

@@ -24,7 +24,7 @@ from trax_ring.train.plan import Plan
 from trax_ring.train.rules.base import Objective, Variables
 
 
-class Learner:
+class TrainState:
     """Initialises and updates. The tasks share the model's weights and state.
 
     Whole arrays are handed out as copies. Sharded ones are lent as they are, and the next step

@@ -17,13 +17,13 @@ from trax_ring.storage import run_folder, shards, weight_files
 from trax_ring.support.types import Array
 from trax_ring.train import snapshots
 from trax_ring.train.definition import RATE, Definition, definition_of, differences
-from trax_ring.train.learner import Learner
 from trax_ring.train.plan import Plan
+from trax_ring.train.state import TrainState
 
 _BACKGROUND_FROM_BYTES = 2**24
 
 
-class Keeper:
+class Checkpointer:
     """Keeps one run in one folder. Nothing is written there before the run has begun.
 
     Attributes:
@@ -32,8 +32,10 @@ class Keeper:
       has_unsaved_work: Whether it has taken such a step since the last checkpoint.
     """
 
-    def __init__(self, plan: Plan, cluster: Cluster, learner: Learner, path: Path | None) -> None:
-        self._plan, self._cluster, self._learner, self._path = plan, cluster, learner, path
+    def __init__(
+        self, plan: Plan, cluster: Cluster, train_state: TrainState, path: Path | None
+    ) -> None:
+        self._plan, self._cluster, self._train_state, self._path = plan, cluster, train_state, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
         known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
@@ -85,13 +87,13 @@ class Keeper:
         return changes
 
     def restore(self, stored: Mapping[str, Any], path: Path, progress: snapshots.Progress) -> None:
-        """Gives the learner a checkpoint's arrays, and `progress` those that were set aside."""
+        """Gives the train state a checkpoint's arrays, and `progress` those that were set aside."""
         try:
             with self._plan.types():
-                snapshots.restore(self._learner, stored, path)
+                snapshots.restore(self._train_state, stored, path)
                 if marked := progress.marked_model:  # The next checkpoint removes their files.
                     progress.marked_model = list(
-                        map(snapshots.flat, self._learner.placed_model(*marked))
+                        map(snapshots.flat, self._train_state.placed_model(*marked))
                     )
         except ValueError as error:
             raise ValueError(f"{error} {run_folder.START_AFRESH}") from error
@@ -122,7 +124,7 @@ class Keeper:
         if self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]:
             names = list(dict.fromkeys([run_folder.LAST, *names]))  # or nothing could resume here
         self.has_unsaved_work &= run_folder.LAST not in names
-        contents = snapshots.pack(progress, self._learner, opt_params, self._definition)
+        contents = snapshots.pack(progress, self._train_state, opt_params, self._definition)
         contents |= self._for_prediction
         # A step's metrics come before its update, so they can miss an update that overflows.
         if not _are_finite(jax.tree.leaves(contents["flat_weights"])):
