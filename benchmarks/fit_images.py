@@ -20,10 +20,10 @@ def save_as_png(source: Path, part: str, folder: Path, every: int) -> None:
         packed = next(source.glob(f"{part}-{kind}-*.gz")).read_bytes()
         return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
 
-    pictures, labels = read("images", 16).reshape(-1, 28, 28), read("labels", 8)
+    images, labels = read("images", 16).reshape(-1, 28, 28), read("labels", 8)
     for i in range(0, len(labels), every):
         (folder / str(labels[i])).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pictures[i]).save(folder / str(labels[i]) / f"{i}.png")
+        Image.fromarray(images[i]).save(folder / str(labels[i]) / f"{i}.png")
 
 
 if __name__ == "__main__":
@@ -40,4 +40,4 @@ if __name__ == "__main__":
             fit = subprocess.Popen(["trax-ring", "fit", scratch, "-o", scratch / ".run"])
             _, fit.returncode, usage = os.wait4(fit.pid, 0)
             seconds = time.perf_counter() - start
-            print(f"{70_000 // step:,} pictures: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MiB")
+            print(f"{70_000 // step:,} images: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MiB")

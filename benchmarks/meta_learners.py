@@ -1,4 +1,4 @@
-"""Runs meta-learning configs to their end, and prints their accuracy on held-back digits.
+"""Runs meta-learning configs to their end, and prints their accuracy on held-out digits.
 
 python benchmarks/meta_learners.py                   # the five baselines
 python benchmarks/meta_learners.py vsml_digits       # VSML by backprop

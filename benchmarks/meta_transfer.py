@@ -35,7 +35,7 @@ def streams(fashion_path: str, mnist_path: str | None) -> dict[str, Any]:
     digits = four_way(meta.digits_dataset("test", normalization="pixel"))
     fashion = read(fashion_path)
     found = {
-        "held-back digits": meta.with_projection(digits, 16),
+        "held-out digits": meta.with_projection(digits, 16),
         "Fashion-MNIST": meta.with_projection(fashion, 16),
         "Fashion-MNIST, 49 pixels": fashion,
         "Fashion-MNIST, random labels": meta.with_random_labels(meta.with_projection(fashion, 16)),

@@ -1,4 +1,4 @@
-"""RING and its simulator against imt-ring, a plain scan and the matrix-product rate.
+"""RING and its simulator against imt-ring, a plain scan and peak matrix throughput.
 
     python benchmarks/ring_speed.py --imt-python /path/to/env/bin/python [--only forward training]
 
@@ -192,7 +192,7 @@ def measure(name: str, row: Row, imt_python: str | None) -> None:
         for side, python in pythons.items()
         if python and hasattr(SIDES[side], row.kind)
     }
-    times = turns.race(commands, row.n_turns)
+    times = turns.take_turns(commands, row.n_turns)
     if row.kind != "simulator":
         flop = FLOP_PER_BODY_SAMPLE * row.n_bodies * (3 if row.kind == "training" else 1)
         turns.print_row(name, times, row.batch_size * row.length, flop)

@@ -1,4 +1,4 @@
-"""Every speed figure, as a ratio to its peer in the same run and to the matrix-product rate.
+"""Every speed figure, as a ratio to its peer in the same run and to peak matrix throughput.
 
     python benchmarks/speed.py
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from text_sizes import BATCH_SIZE, DECODING, N_NEW_TOKENS, N_STEPS, PROMPT, TRAINING, batch
-from turns import compete, print_row, race, typical
+from turns import compete, print_row, take_turns, typical
 
 from trax_ring import data, models, optimizers, shapes, text
 from trax_ring import layers as tl
@@ -85,12 +85,12 @@ def main(python: str, *parts: str) -> None:
     n_tokens = BATCH_SIZE * TRAINING["max_len"]
     attention = TRAINING["n_layers"] * TRAINING["max_len"] * TRAINING["d_model"]  # a causal half
     for kind, peer in PEERS.items() if "training" in parts else ():
-        times = race({"ours": [*ours, "train", kind], peer: [python, TORCH, kind]}, N_TURNS)
+        times = take_turns({"ours": [*ours, "train", kind], peer: [python, TORCH, kind]}, N_TURNS)
         flop = 6 * n_tokens * (n_in_products(TRAINING) + attention)
         print_row(f"A training step of {kind}", times, N_STEPS, flop)
     if "decoding" in parts:
         commands = {"ours": [*ours, "decode"], "transformers": [python, TORCH, "decode"]}
-        times = race(commands | {"read": [*ours, "read"]}, N_TURNS)
+        times = take_turns(commands | {"read": [*ours, "read"]}, N_TURNS)
         bandwidth = N_READS * 4 * np.prod(READ_SHAPE) / times.pop("read")
         print_row("A greedy token", times, N_NEW_TOKENS, 0)
         rate = N_NEW_TOKENS * 4 * n_in_products(DECODING) / times["ours"]

@@ -113,7 +113,9 @@ def main() -> None:
     }
     if args.trax_python:
         commands["Trax"] = [args.trax_python, __file__, "--compete", "trax"]
-    turns.print_row("a step of the MLP", turns.race(commands, N_TURNS), N_STEPS, FLOP_PER_STEP)
+    turns.print_row(
+        "a step of the MLP", turns.take_turns(commands, N_TURNS), N_STEPS, FLOP_PER_STEP
+    )
     time_imports(args.trax_python)
 
 

@@ -35,7 +35,7 @@ def compete(work: Callable[[], Any]) -> None:
         jax.block_until_ready(work())
 
 
-def race(commands: Mapping[str, Sequence[str]], n_turns: int) -> dict[str, np.ndarray]:
+def take_turns(commands: Mapping[str, Sequence[str]], n_turns: int) -> dict[str, np.ndarray]:
     """The seconds of each command's turns. The first compiles, and `n_turns` more follow.
 
     A large matrix product competes too, under the name `PRODUCT`.
@@ -56,14 +56,14 @@ def typical(values: np.ndarray) -> float:
     return float(np.median(values[1:]))
 
 
-def product_rate(times: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The FLOP/s of the large product in each turn of a race."""
+def peak_throughput(times: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The peak matrix throughput in each turn: the FLOP/s of the large product."""
     return _N_PRODUCTS * 2 * _SIZE**3 / times[PRODUCT]
 
 
 def print_row(row: str, times: Mapping[str, np.ndarray], n_units: int, flop: float) -> None:
     """Prints our time for one of a turn's `n_units` of `flop` each, and the others' against it."""
-    ours, peak = times["ours"], product_rate(times)
+    ours, peak = times["ours"], peak_throughput(times)
     print(f"{row}: {_duration(typical(ours) / n_units)}")
     for name in (name for name in times if name not in ("ours", PRODUCT)):
         low, high = np.quantile((times[name] / ours)[1:], [0.25, 0.75])

@@ -60,9 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", nargs="?", help="a grey image, at least 91 pixels square")
     path = parser.parse_args().image
-    picture = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))
-    image = np.asarray(picture.convert("L"), float)
-    rate = turns.typical(turns.product_rate(turns.race({}, 9))) / 1e9
+    photo = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))
+    image = np.asarray(photo.convert("L"), float)
+    rate = turns.typical(turns.peak_throughput(turns.take_turns({}, 9))) / 1e9
 
     print(f"The matrix product runs at {rate:.0f} GFLOP/s.")
     data = noisy_patches(image, 84)

@@ -31,7 +31,7 @@ SECTIONS = {
     "layers.adapters": "Adapters",
     "core.summary": "Summary table",
     "models.mlp": "MLP",
-    "models.small": "Models for tables and pictures",
+    "models.small": "Models for tables and images",
     "models.transformer": "Transformers",
     "models.decoders": "GPT-2 and Llama",
     "models.bert": "BERT",

@@ -1,4 +1,4 @@
-"""Folders of pictures."""
+"""Folders of images."""
 
 import shutil
 
@@ -27,7 +27,7 @@ def classes_in(folder, names, n_each=5, seed=0):
 
 
 def prepared_from(folder, **options):
-    """Checks that the ledgers add up, and that no picture is in two parts."""
+    """Checks that the ledgers add up, and that no image is in two parts."""
     prepared = data.from_images(folder, **options).prepared
     parts = prepared.training, prepared.validation, prepared.held_out
     assert sum(ledger.n_used for ledger in prepared.ledgers.values()) == sum(map(len, parts))
@@ -38,10 +38,10 @@ def prepared_from(folder, **options):
 
 @pytest.fixture
 def folder(tmp_path):
-    return stripes(tmp_path / "pictures")
+    return stripes(tmp_path / "images")
 
 
-def test_training_pictures_are_standardised_and_moved_and_held_out_ones_are_not(folder):
+def test_training_images_are_standardised_and_moved_and_held_out_ones_are_not(folder):
     (folder / "across" / "Thumbs.db").touch()
     (folder / "across" / "._p0_0.png").touch()
     inputs = data.from_images(folder, 4, shift=0.2, flip=True)
@@ -50,9 +50,9 @@ def test_training_pictures_are_standardised_and_moved_and_held_out_ones_are_not(
     assert x.shape[1:] == (8, 8, 1)
     assert (x.mean(), x.std()) == pytest.approx((0, 1), abs=1e-4)
     moved = inputs.training_batch(0, 0)[0]
-    assert any(not (x == picture).all((1, 2, 3)).any() for picture in moved)
+    assert any(not (x == image).all((1, 2, 3)).any() for image in moved)
     still = next(inputs.train_eval_stream(1))[0]
-    assert all((x == picture).all((1, 2, 3)).any() for picture in still)
+    assert all((x == image).all((1, 2, 3)).any() for image in still)
 
 
 def test_folders_called_train_and_test_are_parts_and_not_classes(tmp_path):
@@ -77,15 +77,15 @@ def test_a_group_in_the_names_stays_whole(folder):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("down/broken.jpg", "Cannot read the picture .*broken.jpg"), ("loose.png", "has no class")],
+    [("down/broken.jpg", "Cannot read the image .*broken.jpg"), ("loose.png", "has no class")],
 )
-def test_a_bad_picture_is_named(folder, name, cause):
-    (folder / name).write_text("no picture")
+def test_a_bad_image_is_named(folder, name, cause):
+    (folder / name).write_text("no image")
     with pytest.raises(ValueError, match=cause):
         data.from_images(folder)
 
 
-def test_one_class_and_a_picture_past_the_limit_are_refused(folder, monkeypatch):
+def test_one_class_and_an_image_past_the_limit_are_refused(folder, monkeypatch):
     monkeypatch.setattr(image_files, "MAX_PIXELS", 100)
     with pytest.raises(ValueError, match="more than 100 pixels"):
         data.from_images(folder)
@@ -114,7 +114,7 @@ def test_another_folder_is_matched_to_a_class_only_where_one_alone_fits(tmp_path
 
 def test_one_name_in_two_unicode_forms_is_refused_until_the_folders_are_joined(tmp_path):
     classes_in(tmp_path, ["caf\xe9", "cafe\u0301", "tea"])
-    with pytest.raises(ValueError, match=r"u0301' and 'caf.xe9'. Move the pictures into one"):
+    with pytest.raises(ValueError, match=r"u0301' and 'caf.xe9'. Move the images into one"):
         data.from_images(tmp_path)
     (tmp_path / "cafe\u0301").rename(tmp_path / "caf\xe9" / "more")
     assert prepared_from(tmp_path).coding.target.counts == [8, 4]
@@ -186,7 +186,7 @@ def test_the_pages_of_a_file_stay_together_if_its_class_has_other_files(tmp_path
     assert bool(one & other) == (n_files == 1)
 
 
-def test_a_picture_that_changed_makes_another_run(folder):
+def test_an_image_that_changed_makes_another_run(folder):
     before = data.from_images(folder)
     with Image.open(file := folder / before.prepared.training.names[0]) as image:
         image.rotate(180).save(file)  # which leaves the mean and the spread as they were
@@ -202,4 +202,4 @@ def test_each_page_is_an_example_to_predict(folder, tmp_path):
     np.testing.assert_allclose(
         255 * examples.read(np.arange(2))[..., 0], [noise(0), noise(1)], 1e-6
     )
-    assert str(ledger) == "2 pictures read, 2 used"
+    assert str(ledger) == "2 images read, 2 used"

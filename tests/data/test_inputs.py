@@ -58,9 +58,9 @@ def test_digits_are_split_and_come_in_a_seeded_order():
 
     inputs = data.digits_inputs(batch_size=3)
     assert inputs.example_shape_dtype[0] == [(3, 8, 8, 1), (3,), (3,)]
-    train, held_back = images(inputs.train_stream(1), 479), images(inputs.eval_stream(1), 120)
-    assert (len(set(train)), len(set(held_back))) == (1437, 360)
-    assert not set(train) & set(held_back)
+    train, held_out = images(inputs.train_stream(1), 479), images(inputs.eval_stream(1), 120)
+    assert (len(set(train)), len(set(held_out))) == (1437, 360)
+    assert not set(train) & set(held_out)
     assert train == images(inputs.train_stream(1), 479)
     reordered = images(data.digits_inputs(3, seed=1).train_stream(1), 479)
     assert reordered != train

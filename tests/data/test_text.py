@@ -111,7 +111,7 @@ def test_documents_are_packed_with_end_tokens_however_they_were_saved(tmp_path, 
     tokenizer = pretrained.tokenizer(copy_of("gpt2", tmp_path / "gpt2"))
     (folder := tmp_path / "texts").mkdir()
     (folder / "a.TXT").write_bytes(b"\xef\xbb\xbfab a ab\r\n\r\nc\r\n")
-    (folder / "picture.png").write_bytes(b"\x89PNG")
+    (folder / "image.png").write_bytes(b"\x89PNG")
     (folder / "other.txt").write_text("d e")
     monkeypatch.setattr(texts, "_PIECE", 3)
     inputs = data.from_text(folder, tokenizer, held_out=folder / "other.txt")

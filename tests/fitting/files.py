@@ -1,4 +1,4 @@
-"""Made-up tables and pictures with a known answer."""
+"""Made-up tables and images with a known answer."""
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ def customers(n_rows=120, seed=0):
 
 
 def stripes(folder, n_each=12, seed=0):
-    """Pictures of several sizes, in the folders `across` and `down`."""
+    """Images of several sizes, in the folders `across` and `down`."""
     rng = np.random.default_rng(seed)
     for turns, name in enumerate(["across", "down"]):
         (folder / name).mkdir(parents=True)

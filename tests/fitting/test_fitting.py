@@ -55,8 +55,8 @@ def of_numbers(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def of_pictures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
+def of_images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
     assert (
         trax_ring.fit(stripes(folder / "old", 20), None, folder / "run", epochs=8)["accuracy"] == 1
     )
@@ -167,23 +167,23 @@ def test_an_interrupted_fit_reports_nothing_and_resumes_to_the_same_model(
     assert len(trax_ring.predict(tmp_path, NEW)) == len(NEW)
 
 
-def test_pictures(of_pictures, capsys):
-    found = trax_ring.predict(of_pictures, of_pictures.parent / "new")
+def test_images(of_images, capsys):
+    found = trax_ring.predict(of_images, of_images.parent / "new")
     assert found.prediction.tolist() == [name.split("/")[0] for name in found.file]
-    assert command("evaluate", of_pictures, of_pictures.parent / "new") == 0
+    assert command("evaluate", of_images, of_images.parent / "new") == 0
     assert "6 examples" in capsys.readouterr().out
-    with pytest.raises(ValueError, match="trained on pictures"):
-        trax_ring.predict(of_pictures, NEW)
+    with pytest.raises(ValueError, match="trained on images"):
+        trax_ring.predict(of_images, NEW)
 
 
 @pytest.mark.parametrize("form", ["onnx", "keras"])
-@pytest.mark.parametrize("kind", ["run", "of_numbers", "of_pictures"])
+@pytest.mark.parametrize("kind", ["run", "of_numbers", "of_images"])
 def test_an_export_gives_the_numbers_of_predict(request, tmp_path, kind, form):
     library = pytest.importorskip({"onnx": "onnxruntime", "keras": "keras"}[form])
     folder, path = request.getfixturevalue(kind), tmp_path / f"model.{form}"
     new = (
         folder.parent / "new"
-        if kind == "of_pictures"
+        if kind == "of_images"
         else NEW.assign(plan=["unseen", "basic", "größer"] * 20)
     )
     assert command("export", folder, "-o", path) == 0

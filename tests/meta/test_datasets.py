@@ -60,7 +60,7 @@ def test_a_folder_of_images_with_stray_files(tmp_path, images, capsys):
     dataset = meta.read_dataset(tmp_path, normalization=None)
     assert dataset.classes == ["set/c0", "set/c1", "set/c2"]
     printed = capsys.readouterr().out
-    assert "10 pictures and other entries read, 6 used" in printed and "logo.png" in printed
+    assert "10 images and other entries read, 6 used" in printed and "logo.png" in printed
     assert_holds_the_images(dataset)
 
 
@@ -128,8 +128,8 @@ def test_damaged_files_are_named(tmp_path, name, data, message):
 
 
 def test_files_without_examples_say_what_is_missing(tmp_path):
-    np.savez(tmp_path / "set.npz", pictures=IMAGES)
-    with pytest.raises(ValueError, match=r"holds \['pictures'\]"):
+    np.savez(tmp_path / "set.npz", photos=IMAGES)
+    with pytest.raises(ValueError, match=r"holds \['photos'\]"):
         meta.read_dataset(tmp_path / "set.npz")
     with pytest.raises(ValueError, match="no images in sub-folders"):
         meta.read_dataset(tmp_path)

@@ -47,7 +47,7 @@ def finished(tmp_path_factory):
         yield experiment, folder
 
 
-def test_training_lowers_the_loss_on_held_back_episodes(finished):
+def test_training_lowers_the_loss_on_held_out_episodes(finished):
     steps, losses = zip(*finished[0].history.get("eval", "metrics/short/loss"), strict=True)
     assert steps == (1, 10, 20, 30)
     assert losses[-1] < losses[0] / 2

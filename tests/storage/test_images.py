@@ -68,13 +68,13 @@ def as_pretrained_reads(folder):
 
 
 @pytest.mark.parametrize("read", [as_fit_reads, as_meta_reads, as_pretrained_reads])
-def test_every_form_of_a_picture_looks_the_same_to_every_reader(forms, read):
+def test_every_form_of_an_image_looks_the_same_to_every_reader(forms, read):
     expected = np.broadcast_to(GREY[..., None] / 255, (len(FILES), 8, 6, 3))
     np.testing.assert_allclose(read(forms), expected, atol=0.005)
 
 
 @pytest.mark.parametrize("n_channels", [1, 3])
-def test_copies_in_any_form_share_a_digest_that_no_other_picture_has(forms, n_channels):
+def test_copies_in_any_form_share_a_digest_that_no_other_image_has(forms, n_channels):
     (forms / "a/phone.jpg").unlink()
     (forms / "b").mkdir()
     Image.fromarray(GREY.reshape(6, 8)).save(forms / "b/reshaped.png")
@@ -83,11 +83,11 @@ def test_copies_in_any_form_share_a_digest_that_no_other_picture_has(forms, n_ch
     Image.fromarray(noise).save(forms / "b/shrunk in decoding.jpg")
     with Image.open(forms / "b/shrunk in decoding.jpg") as photo:
         photo.save(forms / "b/shrunk later.png")
-    pictures = image_folders.listed(forms, Ledger())
-    reader = Reader(pictures, (4, 4, n_channels), Ledger(), cached=True)
+    headers = image_folders.listed(forms, Ledger())
+    reader = Reader(headers, (4, 4, n_channels), Ledger(), cached=True)
     *same, nearly, reshaped, jpeg, png = reader.digests()
     assert jpeg == png and len(set(same)) == 1 and len({*same, nearly, reshaped, jpeg}) == 4
-    expected = Reader(pictures, (4, 4, n_channels), Ledger())(np.array([5, 2]))
+    expected = Reader(headers, (4, 4, n_channels), Ledger())(np.array([5, 2]))
     shutil.rmtree(forms)
     np.testing.assert_equal(reader(np.array([5, 2])), expected)
 
@@ -108,20 +108,20 @@ def test_all_that_a_folder_holds_is_used_or_counted(tmp_path):
     for name in ("film.gif", "film.png"):
         PLAIN.save(tmp_path / "a" / name, save_all=True, append_images=[PLAIN.rotate(180)])
 
-    pictures = image_folders.listed(tmp_path, ledger := Ledger())
+    headers = image_folders.listed(tmp_path, ledger := Ledger())
     names = ["deeper/b.png", "film.gif", "film.png", "scan.tif", "scan.tif#page=3"]
-    assert [picture.name for picture in pictures] == [f"a/{name}" for name in names]
-    np.testing.assert_array_equal(next(images.read(pictures[-1:], np.array)), TURNED)
-    assert ledger.n_used == len(pictures)
+    assert [header.name for header in headers] == [f"a/{name}" for name in names]
+    np.testing.assert_array_equal(next(images.read(headers[-1:], np.array)), TURNED)
+    assert ledger.n_used == len(headers)
     assert ledger.aside == {
         "hidden": (2, ".git"),
-        "not a picture": (3, "a/Thumbs.db"),
+        "not an image": (3, "a/Thumbs.db"),
         "the folder of a run": (1, "run"),
         "a link to a folder that is read already, or lies above": (2, "0"),
         "a broken link, or no regular file": (1, "a/gone.png"),
-        "a folder without pictures": (2, "empty/"),
+        "a folder without images": (2, "empty/"),
         "a later frame of an animation": (2, "a/film.gif"),
-        "a preview, layer or mask of another picture": (1, "a/scan.tif"),
+        "a preview, layer or mask of another image": (1, "a/scan.tif"),
     }
 
 
@@ -135,7 +135,7 @@ def test_a_file_that_is_cut_off_is_refused_until_it_is_taken_out(tmp_path, suffi
     else:
         Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64), dtype="u1")).save(cut)
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
-    with pytest.raises(ValueError, match=f"Cannot read the picture .*cut.{suffix}.* take it out"):
+    with pytest.raises(ValueError, match=f"Cannot read the image .*cut.{suffix}.* take it out"):
         arrays_in(tmp_path)
     cut.unlink()
     assert len(arrays_in(tmp_path)) == 1
@@ -172,7 +172,7 @@ def test_each_page_has_its_own_size_depth_and_orientation(tmp_path, compression)
 
 
 @pytest.mark.parametrize(("side", "most"), [(9500, 1), (6000, 3)])
-def test_threads_decode_no_more_at_once_than_one_picture_may_have(forms, side, most, monkeypatch):
+def test_threads_decode_no_more_at_once_than_one_image_may_have(forms, side, most, monkeypatch):
     def reduce(flat):
         time.sleep(0.01)
         return threading.get_ident()

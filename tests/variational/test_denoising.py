@@ -80,7 +80,7 @@ def test_a_hole_of_any_size_is_filled():
     ("arguments", "message"),
     [
         ("absent.png -o out.png", "absent.png"),
-        ("text.png -o out.png", "Cannot read the picture text.png"),
+        ("text.png -o out.png", "Cannot read the image text.png"),
         ("tiny.png -o out.png", "a patch needs 8x8"),
         ("huge.png -o out.png", "over the limit"),
         ("white.png -o out.txt", "does not name an image file"),

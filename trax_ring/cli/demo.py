@@ -57,7 +57,7 @@ def _train(folder: Path, steps: int | None, force: bool = False) -> None:
     errors = state.history.get("eval", "metrics/mae_deg")
     (first_step, first), (last_step, last) = errors[0], errors[-1]
     print(
-        f"   Error on held-back motion: {first:.1f}° at step {first_step}, "
+        f"   Error on held-out motion: {first:.1f}° at step {first_step}, "
         f"{last:.1f}° at step {last_step}.\n"
         f"   Wrote {folder / 'model.pkl.gz'} and {folder / 'learning_curve.png'}."
     )

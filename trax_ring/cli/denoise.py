@@ -33,14 +33,14 @@ def run(args: argparse.Namespace) -> None:
 
     settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
     with writing([args.output], filter(None, [args.image, args.mask]), args.force) as [partial]:
-        picture = images.read(args.image)
+        image = images.read(args.image)
         missing = images.read_mask(args.mask) if args.mask else None
-        images.check_fits(picture, args.output)
-        result = variational.denoise(picture.pixels, missing, **settings)
+        images.check_fits(image, args.output)
+        result = variational.denoise(image.pixels, missing, **settings)
 
-        restored, dtype = result.image, picture.pixels.dtype
+        restored, dtype = result.image, image.pixels.dtype
         if dtype.kind != "f":
             restored = np.clip(np.rint(restored), np.iinfo(dtype).min, np.iinfo(dtype).max)
-        picture = dataclasses.replace(picture, pixels=restored.astype(dtype))
-        partial.write_bytes(images.encoded(picture, args.output))
+        image = dataclasses.replace(image, pixels=restored.astype(dtype))
+        partial.write_bytes(images.encoded(image, args.output))
     print(f"Removed noise of standard deviation {result.noise_std:.3g}. Wrote {args.output}.")

@@ -1,4 +1,4 @@
-"""Score a trained model on a table, or on a folder of pictures for each class."""
+"""Score a trained model on a table, or on a folder of images for each class."""
 
 import argparse
 

@@ -103,7 +103,7 @@ def _import(module: str, checkpoint: Path) -> None:
 
 
 def _model(args: argparse.Namespace) -> tuple[Any, Any, Any]:
-    """The layer, the signature of its inputs, and the coding of its data if it has one."""
+    """The layer, the signature of its inputs, and the preprocessing of its data, if any."""
     if not (args.published or args.parents):
         from trax_ring.supervised import checkpoints
 

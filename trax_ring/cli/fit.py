@@ -1,4 +1,4 @@
-"""Train a model on a table, on a folder of pictures for each class, or on text."""
+"""Train a model on a table, on a folder of images for each class, or on text."""
 
 import argparse
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--held-out", type=values.share_or_path, metavar="SHARE_OR_DATA",
         help="a share (default: 0.2), or another table or folder",
     )  # fmt: skip
-    add("--group", help="a column, or a pattern in pictures' paths, whose groups are never split")
+    add("--group", help="a column, or a pattern in images' paths, whose groups are never split")
     add("--time", metavar="COLUMN", help="hold out the latest rows by this column")
     values.add_table_options(parser.add_argument_group("tables").add_argument)
     add = parser.add_argument_group("text").add_argument
@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add("--text", metavar="COLUMN", help="the column of text (default: the one with sentences)")
     add("--length", type=int, metavar="TOKENS", help="how many tokens the model reads at a time")
-    add = parser.add_argument_group("pictures").add_argument
+    add = parser.add_argument_group("images").add_argument
     add("--size", type=int, metavar="PIXELS", help="the side to resize to (default: at most 64)")
-    add("--flip", action="store_true", default=None, help="also train on mirrored pictures")
+    add("--flip", action="store_true", default=None, help="also train on mirrored images")
 
 
 def run(args: argparse.Namespace) -> None:

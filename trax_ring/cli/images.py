@@ -18,7 +18,7 @@ _UNITS_PER_INCH = {2: 1.0, 3: 2.54}
 
 
 @dataclasses.dataclass(frozen=True)
-class Picture:
+class DecodedImage:
     """An image: its pixels, and what is only carried along.
 
     Attributes:
@@ -39,24 +39,24 @@ class Picture:
     scale: dict[int, Any]
 
 
-def read(path: Path) -> Picture:
+def read(path: Path) -> DecodedImage:
     """The upright image in a file. Raises ValueError if only a part of it could be read."""
     header = images.single(path)
     check_size(header.height, header.width, patch_size=1)
     with images.opened(header.path) as image:
         if header.page:  # it comes after its preview
             image.seek(header.page)
-        picture = _picture(image)
+        decoded = _from_pillow(image)
         is_unsigned = isinstance(image, TiffImageFile) and 2 not in image.tag_v2.get(
             _TAG.SampleFormat, ()
         )
-    has_wrapped = is_unsigned and picture.pixels.min() < 0 and picture.mode == "I"
+    has_wrapped = is_unsigned and decoded.pixels.min() < 0 and decoded.mode == "I"
     if flaw := "has integers past 31 bits" if has_wrapped else header.caveat:
         raise ValueError(
             f"{path} cannot be read in full: it {flaw}. Give each channel as a 16-bit or float "
             "grey image, or pass the array to variational.denoise."
         )
-    return picture
+    return decoded
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -64,7 +64,7 @@ def read_mask(path: Path) -> np.ndarray:
     mask = read(path)
     shade = mask.pixels
     if shade.ndim == 3:
-        shade = np.asarray(_image(dataclasses.replace(mask, alpha=None)).convert("L"))
+        shade = np.asarray(_to_pillow(dataclasses.replace(mask, alpha=None)).convert("L"))
     if mask.alpha is not None:
         shade = shade * (mask.alpha / 255)
         if not shade.any() and mask.alpha.min() < mask.alpha.max():
@@ -72,17 +72,17 @@ def read_mask(path: Path) -> np.ndarray:
     return shade > np.nanmax(shade) / 2
 
 
-def check_fits(picture: Picture, path: Path) -> None:
+def check_fits(decoded: DecodedImage, path: Path) -> None:
     """Raises ValueError unless the format of `path` gives back any pixels of this kind."""
-    shape, dtype = picture.pixels.shape, picture.pixels.dtype
+    shape, dtype = decoded.pixels.shape, decoded.pixels.dtype
     noise = np.random.default_rng(0).random(4099)
     if dtype.kind != "f":
         noise = np.iinfo(dtype).min + noise * (np.iinfo(dtype).max - np.iinfo(dtype).min)
-    trial = dataclasses.replace(picture, pixels=np.resize(noise.astype(dtype), shape))
+    trial = dataclasses.replace(decoded, pixels=np.resize(noise.astype(dtype), shape))
     kind = _format_of(path)
     try:
         with Image.open(io.BytesIO(encoded(trial, path))) as image:
-            back = _picture(image)
+            back = _from_pillow(image)
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} cannot hold this image ({error}). Use .tif.") from error
     clear, found = (np.uint8(255) if p.alpha is None else p.alpha for p in (trial, back))
@@ -98,21 +98,21 @@ def check_fits(picture: Picture, path: Path) -> None:
         raise ValueError(f"{path} cannot hold this image's {' and '.join(lost)}. Use .tif.")
 
 
-def encoded(picture: Picture, path: Path) -> bytes:
+def encoded(decoded: DecodedImage, path: Path) -> bytes:
     """The contents of a file, in the format that `path` names."""
     kind = _format_of(path)
-    options: dict[str, Any] = {"icc_profile": picture.profile}
+    options: dict[str, Any] = {"icc_profile": decoded.profile}
     if kind in _LOSSY:
         options["quality"] = 95
-    if picture.scale:
-        options["tiffinfo"] = picture.scale
-    if picture.dpi:
-        options["dpi"] = picture.dpi
+    if decoded.scale:
+        options["tiffinfo"] = decoded.scale
+    if decoded.dpi:
+        options["dpi"] = decoded.dpi
         if kind in ("WEBP", "AVIF"):  # which have no field of their own for it
             options["exif"] = exif = Image.Exif()
-            exif[_TAG.XResolution], exif[_TAG.YResolution] = picture.dpi
+            exif[_TAG.XResolution], exif[_TAG.YResolution] = decoded.dpi
     contents = io.BytesIO()
-    _image(picture).save(contents, kind, **options)
+    _to_pillow(decoded).save(contents, kind, **options)
     return contents.getvalue()
 
 
@@ -123,7 +123,7 @@ def _format_of(path: Path) -> str:
     return kind
 
 
-def _picture(stored: Image.Image) -> Picture:
+def _from_pillow(stored: Image.Image) -> DecodedImage:
     tags = dict(stored.getexif())
     if tags.get(_TAG.Orientation, 1) in images.QUARTER_TURNS:
         order, names = -1, (_TAG.YResolution, _TAG.XResolution)
@@ -154,16 +154,16 @@ def _picture(stored: Image.Image) -> Picture:
         alpha = rgba[..., 3] if image.has_transparency_data else None
         is_one_channel = image.mode in ("1", "L", "LA") or (image.mode == "P" and not profile)
         mode = "L" if is_grey and is_one_channel else "RGB"
-    return Picture(pixels, mode, alpha, dpi, profile, scale)
+    return DecodedImage(pixels, mode, alpha, dpi, profile, scale)
 
 
-def _image(picture: Picture) -> Image.Image:
-    pixels = picture.pixels
+def _to_pillow(decoded: DecodedImage) -> Image.Image:
+    pixels = decoded.pixels
     if pixels.ndim == 3:
-        image = Image.frombytes(picture.mode, pixels.shape[1::-1], pixels.tobytes())
+        image = Image.frombytes(decoded.mode, pixels.shape[1::-1], pixels.tobytes())
     else:
         image = Image.fromarray(pixels)
-        image = image.convert("RGB") if picture.mode == "RGB" else image.copy()
-    if picture.alpha is not None:
-        image.putalpha(Image.fromarray(picture.alpha))
+        image = image.convert("RGB") if decoded.mode == "RGB" else image.copy()
+    if decoded.alpha is not None:
+        image.putalpha(Image.fromarray(decoded.alpha))
     return image

@@ -12,7 +12,7 @@ from trax_ring.storage.files import writing
 if TYPE_CHECKING:
     from trax_ring.motion.formats import Recording
 
-_PICTURES = (".png", ".svg", ".pdf")
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Describes the recording. One that is refused is described as far as it can be, too."""
-    if args.plot and args.plot.suffix.lower() not in _PICTURES:
-        raise ValueError(f"--plot {args.plot} must end in {' or '.join(_PICTURES)}.")
+    if args.plot and args.plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise ValueError(f"--plot {args.plot} must end in {' or '.join(_PLOT_SUFFIXES)}.")
     try:
         recording = reading.read(args)
     except ValueError:

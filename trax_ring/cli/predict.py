@@ -1,4 +1,4 @@
-"""Write a trained model's predictions for a table or for pictures."""
+"""Write a trained model's predictions for a table or for images."""
 
 import argparse
 
@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's arguments."""
     add = parser.add_argument
     add("directory", type=values.path, metavar="DIR", help="the folder that `fit` wrote")
-    add("data", type=values.path, metavar="DATA", help="a table, a picture, or a folder of them")
+    add("data", type=values.path, metavar="DATA", help="a table, an image, or a folder of them")
     add("-o", "--output", required=True, type=values.path, metavar="OUT.csv")
     add(
         "--keep", action="append", default=[], metavar="COLUMN",

@@ -13,12 +13,12 @@ from trax_ring.data._streams import Endless, Stream, private_generator
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
 
-_N_HELD_BACK_DIGITS = 360
+_N_HELD_OUT_DIGITS = 360
 
 
 @configurable
 def digits_inputs(batch_size: int = 120, seed: int = 0) -> Inputs:
-    """scikit-learn's 8×8 handwritten digits: 1437 to train on and 360 held back.
+    """scikit-learn's 8×8 handwritten digits: 1437 to train on and 360 held out.
 
     Batches are images `[B, 8, 8, 1]` in [0, 1], labels `[B]` and weights `[B]`. Training is
     endless, in an order that `seed` sets, and gives every digit once before any comes again. An
@@ -31,7 +31,7 @@ def digits_inputs(batch_size: int = 120, seed: int = 0) -> Inputs:
     images = (digits.images[..., None] / 16).astype(np.float32)
     labels = digits.target.astype(np.int32)
     split = np.random.RandomState(0).permutation(len(labels))
-    held_back, training = np.split(split, [_N_HELD_BACK_DIGITS])
+    held_out, training = np.split(split, [_N_HELD_OUT_DIGITS])
 
     def batch(rows: np.ndarray) -> tuple[np.ndarray, ...]:
         return images[rows], labels[rows], np.ones(len(rows), np.float32)
@@ -45,7 +45,7 @@ def digits_inputs(batch_size: int = 120, seed: int = 0) -> Inputs:
     def one_pass(rows: np.ndarray) -> StreamFn:
         return lambda _: map(batch, np.split(rows, range(batch_size, len(rows), batch_size)))
 
-    return Inputs(lambda _: Endless(shuffled()), one_pass(held_back), one_pass(training))
+    return Inputs(lambda _: Endless(shuffled()), one_pass(held_out), one_pass(training))
 
 
 @configurable

@@ -30,7 +30,7 @@ def prepare(
     scale: bool,
     seed: int,
 ) -> Prepared:
-    """Checks, splits and codes arrays. `from_arrays` describes the arguments."""
+    """Checks, splits and preprocesses arrays. `from_arrays` describes the arguments."""
     x, y = _checked(x, y)
     is_class = y.dtype.kind != "f"
     groups, times = (None if values is None else np.asarray(values) for values in (groups, times))

@@ -170,7 +170,7 @@ class ArrayFeatures:
 
 @dataclasses.dataclass(frozen=True)
 class ImageFeatures(ArrayFeatures):
-    """Upright pictures `[height, width, channels]` from 0 to 1, in grey or in RGB."""
+    """Upright images `[height, width, channels]` from 0 to 1, in grey or in RGB."""
 
 
 Features = TableFeatures | ArrayFeatures

@@ -1,4 +1,4 @@
-"""From a folder of pictures for each class to examples, split so that a score can be believed."""
+"""From a folder of images for each class to examples, split so that a score can be believed."""
 
 import collections
 import re
@@ -17,14 +17,14 @@ from trax_ring.data.splits import Parts, Splitter
 from trax_ring.data.targets import UNKNOWN, Classes, classes_target, in_order
 from trax_ring.storage import image_folders
 from trax_ring.storage.files import PathLike
-from trax_ring.storage.images import Picture
+from trax_ring.storage.images import ImageHeader
 from trax_ring.storage.ledger import Ledger
 
 LONGEST_SIDE = 64
 
 _TRAINING_FOLDERS = ("train", "training")
 _HELD_OUT_FOLDERS = ("test", "testing", "val", "valid", "validation", "eval")
-_SAMPLE = 500  # pictures that give the mean and spread of each channel
+_SAMPLE = 500  # images that give the mean and spread of each channel
 _ENOUGH_FILES = 5  # in a class, for a fifth of them to be held out whole
 
 
@@ -37,41 +37,41 @@ def prepare(
     size: Sequence[int] | None,
     seed: int,
 ) -> Prepared:
-    """Lists, reads and splits the pictures. `from_images` describes the arguments."""
+    """Lists, reads and splits the images. `from_images` describes the arguments."""
     top = Path(folder).expanduser()
     root, held_out = _training_and_held_out(top, held_out)
     ledgers = {"Data": (ledger := Ledger())}
-    pictures = _in_classes(root, ledger)
+    images = _in_classes(root, ledger)
     if root != top:
         _count_what_lies_beside(root, held_out, ledger)
-    labels, others = _labels(pictures), []
+    labels, others = _labels(images), []
     _check_classes(root, classes := in_order(set(labels)))
     share = 0.0 if isinstance(held_out, Path) else held_out
     if isinstance(held_out, Path):
         others = _in_classes(held_out, ledgers.setdefault("Held-out data", Ledger()))
-    groups = np.array([_group_of(picture.name, group) for picture in pictures]) if group else None
+    groups = np.array([_group_of(image.name, group) for image in images]) if group else None
     ids = _ids(labels, classes)
 
     def split(copies: np.ndarray | None) -> Parts:
         return Splitter(len(ids), seed, ids, groups, copies=copies).parts(share, validation)
 
     # Copies are found by decoding, for which the shape must be known.
-    shape = _shape_for([pictures[row] for row in split(None).training], size)
-    read = Reader([*pictures, *others], shape, ledger, cached=True)
-    digests, other_digests = np.split(read.digests(), [len(pictures)])
-    parts = _without_leaks(split(_inseparable(pictures, ids, digests)), digests)
+    shape = _shape_for([images[row] for row in split(None).training], size)
+    read = Reader([*images, *others], shape, ledger, cached=True)
+    digests, other_digests = np.split(read.digests(), [len(images)])
+    parts = _without_leaks(split(_inseparable(images, ids, digests)), digests)
 
     classes = in_order(set(labels[parts.training]))
     ids = _ids(labels, classes)
     target = classes_target("class", classes, ids[parts.training])
-    training, validating, aside = _examples(pictures, read, ids).split(parts, ledger)
+    training, validating, aside = _examples(images, read, ids).split(parts, ledger)
     for part, rows in zip((training, validating, aside), parts, strict=True):
         _remark_copies(part, digests[rows], ledger)
         _remark_unknown(part, ledger)
     if isinstance(held_out, Path):
         own = ledgers["Held-out data"]
         aside = _examples(
-            others, lambda rows: read(rows + len(pictures)), _matched(others, classes, own)
+            others, lambda rows: read(rows + len(images)), _matched(others, classes, own)
         ).without_copies(np.isin(other_digests, digests), held_out, own)
         _remark_unknown(aside, own)
 
@@ -79,34 +79,34 @@ def prepare(
     seen = np.concatenate(parts[:2])
     checksum = zlib.crc32(np.stack([digests[seen], ids[seen]]).astype("<i8").tobytes())
     note = f"{shape[1]} wide and {shape[0]} high, in {'colour' if shape[2] == 3 else 'grey'}"
-    return Prepared(training, validating, aside, coding, {"Pictures": note}, ledgers, checksum)
+    return Prepared(training, validating, aside, coding, {"Images": note}, ledgers, checksum)
 
 
 def unlabelled(source: PathLike, coding: Coding, ledger: Ledger) -> RawExamples:
-    """The pages of one file, or all pictures below a folder, for a trained model.
+    """The pages of one file, or all images below a folder, for a trained model.
 
     The ledger gets them and whatever else is there. Reading them may add remarks to it.
     """
-    pictures = image_folders.listed(Path(source).expanduser(), ledger)
-    return _examples(pictures, Reader(pictures, coding.features.raw_shape, ledger))
+    images = image_folders.listed(Path(source).expanduser(), ledger)
+    return _examples(images, Reader(images, coding.features.raw_shape, ledger))
 
 
 def labelled(folder: PathLike, coding: Coding, ledger: Ledger) -> RawExamples:
     """`unlabelled`, with the classes that the folders name."""
     assert isinstance(coding.target, Classes)
-    pictures = _in_classes(Path(folder).expanduser(), ledger)
-    ids = _matched(pictures, coding.target.classes, ledger)
-    examples = _examples(pictures, Reader(pictures, coding.features.raw_shape, ledger), ids)
+    images = _in_classes(Path(folder).expanduser(), ledger)
+    ids = _matched(images, coding.target.classes, ledger)
+    examples = _examples(images, Reader(images, coding.features.raw_shape, ledger), ids)
     _remark_unknown(examples, ledger)
     return examples
 
 
 def _examples(
-    pictures: Sequence[Picture],
+    images: Sequence[ImageHeader],
     read: Callable[[np.ndarray], np.ndarray],
     ids: np.ndarray | None = None,
 ) -> RawExamples:
-    return RawExamples(np.array([picture.name for picture in pictures], object), read, ids, "file")
+    return RawExamples(np.array([image.name for image in images], object), read, ids, "file")
 
 
 def _training_and_held_out(
@@ -144,15 +144,15 @@ def _count_what_lies_beside(training: Path, held_out: float | Path, ledger: Ledg
         )
 
 
-def _in_classes(root: Path, ledger: Ledger) -> list[Picture]:
+def _in_classes(root: Path, ledger: Ledger) -> list[ImageHeader]:
     files = image_folders.files_below(root, ledger)
     if loose := next((file for file in files if "/" not in file), None):
-        raise ValueError(f"{root / loose} has no class. Put each picture in a folder of its class.")
-    return image_folders.pictures_in(root, files, ledger)
+        raise ValueError(f"{root / loose} has no class. Put each image in a folder of its class.")
+    return image_folders.headers_in(root, files, ledger)
 
 
-def _labels(pictures: Sequence[Picture]) -> np.ndarray:
-    folders = (sys.intern(picture.file.partition("/")[0]) for picture in pictures)
+def _labels(images: Sequence[ImageHeader]) -> np.ndarray:
+    folders = (sys.intern(image.file.partition("/")[0]) for image in images)
     return np.array(list(folders), object)
 
 
@@ -161,14 +161,14 @@ def _check_classes(root: Path, classes: Sequence[str]) -> None:
     if len(names) > 1 and names <= {*_TRAINING_FOLDERS, *_HELD_OUT_FOLDERS}:
         raise ValueError(
             f"The folders in {root}, {' and '.join(classes)}, name parts and not classes. Put the "
-            "pictures in each into a folder for each class."
+            "images in each into a folder for each class."
         )
     spellings: dict[str, str] = {}
     for name in classes:
         if (other := spellings.setdefault(_composed(name), name)) != name:
             raise ValueError(
                 f"{root} has two folders called {name!r}, whose accents are encoded in two ways: "
-                f"{other!a} and {name!a}. Move the pictures into one of them."
+                f"{other!a} and {name!a}. Move the images into one of them."
             )
 
 
@@ -182,9 +182,9 @@ def _ids(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     return np.array([known.get(label, UNKNOWN) for label in labels])
 
 
-def _matched(pictures: Sequence[Picture], classes: Sequence[str], ledger: Ledger) -> np.ndarray:
-    """The ids of other pictures than training's, whose folders may be spelled another way."""
-    labels = _labels(pictures)
+def _matched(images: Sequence[ImageHeader], classes: Sequence[str], ledger: Ledger) -> np.ndarray:
+    """The ids of other images than training's, whose folders may be spelled another way."""
+    labels = _labels(images)
     counts = collections.Counter(labels)
     for label in in_order(counts.keys() - set(classes)):
         alike = [name for name in classes if _composed(name) == _composed(label)] or [
@@ -196,7 +196,7 @@ def _matched(pictures: Sequence[Picture], classes: Sequence[str], ledger: Ledger
             ledger.remark(f"taken for the class {alike[0]!r}", f"{label}/", counts[label])
     if ((ids := _ids(labels, classes)) == UNKNOWN).all():
         raise ValueError(
-            f"No folder in {pictures[0].root} is named for one of the model's classes, such as "
+            f"No folder in {images[0].root} is named for one of the model's classes, such as "
             f"{classes[0]!r}. Name the folder that holds a folder for each class."
         )
     return ids
@@ -209,12 +209,12 @@ def _remark_unknown(examples: RawExamples, ledger: Ledger) -> None:
 
 def _remark_copies(examples: RawExamples, digests: np.ndarray, ledger: Ledger) -> None:
     if len(names := np.delete(examples.names, np.unique(digests, return_index=True)[1])):
-        ledger.remark("a copy of another picture in the same part", names[0], len(names))
+        ledger.remark("a copy of another image in the same part", names[0], len(names))
 
 
-def _inseparable(pictures: Sequence[Picture], ids: np.ndarray, digests: np.ndarray) -> np.ndarray:
+def _inseparable(images: Sequence[ImageHeader], ids: np.ndarray, digests: np.ndarray) -> np.ndarray:
     """A value that copies share, and so do the pages of a file if its class has files to spare."""
-    files = np.array([picture.file for picture in pictures], object)
+    files = np.array([image.file for image in images], object)
     starts_a_file = np.append(True, files[1:] != files[:-1])
     has_enough = np.bincount(ids[starts_a_file])[ids] >= _ENOUGH_FILES
     return np.where(has_enough, digests[starts_a_file][np.cumsum(starts_a_file) - 1], digests)
@@ -228,15 +228,15 @@ def _without_leaks(parts: Parts, digests: np.ndarray) -> Parts:
     return Parts(training, validation, held_out[~np.isin(digests[held_out], seen)])
 
 
-def _shape_for(pictures: Sequence[Picture], size: Sequence[int] | None) -> tuple[int, ...]:
+def _shape_for(images: Sequence[ImageHeader], size: Sequence[int] | None) -> tuple[int, ...]:
     """`size`, or the commonest one, shrunk if need be; and three channels if any has colour."""
 
-    def shrunk(picture: Picture) -> tuple[int, int]:
-        scale = min(LONGEST_SIDE / max(picture.height, picture.width), 1)
-        return max(round(picture.height * scale), 1), max(round(picture.width * scale), 1)
+    def shrunk(image: ImageHeader) -> tuple[int, int]:
+        scale = min(LONGEST_SIDE / max(image.height, image.width), 1)
+        return max(round(image.height * scale), 1), max(round(image.width * scale), 1)
 
-    size = size or collections.Counter(map(shrunk, pictures)).most_common(1)[0][0]
-    return *size, 3 if any(picture.has_colour for picture in pictures) else 1
+    size = size or collections.Counter(map(shrunk, images)).most_common(1)[0][0]
+    return *size, 3 if any(image.has_colour for image in images) else 1
 
 
 def _features(training: RawExamples, shape: Sequence[int]) -> ImageFeatures:

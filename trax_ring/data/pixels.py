@@ -1,4 +1,4 @@
-"""Pictures as arrays of one shape, which are decoded when they are needed."""
+"""Images as arrays of one shape, which are decoded when they are needed."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from trax_ring.storage import images
-from trax_ring.storage.images import WHITE, Picture
+from trax_ring.storage.images import WHITE, ImageHeader
 from trax_ring.storage.ledger import Ledger
 from trax_ring.support.progress import progress_bar
 
@@ -18,7 +18,7 @@ _CACHE_BYTES = 2**31
 
 
 class Reader:
-    """Gives pictures by their indices, upright and resized, with values from 0 to 1.
+    """Gives images by their indices, upright and resized, with values from 0 to 1.
 
     With `cached`, it keeps the resized ones in a temporary file, so that each is decoded once.
     The ledger gets what only decoding shows.
@@ -26,16 +26,16 @@ class Reader:
 
     def __init__(
         self,
-        pictures: Sequence[Picture],
+        headers: Sequence[ImageHeader],
         shape: Sequence[int],
         ledger: Ledger,
         cached: bool = False,
     ) -> None:
-        self._pictures, self._shape, self._ledger = pictures, tuple(shape), ledger
+        self._headers, self._shape, self._ledger = headers, tuple(shape), ledger
         self._mode: images.Mode = "RGB" if shape[2] == 3 else "L"
         self._least_side = 2 * max(shape[:2])
         self._n_bytes = 2 * int(np.prod(shape))
-        self._is_cached = np.zeros(len(pictures), bool)
+        self._is_cached = np.zeros(len(headers), bool)
         self._capacity = _CACHE_BYTES // self._n_bytes if cached else 0
         self._cache = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._cache.close)
@@ -53,21 +53,21 @@ class Reader:
         return batch / np.float32(WHITE)
 
     def digests(self) -> np.ndarray:
-        """Decodes all pictures. Returns a number for each, which only its copies share."""
-        decoded = self._decoded(range(len(self._pictures)), digests=True)
-        bar = progress_bar("Reading pictures", decoded, total=len(self._pictures))
+        """Decodes all images. Returns a number for each, which only its copies share."""
+        decoded = self._decoded(range(len(self._headers)), digests=True)
+        bar = progress_bar("Reading images", decoded, total=len(self._headers))
         digests = np.fromiter((digest for _, digest in bar), np.int64)
         # A large JPEG was shrunk in decoding, which its copy in another format was not.
-        sizes = {_sides(picture) for picture in self._pictures if not picture.is_jpeg}
+        sizes = {_sides(header) for header in self._headers if not header.is_jpeg}
         again = [
             index
-            for index, picture in enumerate(self._pictures)
-            if picture.is_jpeg
-            and _sides(picture) in sizes
-            and _sides(picture)[0] >= 2 * self._least_side
+            for index, header in enumerate(self._headers)
+            if header.is_jpeg
+            and _sides(header) in sizes
+            and _sides(header)[0] >= 2 * self._least_side
         ]
         digest = functools.partial(images.digest, mode=self._mode)
-        in_full = images.read([self._pictures[index] for index in again], digest, self._mode)
+        in_full = images.read([self._headers[index] for index in again], digest, self._mode)
         digests[again] = list(progress_bar("Looking for copies", in_full, total=len(again)))
         return digests
 
@@ -77,12 +77,12 @@ class Reader:
             values[:] = small if small.dtype == np.uint16 else small * np.uint16(WHITE // 255)
             return values, images.digest(flat, self._mode) if digests else 0, images.is_dim(flat)
 
-        pictures = [self._pictures[index] for index in indices]
-        results = images.read(pictures, reduce, self._mode, self._least_side)
+        headers = [self._headers[index] for index in indices]
+        results = images.read(headers, reduce, self._mode, self._least_side)
         for index, (values, digest, is_dim) in zip(indices, results, strict=True):
             if is_dim and index not in self._dim:
                 self._dim.add(index)
-                self._ledger.remark(images.DIM, self._pictures[index].name)
+                self._ledger.remark(images.DIM, self._headers[index].name)
             if index < self._capacity:
                 self._cache.seek(index * self._n_bytes)
                 self._is_cached[index] = self._cache.write(values.data) == self._n_bytes
@@ -91,20 +91,18 @@ class Reader:
 
 @dataclasses.dataclass(frozen=True)
 class Jitter:
-    """Moves a picture by up to `shift` of its size, and with `flip` mirrors every second one."""
+    """Moves an image by up to `shift` of its size, and with `flip` mirrors every second one."""
 
     shift: float
     flip: bool
 
-    def __call__(self, picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         *moves, coin = rng.uniform(-1, 1, 3)
         for axis, move in enumerate(moves):
-            size = picture.shape[axis]
-            picture = picture.take(
-                np.arange(size) + round(move * self.shift * size), axis, mode="clip"
-            )
-        return picture[:, ::-1] if self.flip and coin > 0 else picture
+            size = image.shape[axis]
+            image = image.take(np.arange(size) + round(move * self.shift * size), axis, mode="clip")
+        return image[:, ::-1] if self.flip and coin > 0 else image
 
 
-def _sides(picture: Picture) -> tuple[int, ...]:
-    return tuple(sorted((picture.height, picture.width)))
+def _sides(header: ImageHeader) -> tuple[int, ...]:
+    return tuple(sorted((header.height, header.width)))

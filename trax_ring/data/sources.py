@@ -1,4 +1,4 @@
-"""`Inputs` from a user's own arrays, tables and pictures.
+"""`Inputs` from a user's own arrays, tables and images.
 
 Each reader is imported when it is called, since pandas and Pillow are slow to load.
 """
@@ -123,16 +123,16 @@ def from_images(
     flip: bool = False,
     seed: int = 0,
 ) -> PreparedInputs:
-    """Pictures in a folder for each class, as standardised arrays `[height, width, channels]`.
+    """Images in a folder for each class, as standardised arrays `[height, width, channels]`.
 
     Args:
       held_out: A share, or another such folder. By default a fifth; but if `folder` holds `train`
         and `test` or `val`, those are the parts.
       validation, seed: As in `from_arrays`.
-      group: A regular expression for the part of a picture's path that names its group.
-      size: The side, or the height and width, that each picture is stretched to. By default the
+      group: A regular expression for the part of an image's path that names its group.
+      size: The side, or the height and width, that each image is stretched to. By default the
         commonest size, shrunk to at most 64 pixels.
-      shift: Training pictures are moved at random by up to this share of their size.
+      shift: Training images are moved at random by up to this share of their size.
       flip: Whether they are also mirrored at random, which suits photographs but not writing.
     """
     from trax_ring.data import images, pixels

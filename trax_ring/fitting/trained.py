@@ -27,7 +27,7 @@ from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
 
 Data: TypeAlias = TableLike | np.ndarray | tuple[np.ndarray, np.ndarray]
-"""What the model was trained on: a table, a picture or a folder of them, or arrays."""
+"""What the model was trained on: a table, an image or a folder of them, or arrays."""
 
 _KEY = np.zeros(2, np.uint32)
 _ROWS_PER_CHUNK = 4096
@@ -43,7 +43,7 @@ class TrainedModel:
       decimal, day_first, encoding: As in `data.from_table`, for the tables that are to be read.
       columns: Likewise. A column that is named here is used even if it is unlike training's.
 
-    Each method takes a `Ledger`, which then gets the account of the rows or pictures. Without one,
+    Each method takes a `Ledger`, which then gets the account of the rows or images. Without one,
     that is printed to standard error unless all were used as they came.
 
     Attributes:
@@ -242,7 +242,5 @@ def _table(data: Data) -> TableLike:
 
 def _path(data: Data) -> Path:
     if not isinstance(data, str | Path):
-        raise ValueError(
-            "This model was trained on pictures. Give it a picture's path or a folder."
-        )
+        raise ValueError("This model was trained on images. Give it an image's path or a folder.")
     return Path(data).expanduser()

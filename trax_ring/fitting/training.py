@@ -42,7 +42,7 @@ def fit(
     force: bool = False,
     **options: Any,
 ) -> Scores:
-    """Trains a model on a table, on pictures or on text. Returns its scores on the held-out part.
+    """Trains a model on a table, on images or on text. Returns its scores on the held-out part.
 
     A run that was cut short in `output_dir` is resumed.
 
@@ -164,7 +164,7 @@ def _reader_and_arguments(
     arguments |= {} if reader is from_text else {"validation": _VALIDATION}
     arguments |= {k: v for k, v in options.items() if v is not None}
     if unknown := arguments.keys() - inspect.signature(reader).parameters.keys():
-        kind = {from_table: "a table", from_text: "text files"}.get(reader, "a folder of pictures")
+        kind = {from_table: "a table", from_text: "text files"}.get(reader, "a folder of images")
         raise ValueError(f"The option {min(unknown)!r} does not apply to {kind}. Leave it out.")
     if isinstance(arguments.get("held_out"), str):
         arguments["held_out"] = Path(arguments["held_out"]).expanduser()

@@ -234,21 +234,21 @@ def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.nda
             image_folders.pass_over("not in the folder of a class", file, ledger)
     if not files:
         raise ValueError(f"{folder} has no images in sub-folders. Give each class a folder.")
-    pictures = image_folders.pictures_in(folder, files, ledger)
+    headers = image_folders.headers_in(folder, files, ledger)
     sides = None if size is None else _height_and_width(size)
 
     def reduce(flat: Any) -> tuple[np.ndarray, bool]:
         return images.resized(flat, *sides or (flat.height, flat.width)), images.is_dim(flat)
 
     arrays: list[np.ndarray] = []
-    bar = progress_bar(f"Reading {folder.name}", pictures, unit="image")
-    for picture, (array, is_dim) in zip(bar, images.read(pictures, reduce), strict=True):
+    bar = progress_bar(f"Reading {folder.name}", headers, unit="image")
+    for header, (array, is_dim) in zip(bar, images.read(headers, reduce), strict=True):
         arrays.append(array)
         if is_dim:
-            ledger.remark(images.DIM, picture.name)
+            ledger.remark(images.DIM, header.name)
         if array.shape[:2] != arrays[0].shape[:2]:
             raise ValueError(
-                f"{picture.path} has {array.shape[:2]} pixels and {pictures[0].path} has "
+                f"{header.path} has {array.shape[:2]} pixels and {headers[0].path} has "
                 f"{arrays[0].shape[:2]}. Pass size= to bring all images to one size."
             )
     if any(array.dtype != np.uint8 for array in arrays):
@@ -256,5 +256,5 @@ def _read_folder(folder: Path, size: int | Sequence[int] | None) -> tuple[np.nda
     if ledger.aside or ledger.remarks:
         print(f"{folder}: {ledger}")
     shape = max(array.shape for array in arrays)  # grey images among colour ones become colour
-    labels = [picture.file.rpartition("/")[0] for picture in pictures]
+    labels = [header.file.rpartition("/")[0] for header in headers]
     return np.stack([np.broadcast_to(array, shape) for array in arrays]), labels

@@ -58,7 +58,7 @@ def check_labels(tasks: Tasks) -> None:
 
 
 class Evaluator:
-    """Runs a learner and tuned SGD on the same held-back episodes each time.
+    """Runs a learner and tuned SGD on the same held-out episodes each time.
 
     `loss_type` is that of the `MetaLoss` for which SGD is tuned.
     """
@@ -161,14 +161,14 @@ def plot_accuracy(table: "pd.DataFrame", path: PathLike) -> None:
 
 
 def _score(learner: OnlineLearner, tasks: Tasks, weights: Any, episodes: jax.Array) -> jax.Array:
-    """The losses and the hits of these held-back episodes, as `[2, episodes, T, B]`."""
-    batch, key = _held_back(tasks, episodes)
+    """The losses and the hits of these held-out episodes, as `[2, episodes, T, B]`."""
+    batch, key = _held_out(tasks, episodes)
     return _losses_and_hits(*learner.pure_fn(batch, weights, learner.state, key, mode="eval")[0])
 
 
 def _score_sgd(tasks: Tasks, episodes: jax.Array) -> jax.Array:
     """`_score` for a linear model from zero, by SGD and by Adam at each rate, on a first axis."""
-    batch, key = _held_back(tasks, episodes)
+    batch, key = _held_out(tasks, episodes)
 
     def at(optimizer: Literal["sgd", "adam"], rate: Any) -> jax.Array:
         sgd = SGD(1, optimizer=optimizer, learning_rate=rate, use_conv=False, zero_init=True)
@@ -179,7 +179,7 @@ def _score_sgd(tasks: Tasks, episodes: jax.Array) -> jax.Array:
     )
 
 
-def _held_back(tasks: Tasks, episodes: jax.Array) -> tuple[Any, jax.Array]:
+def _held_out(tasks: Tasks, episodes: jax.Array) -> tuple[Any, jax.Array]:
     data_key, learner_key = jax.random.split(keyed.held_back_key())
     return keyed.examples(tasks, data_key, 0, episodes), jax.random.fold_in(
         learner_key, episodes[0]

@@ -1,4 +1,4 @@
-"""Small models that do well on tables and pictures without tuning. `fit` picks from them."""
+"""Small models that do well on tables and images without tuning. `fit` picks from them."""
 
 import itertools
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def SmallResNet(
 ) -> tl.Layer:
     """`[B, H, W, C] -> [B, n_outputs]`: a residual network, with the parts `trunk` and `head`.
 
-    Each of `widths` is the number of channels of a stage that halves the picture's sides.
+    Each of `widths` is the number of channels of a stage that halves the image's sides.
     """
 
     def convolution(width: int, stride: int = 1) -> list[tl.Layer]:

@@ -140,14 +140,14 @@ def _prepared(given: Any, index: int, processor: _Processor) -> np.ndarray:
     from trax_ring.storage import images
 
     def reduce(flat: Image.Image, caveat: str | None = None) -> np.ndarray:
-        # A model that learns from such pictures adapts to them, but a pretrained one cannot.
+        # A model that learns from such images adapts to them, but a pretrained one cannot.
         if flat.mode == "F" and (flaw := images.DIM if images.is_dim(flat) else caveat):
             raise images.Unreadable(f"it {flaw}. Scale it to bytes, with 255 for white.")
         return processor.pixels(images.in_bytes(flat, "RGB"))
 
     if isinstance(given, str | os.PathLike):
-        picture = images.single(Path(given).expanduser())
-        return next(images.read([picture], lambda flat: reduce(flat, picture.caveat), "RGB"))
+        header = images.single(Path(given).expanduser())
+        return next(images.read([header], lambda flat: reduce(flat, header.caveat), "RGB"))
     try:
         image = given if isinstance(given, Image.Image) else Image.fromarray(np.asarray(given))
     except TypeError:

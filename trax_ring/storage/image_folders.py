@@ -1,4 +1,4 @@
-"""The pictures below a folder, with an account of everything else that is there."""
+"""The images below a folder, with an account of everything else that is there."""
 
 import collections
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from trax_ring.storage import images, run_folder
-from trax_ring.storage.images import Picture
+from trax_ring.storage.images import ImageHeader
 from trax_ring.storage.ledger import Ledger
 from trax_ring.support.progress import progress_bar
 
@@ -22,29 +22,29 @@ _OF_PLUGINS = (".avif", ".heic", ".heif", ".jxl")
 _SELF_EVIDENT = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "JPEG2000")
 
 
-def listed(source: Path, ledger: Ledger) -> list[Picture]:
-    """The pages of one file, or all pictures below a folder in the order of their paths."""
+def listed(source: Path, ledger: Ledger) -> list[ImageHeader]:
+    """The pages of one file, or all images below a folder in the order of their paths."""
     if source.is_file():
-        return pictures_in(source.parent, [source.name], ledger)
-    return pictures_in(source, files_below(source, ledger), ledger)
+        return headers_in(source.parent, [source.name], ledger)
+    return headers_in(source, files_below(source, ledger), ledger)
 
 
-def pictures_in(root: Path, files: Sequence[str], ledger: Ledger) -> list[Picture]:
-    """The pages of these files, by their headers. One that is no picture after all is refused."""
+def headers_in(root: Path, files: Sequence[str], ledger: Ledger) -> list[ImageHeader]:
+    """The pages of these files, by their headers. One that is no image after all is refused."""
     if not files:
         raise ValueError(
-            f"{root} holds no pictures in a format that Pillow reads, such as PNG, JPEG or TIFF."
+            f"{root} holds no images in a format that Pillow reads, such as PNG, JPEG or TIFF."
         )
     if not ledger.n_read:
-        ledger.unit = "pictures"
-    folder, bar = str(root), progress_bar("Checking pictures", files)
-    with images.expecting_large_pictures():
-        return [picture for file in bar for picture in images.pages(folder, file, ledger)]
+        ledger.unit = "images"
+    folder, bar = str(root), progress_bar("Checking images", files)
+    with images.expecting_large_images():
+        return [header for file in bar for header in images.pages(folder, file, ledger)]
 
 
 def pass_over(reason: str, name: str, ledger: Ledger) -> None:
     """Counts a file or folder that is not opened."""
-    ledger.unit = "pictures and other entries"
+    ledger.unit = "images and other entries"
     ledger.n_read += 1
     ledger.set_aside(reason, name)
 
@@ -55,7 +55,7 @@ def is_hidden(name: str) -> bool:
 
 
 def files_below(root: Path, ledger: Ledger, but: Container[Path] = ()) -> list[str]:
-    """The paths from `root` of the files that are meant as pictures. The ledger gets the rest.
+    """The paths from `root` of the files that are meant as images. The ledger gets the rest.
 
     The resolved folders in `but` are accounted for elsewhere.
     """
@@ -67,17 +67,17 @@ def files_below(root: Path, ledger: Ledger, but: Container[Path] = ()) -> list[s
             folders.append(name)
         elif not entry.is_file():
             pass_over("a broken link, or no regular file", name, ledger)
-        elif name[name.rfind(".") :].lower() in suffixes or _looks_like_a_picture(entry.path):
+        elif name[name.rfind(".") :].lower() in suffixes or _looks_like_an_image(entry.path):
             files.append(name)
         else:
-            pass_over("not a picture", name, ledger)
+            pass_over("not an image", name, ledger)
         if len(files) > MAX_FILES:
-            raise ValueError(f"{root} holds more pictures than the limit of {MAX_FILES:,}.")
+            raise ValueError(f"{root} holds more images than the limit of {MAX_FILES:,}.")
     parents = set(map(Path, {file.rpartition("/")[0] for file in files}))
     filled = {Path(), *parents, *(above for parent in parents for above in parent.parents)}
     for name in folders:
         if Path(name) not in filled and Path(name).parent in filled:
-            pass_over("a folder without pictures", f"{name}/", ledger)
+            pass_over("a folder without images", f"{name}/", ledger)
     return sorted(files)
 
 
@@ -119,9 +119,9 @@ def _suffixes() -> set[str]:
     }
 
 
-def _looks_like_a_picture(path: str) -> bool:
+def _looks_like_an_image(path: str) -> bool:
     try:
-        with images.expecting_large_pictures(), Image.open(path, formats=_SELF_EVIDENT):
+        with images.expecting_large_images(), Image.open(path, formats=_SELF_EVIDENT):
             return True
     except Image.DecompressionBombError:
         return True

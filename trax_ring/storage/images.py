@@ -1,6 +1,6 @@
 """The one reader of image files, which Pillow decodes.
 
-`pages` looks at a file's headers, and `read` gives its pictures as a person would see them:
+`pages` looks at a file's headers, and `read` gives its images as a person would see them:
 upright, and on white where it is clear.
 """
 
@@ -21,7 +21,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.storage.ledger import Ledger
 
 MAX_PIXELS = 120_000_000
-"""The most in one picture, and in all that threads decode at the same time."""
+"""The most in one image, and in all that threads decode at the same time."""
 WHITE = 2**16 - 1
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 QUARTER_TURNS = (5, 6, 7, 8)
@@ -32,20 +32,20 @@ _TAG = ExifTags.Base
 _PAGED = ("TIFF", "DCX")
 _AT_A_TIME = 128
 _STRIP_PIXELS = 2**20
-_THREADS_FROM_PIXELS = 2**14  # reading a smaller picture is mostly Python, which threads slow down
+_THREADS_FROM_PIXELS = 2**14  # reading a smaller image is mostly Python, which threads slow down
 _PREVIEW_OR_MASK = 0b101  # in a TIFF's NewSubfileType
 _LATER_FRAME = "a later frame of an animation"
-_PREVIEW = "a preview, layer or mask of another picture"
+_PREVIEW = "a preview, layer or mask of another image"
 
 Mode = Literal["L", "RGB"]
 _Result = TypeVar("_Result")
 
 
 class Unreadable(ValueError):
-    """What is wrong with a picture and what to do, for a caller who knows its name."""
+    """What is wrong with an image and what to do, for a caller who knows its name."""
 
 
-class Picture(NamedTuple):
+class ImageHeader(NamedTuple):
     """A file below `root`, or one of its pages, as its header describes it when upright.
 
     Attributes:
@@ -73,8 +73,8 @@ class Picture(NamedTuple):
         return os.path.join(self.root, self.file)  # noqa: PTH118  (a Path costs a tenth of a read)
 
 
-def pages(root: str, file: str, ledger: Ledger) -> list[Picture]:
-    """The pictures in a file. The ledger gets them, and the frames that are not pictures apart."""
+def pages(root: str, file: str, ledger: Ledger) -> list[ImageHeader]:
+    """The images in a file. The ledger gets them, and the frames that are not images apart."""
     with opened(os.path.join(root, file)) as image:  # noqa: PTH118
         n_frames = max(getattr(image, "n_frames", 1), 1)
         found = [_described(image, root, file, 0)]
@@ -84,21 +84,21 @@ def pages(root: str, file: str, ledger: Ledger) -> list[Picture]:
                 image.seek(page)
                 found.append(_described(image, root, file, page))
                 is_minor.append(_is_minor(image))
-            found = [picture for picture in found if not is_minor[picture.page]] or found[:1]
+            found = [header for header in found if not is_minor[header.page]] or found[:1]
         # A camera's .jpg has its preview as a second frame, and a PSD its layers.
         has_previews = image.format in ("TIFF", "PSD", "MPO") and file[-4:].lower() != ".mpo"
     ledger.n_read += n_frames
     if n_frames > len(found):
         ledger.set_aside(_PREVIEW if has_previews else _LATER_FRAME, file, n_frames - len(found))
-    for picture in found:
-        if picture.caveat:
-            ledger.remark(picture.caveat, picture.name)
+    for header in found:
+        if header.caveat:
+            ledger.remark(header.caveat, header.name)
     return found
 
 
-def single(path: PathLike) -> Picture:
-    """The picture in a file that must hold no other."""
-    with expecting_large_pictures():
+def single(path: PathLike) -> ImageHeader:
+    """The image in a file that must hold no other."""
+    with expecting_large_images():
         first, *others = pages("", os.fspath(path), ledger := Ledger())
     if others or _LATER_FRAME in ledger.aside:
         raise ValueError(f"{path} has several pages or frames. Give each as a file of its own.")
@@ -119,36 +119,36 @@ def opened(path: str) -> Iterator[Image.Image]:
         except MemoryError:
             raise
         except Unreadable as error:
-            raise ValueError(f"Cannot read the picture {path}: {error}") from None
+            raise ValueError(f"Cannot read the image {path}: {error}") from None
         except Exception as error:  # Pillow's plugins raise errors of every type at a damaged file.
             is_unknown = isinstance(error, Image.UnidentifiedImageError)
             cause = "it is damaged, or in a format that Pillow lacks" if is_unknown else error
             raise ValueError(
-                f"Cannot read the picture {path}: {cause}. Save it again as PNG or JPEG, or take "
+                f"Cannot read the image {path}: {cause}. Save it again as PNG or JPEG, or take "
                 "it out."
             ) from error
 
 
-def expecting_large_pictures() -> contextlib.AbstractContextManager[Any]:
+def expecting_large_images() -> contextlib.AbstractContextManager[Any]:
     """Spares the warning that Pillow gives below our own limit. It is not for worker threads."""
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
 def read(
-    pictures: Sequence[Picture],
+    headers: Sequence[ImageHeader],
     reduce: Callable[[Image.Image], _Result],
     mode: Mode | None = None,
     at_least: int | None = None,
 ) -> Iterator[_Result]:
-    """Decodes the pictures, in as many threads as have room for the largest of them.
+    """Decodes the images, in as many threads as have room for the largest of them.
 
     Args:
-      reduce: Makes something small of each upright and `flattened` picture, which it may not keep.
-      mode: By default, colour for the pictures that have it.
+      reduce: Makes something small of each upright and `flattened` image, which it may not keep.
+      mode: By default, colour for the images that have it.
       at_least: A JPEG may be shrunk in decoding, which is faster, to sides of this length.
     """
 
-    def of_one_file(pages: Sequence[Picture]) -> list[_Result]:
+    def of_one_file(pages: Sequence[ImageHeader]) -> list[_Result]:
         results = []
         with opened(pages[0].path) as image:  # once, since a TIFF's pages are a linked list
             for page in pages:
@@ -162,12 +162,12 @@ def read(
                 )
         return results
 
-    for start in range(0, len(pictures), _AT_A_TIME):
-        some = pictures[start : start + _AT_A_TIME]
+    for start in range(0, len(headers), _AT_A_TIME):
+        some = headers[start : start + _AT_A_TIME]
         files = [list(same) for _, same in itertools.groupby(some, lambda p: (p.root, p.file))]
-        largest = max(picture.height * picture.width for picture in some)
+        largest = max(header.height * header.width for header in some)
         n_threads = min(MAX_PIXELS // largest, os.cpu_count() or 1)
-        with expecting_large_pictures():
+        with expecting_large_images():
             if n_threads < 2 or largest < _THREADS_FROM_PIXELS:
                 done = list(map(of_one_file, files))
             else:
@@ -187,7 +187,7 @@ def flattened(image: Image.Image, mode: Mode) -> Image.Image:
 
 
 def resized(flat: Image.Image, height: int, width: int) -> np.ndarray:
-    """`[height, width, channels]`: bytes, or of a deep picture 16 bits."""
+    """`[height, width, channels]`: bytes, or of a deep image 16 bits."""
     if flat.size != (width, height):
         flat = flat.resize((width, height), Image.Resampling.BILINEAR)
     if flat.mode == "F":
@@ -196,7 +196,7 @@ def resized(flat: Image.Image, height: int, width: int) -> np.ndarray:
 
 
 def is_dim(flat: Image.Image) -> bool:
-    """Whether a picture of 16 bits uses at most 12, as those of many cameras and scanners do."""
+    """Whether an image of 16 bits uses at most 12, as those of many cameras and scanners do."""
     return flat.mode == "F" and 0 < np.max(flat.getextrema()) < 2**12
 
 
@@ -215,13 +215,13 @@ def digest(flat: Image.Image, mode: Mode) -> int:
 
 
 def in_bytes(flat: Image.Image, mode: Mode) -> Image.Image:
-    """A flattened picture in `mode`, even if it was deep."""
+    """A flattened image in `mode`, even if it was deep."""
     if flat.mode != "F":
         return flat
     return flat.point(lambda value: value * (255 / WHITE) + 0.5).convert("L").convert(mode)
 
 
-def _described(image: Image.Image, root: str, file: str, page: int) -> Picture:
+def _described(image: Image.Image, root: str, file: str, page: int) -> ImageHeader:
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable(f"it has more than {MAX_PIXELS:,} pixels. Shrink it, or take it out.")
     # Asking a PNG that has no EXIF data for it would decode all of it.
@@ -229,7 +229,7 @@ def _described(image: Image.Image, root: str, file: str, page: int) -> Picture:
     height, width = image.size if is_turned else image.size[::-1]
     has_colour = image.mode not in ("1", "L", "LA", *DEEP_MODES)
     is_jpeg = image.format in ("JPEG", "MPO")
-    return Picture(root, file, page, height, width, has_colour, is_jpeg, _caveat(image))
+    return ImageHeader(root, file, page, height, width, has_colour, is_jpeg, _caveat(image))
 
 
 def _is_minor(image: Any) -> bool:
@@ -259,7 +259,7 @@ def _caveat(image: Any) -> str | None:
 
 
 def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
-    """Bands of rows with their tops, so that no step makes another copy of a large picture."""
+    """Bands of rows with their tops, so that no step makes another copy of a large image."""
     n_rows = max(_STRIP_PIXELS // image.width, 1)
     if n_rows >= image.height:
         yield 0, image

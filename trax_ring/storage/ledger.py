@@ -1,4 +1,4 @@
-"""The account of what came in: each row, picture or page is used, or is counted with its reason."""
+"""The account of what came in: each row, image or page is used, or is counted with its reason."""
 
 import dataclasses
 from typing import NamedTuple

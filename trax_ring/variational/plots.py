@@ -1,4 +1,4 @@
-"""Pictures of a run: its free energy and its dictionary."""
+"""Plots of a run: its free energy and its dictionary."""
 
 import math
 from typing import TYPE_CHECKING
