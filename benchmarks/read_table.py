@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import trax_ring
-from trax_ring.data import later_tables
+from trax_ring.data import inference_tables
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
 from trax_ring.supervised import checkpoints
@@ -46,7 +46,7 @@ def orders(n_rows: int, seed: int) -> pd.DataFrame:
 
 
 def read(run: Path, path: Path) -> None:
-    reader = later_tables.Reader(path, checkpoints.coding_of(run), Locale(), {}, Ledger())
+    reader = inference_tables.Reader(path, checkpoints.coding_of(run), Locale(), {}, Ledger())
     for _ in reader.chunks():
         pass
 

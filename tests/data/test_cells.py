@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from trax_ring import data
-from trax_ring.data import later_tables
+from trax_ring.data import inference_tables
 from trax_ring.storage import delimited, labels
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
@@ -30,7 +30,7 @@ def values(cells, **options):
 
 def later(trained, cells, ledger=None, **kinds):
     table = cells if hasattr(cells, "suffix") else frame_of(cells)
-    reader = later_tables.Reader(
+    reader = inference_tables.Reader(
         table, prepared(trained).coding, Locale(), kinds, ledger or Ledger()
     )
     return np.concatenate([rows.read(np.arange(len(rows)))[:, 0] for rows, _ in reader.chunks()])
@@ -220,7 +220,7 @@ def test_a_column_may_have_a_decimal_mark_of_its_own():
     with pytest.raises(ValueError, match="mark of thousands"):
         data.from_table(frame, "y")
     coding = data.from_table(frame, "y", held_out=0.0, columns={"x": "1.234,5"}).coding
-    [(rows, _)] = later_tables.Reader(frame, coding, Locale(), {}, Ledger()).chunks()
+    [(rows, _)] = inference_tables.Reader(frame, coding, Locale(), {}, Ledger()).chunks()
     assert rows.read(np.arange(3)).tolist() == [[1082, 51.94], [594, 52.1], [12500, 50.75]]
 
 

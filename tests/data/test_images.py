@@ -9,7 +9,7 @@ from PIL import Image
 from tests.fitting.files import stripes
 from trax_ring import data
 from trax_ring.data import images
-from trax_ring.data.prepared import COPIED
+from trax_ring.data.prepared import DUPLICATE
 from trax_ring.storage import images as image_files
 from trax_ring.storage.ledger import Ledger
 
@@ -104,7 +104,7 @@ def test_another_folder_is_matched_to_a_class_only_where_one_alone_fits(tmp_path
     known = ["AB", "Ab", "caf\xe9", "Cat", "dog"]
     coding = prepared_from(classes_in(tmp_path / "a", known)).coding
     later = classes_in(tmp_path / "b", ["DOG", "ab", "cafe\u0301", "cat", "dog"], 1)
-    assert images.labelled(later, coding, ledger := Ledger()).answers.tolist() == [-1, -1, 2, 3, 4]
+    assert images.labelled(later, coding, ledger := Ledger()).targets.tolist() == [-1, -1, 2, 3, 4]
     assert ledger.remarks == {
         "taken for the class 'caf\xe9'": (1, "cafe\u0301/"),
         "taken for the class 'Cat'": (1, "cat/"),
@@ -138,7 +138,7 @@ def test_parts_without_class_folders_are_refused_until_they_have_some(tmp_path):
     assert prepared_from(tmp_path).coding.target.classes == ["a", "b"]
 
 
-def test_without_copies_the_split_is_the_one_that_earlier_runs_were_trained_on(folder):
+def test_without_duplicates_the_split_is_the_one_that_earlier_runs_were_trained_on(folder):
     prepared = prepared_from(folder, validation=0.1)
     assert [name[:-4] for name in (*prepared.validation.names, *prepared.held_out.names)] == [
         "across/p3_6",
@@ -152,21 +152,21 @@ def test_without_copies_the_split_is_the_one_that_earlier_runs_were_trained_on(f
 
 
 @pytest.mark.parametrize("group", [None, r"\d+\.\w+"])
-def test_copies_under_any_name_are_in_one_part(folder, group):
+def test_duplicates_under_any_name_are_in_one_part(folder, group):
     for file in list(folder.glob("*/*")):
         with Image.open(file) as image:
             image.convert("RGB").save(file.with_name(f"copy {file.stem}.bmp"))
     for seed in range(3):
         options = {"validation": 0.0 if group else 0.2, "held_out": 0.6 if group else 0.2}
         ledger = prepared_from(folder, group=group, seed=seed, **options).ledgers["Data"]
-        assert ledger.n_read == 48 and list(ledger.aside) == [COPIED] * bool(group)
+        assert ledger.n_read == 48 and list(ledger.aside) == [DUPLICATE] * bool(group)
 
 
-def test_a_held_out_folder_loses_a_few_copies_and_is_refused_for_many(folder, tmp_path):
+def test_a_held_out_folder_loses_a_few_duplicates_and_is_refused_for_many(folder, tmp_path):
     other = stripes(tmp_path / "other", 3, seed=1)
     shutil.copy(folder / "down/p0_0.png", other / "across/again.png")
     ledger = prepared_from(folder, held_out=other).ledgers["Held-out data"]
-    assert ledger.aside == {COPIED: (1, "file across/again.png")}
+    assert ledger.aside == {DUPLICATE: (1, "file across/again.png")}
     with pytest.raises(ValueError, match=r"24 of the 24 held-out .* leave out held_out"):
         data.from_images(folder, held_out=shutil.copytree(folder, tmp_path / "copy"))
     assert len(prepared_from(folder).held_out) == 5

@@ -23,7 +23,7 @@ def rows_in(part):
     "frame",
     [NOISE, NOISE[["a", "y"]], pd.DataFrame(RNG.integers(0, 2, (100, 20))).assign(y=NOISE.y)],
 )
-def test_copies_stay_in_one_part(frame):
+def test_duplicates_stay_in_one_part(frame):
     thrice = pd.concat([frame] * 3).sample(frac=1, random_state=0).assign(order=range(300))
     for inputs in (
         data.from_table(thrice, "y", validation=0.1),
@@ -36,7 +36,7 @@ def test_copies_stay_in_one_part(frame):
         )
 
 
-def test_copies_may_differ_in_a_tag():
+def test_duplicates_may_differ_in_a_tag():
     frame = pd.concat([NOISE.assign(export=month) for month in ("jan", "feb", "mar")])
     training, _, held_out = parts(data.from_table(frame, "y").prepared)
     assert not set((training.names - 1) % 100) & set((held_out.names - 1) % 100)
@@ -52,14 +52,14 @@ def test_the_axis_of_time_is_a_column_of_dates_or_of_rising_times():
     assert axis(year=RNG.integers(2000, 2010, 100), price=np.sort(NOISE.a)) is None
 
 
-def test_rows_that_are_equal_by_chance_are_no_copies():
+def test_rows_that_are_equal_by_chance_are_no_duplicates():
     frame = pd.DataFrame(RNG.integers(0, 3, (600, 3))).assign(y=RNG.choice(["p", "q"], 600))
     training, _, held_out = parts(data.from_table(frame, "y").prepared)
     assert rows_in(held_out) <= rows_in(training) and len(held_out) == 120
     assert len(data.from_table(frame[:400], "y", held_out=frame[400:]).held_out) == 200
 
 
-def test_a_copy_that_cannot_join_its_original_is_set_aside():
+def test_a_duplicate_that_cannot_join_its_original_is_set_aside():
     frame = pd.concat([NOISE.assign(site=np.arange(100) // 20), NOISE[:5].assign(site=range(5))])
     prepared = data.from_table(frame, "y", group="site").prepared
     assert not rows_in(prepared.training) & rows_in(prepared.held_out)

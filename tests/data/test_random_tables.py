@@ -5,7 +5,7 @@ import pandas as pd
 
 from tests.data import random_tables
 from trax_ring import data
-from trax_ring.data import later_tables
+from trax_ring.data import inference_tables
 from trax_ring.storage import delimited
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
@@ -27,7 +27,7 @@ def read_to_train(written):
     rows, ledger = prepared.training, prepared.ledgers["Data"]
     truth = written.truth.dropna(subset="y")
     assert_holds(rows.read(np.arange(len(rows))), prepared.coding.features.slots, truth)
-    assert prepared.coding.target.labels[rows.answers.astype(int)].tolist() == truth.y.tolist()
+    assert prepared.coding.target.labels[rows.targets.astype(int)].tolist() == truth.y.tolist()
     assert ledger.n_used == len(rows) == len(truth)
     assert ledger.n_read == len(written.truth) + written.n_other_rows
 
@@ -40,7 +40,7 @@ def read_to_predict(written):
         y=["up", "down"] * (len(written.truth) // 2) + ["up"] * (len(written.truth) % 2),
     )
     coding = data.from_table(typed, "y", held_out=0.0).coding
-    reader = later_tables.Reader(written.path, coding, Locale(), {}, ledger := Ledger())
+    reader = inference_tables.Reader(written.path, coding, Locale(), {}, ledger := Ledger())
     raw = np.concatenate([rows.read(np.arange(len(rows))) for rows, _ in reader.chunks()])
     assert_holds(raw, coding.features.slots, written.truth)
     assert ledger.n_used == len(raw) and ledger.n_read == len(raw) + written.n_other_rows

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.fitting.files import customers
 from trax_ring import data
-from trax_ring.data import whole_table
+from trax_ring.data import training_table
 from trax_ring.storage import sheets
 
 FRAME, SPENT = customers()
@@ -147,7 +147,7 @@ def test_a_damaged_file_is_named(tmp_path, name, contents, cause):
 
 
 def test_sizes_past_the_limits_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(whole_table, "MAX_CELLS", 100)
+    monkeypatch.setattr(training_table, "MAX_CELLS", 100)
     monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
         book.writestr("sheet", bytes(2000))

@@ -9,7 +9,7 @@ import pytest
 
 import trax_ring
 from trax_ring import cli, data
-from trax_ring.data import later_tables
+from trax_ring.data import inference_tables
 from trax_ring.storage.ledger import Ledger
 from trax_ring.storage.locales import Locale
 
@@ -70,7 +70,9 @@ def test_for_training(frame):
 )
 def test_for_predicting(trained, cells):
     def read(columns):
-        return list(later_tables.Reader(table(cells), coding, Locale(), columns, Ledger()).chunks())
+        return list(
+            inference_tables.Reader(table(cells), coding, Locale(), columns, Ledger()).chunks()
+        )
 
     coding = data.from_table(table(trained), "y").coding
     for options in advice_in(refusal(read, {})):

@@ -69,7 +69,7 @@ def test_a_regression_is_saved_in_the_units_of_its_target(tmp_path):
     pretrained.save(model, saved := tmp_path / "saved")
     assert (config_in(saved)["problem_type"], pretrained.labels(saved)) == ("regression", ["price"])
     tokens = pretrained.tokenizer(tmp_path / "base").batch(TABLE.said, 6)
-    wanted = inputs.coding.target.decoded(outputs(model, tokens))
+    wanted = inputs.coding.target.decode(outputs(model, tokens))
     np.testing.assert_allclose(answers_of(saved), wanted, rtol=1e-5)
 
 
@@ -153,7 +153,7 @@ def test_a_run_on_images_is_saved_with_its_own_preprocessing(tmp_path):
     assert tuple(found["size"].values()) == tuple(features.raw_shape[:2])
     raw = pixels / 255
     np.testing.assert_allclose(
-        (raw - found["image_mean"]) / found["image_std"], features.coded(raw), atol=1e-5
+        (raw - found["image_mean"]) / found["image_std"], features.encode(raw), atol=1e-5
     )
     first = folder.parent / inputs.prepared.training.names[0]
     [expected] = inputs.training.take(np.array([0]))[0]

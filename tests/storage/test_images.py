@@ -74,7 +74,7 @@ def test_every_form_of_an_image_looks_the_same_to_every_reader(forms, read):
 
 
 @pytest.mark.parametrize("n_channels", [1, 3])
-def test_copies_in_any_form_share_a_digest_that_no_other_image_has(forms, n_channels):
+def test_duplicates_in_any_form_share_a_digest_that_no_other_image_has(forms, n_channels):
     (forms / "a/phone.jpg").unlink()
     (forms / "b").mkdir()
     Image.fromarray(GREY.reshape(6, 8)).save(forms / "b/reshaped.png")

@@ -34,23 +34,26 @@ def prepare(
     x, y = _checked(x, y)
     is_class = y.dtype.kind != "f"
     groups, times = (None if values is None else np.asarray(values) for values in (groups, times))
-    splitter = Splitter(len(x), seed, _names(y) if is_class else None, groups, times, _copies(x, y))
+    classes = _names(y) if is_class else None
+    splitter = Splitter(len(x), seed, classes, groups, times, _duplicate_ids(x, y))
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
     features = ArrayFeatures(x.shape[1:])
     if scale:
         channels = np.moveaxis(x if x.ndim > 1 else x[:, None], -1, 0)
         moments = [center_and_gain(each[parts.training].astype(float)) for each in channels]
         features = ArrayFeatures(x.shape[1:], *map(list, zip(*moments, strict=True)))
-    answers = y[parts.training]
+    targets = y[parts.training]
     coding = Coding(
-        features, _classes(answers) if is_class else numbers_target("y", answers, scale)
+        features, _classes(targets) if is_class else numbers_target("y", targets, scale)
     )
     ledgers = {"Data": Ledger(n_read=len(x))}
     training, validating, aside = labelled((x, y), coding).split(parts, ledgers["Data"])
     if not isinstance(held_out, float | int):
         aside = labelled(held_out, coding)
         ledger = ledgers["Held-out data"] = Ledger(n_read=len(aside))
-        aside = aside.without_copies(_are_copies(*_checked(*held_out), x, y), "held_out", ledger)
+        new_x, new_y = _checked(*held_out)
+        ids = _duplicate_ids(np.concatenate([x, new_x]), np.concatenate([_names(y), _names(new_y)]))
+        aside = aside.without_duplicates(leaks.are_seen(x, new_x, ids), "held_out", ledger)
     checksum = 0
     for row in np.concatenate(parts[:2]):
         checksum = zlib.crc32(x[row].tobytes(), checksum)
@@ -69,13 +72,13 @@ def unlabelled(x: ArrayLike, coding: Coding) -> RawExamples:
 
 
 def labelled(pair: Pair, coding: Coding) -> RawExamples:
-    """`unlabelled`, with the answers."""
+    """`unlabelled`, with the targets."""
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise ValueError("This model was trained on arrays, and is scored on a pair (x, y).")
     x, y = _checked(*pair)
     examples, target = unlabelled(x, coding), coding.target
-    answers = labels.ids_of(_names(y), target.classes) if isinstance(target, Classes) else y
-    return RawExamples(examples.names, examples.read, answers)
+    targets = labels.ids_of(_names(y), target.classes) if isinstance(target, Classes) else y
+    return RawExamples(examples.names, examples.read, targets)
 
 
 def _checked(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -96,18 +99,11 @@ def _checked(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return x, y.reshape(-1)
 
 
-def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _duplicate_ids(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     sets = pd.factorize(np.array([hash(row.tobytes()) for row in x]))[0]
     is_narrow = x[0].size <= _MOST_COLUMNS
     features = list(x.reshape(len(x), -1).T.astype(float)) if is_narrow else []
-    return leaks.copies_in(sets, y.reshape(len(y), -1)[:, 0], features)
-
-
-def _are_copies(x: np.ndarray, y: np.ndarray, seen_x: np.ndarray, seen_y: np.ndarray) -> np.ndarray:
-    if np.array_equal(x, seen_x):
-        return np.ones(len(x), bool)
-    copies = _copies(np.concatenate([seen_x, x]), np.concatenate([_names(seen_y), _names(y)]))
-    return np.isin(copies[len(seen_x) :], copies[: len(seen_x)])
+    return leaks.duplicate_ids(sets, y.reshape(len(y), -1)[:, 0], features)
 
 
 def _finite(name: str, values: ArrayLike) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What is learned from the training data, and travels with the model as plain values."""
+"""Preprocessing that is fitted to the training data, and stored with the model as plain values."""
 
 import dataclasses
 import functools
@@ -19,6 +19,7 @@ from trax_ring.support.types import Array
 
 _LINEAR_WITHIN = 4.0  # standard deviations
 _FINEST_STEP = 2e-3  # standard deviations, to which a raw number in float32 must be right
+_LOCALE_KEY = "spelling"  # in checkpoints and exports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +53,12 @@ class TableFeatures:
 
     Attributes:
       slots: The raw numbers of a row, in order. NaN stands for an empty cell.
-      spelling: The training file's locale: its separator, encoding, decimal mark and so on.
+      locale: How the training file was written: its separator, encoding, decimal mark and so on.
       profiles: By column, its format and what its cells were like in training.
     """
 
     slots: Sequence[Slot]
-    spelling: Mapping[str, Any]
+    locale: Mapping[str, Any]
     profiles: Mapping[str, Mapping[str, Any]] = dataclasses.field(
         default_factory=dict, kw_only=True
     )
@@ -91,7 +92,7 @@ class TableFeatures:
         slots = (slot for _, slot in self._by_name() if slot.categories)
         return [len(slot.categories) + slot.has_gaps for slot in slots]
 
-    def coded(self, raw: Array, xp: ModuleType = np) -> Array:
+    def encode(self, raw: Array, xp: ModuleType = np) -> Array:
         """The model's input. A far outlier is drawn in, and an unknown category is all zeros."""
         is_gap = xp.isnan(raw)
         raw = xp.where(is_gap, -1.0, raw)
@@ -142,7 +143,7 @@ class TextFeatures(TableFeatures):
     def raw_shape(self) -> tuple[int, ...]:
         return (self.length,)
 
-    def coded(self, raw: Array, xp: ModuleType = np) -> Array:
+    def encode(self, raw: Array, xp: ModuleType = np) -> Array:
         return raw.astype(np.int32)
 
     @functools.cached_property
@@ -161,7 +162,7 @@ class ArrayFeatures:
     center: Sequence[float] = ()
     gain: Sequence[float] = ()
 
-    def coded(self, raw: Array, xp: ModuleType = np) -> Array:
+    def encode(self, raw: Array, xp: ModuleType = np) -> Array:
         """The model's input."""
         if not self.center:
             return raw
@@ -182,7 +183,7 @@ _KINDS = {
 
 @dataclasses.dataclass(frozen=True)
 class Coding:
-    """The way from raw data to a model's input, and from its output to an answer."""
+    """A model's preprocessing: from raw data to its input, and from its output to a prediction."""
 
     features: Features
     target: Target
@@ -191,8 +192,10 @@ class Coding:
         """The same in values that JSON can hold."""
         parts = {"features": self.features, "target": self.target}
         stored = {k: {"kind": type(v).__name__, **dataclasses.asdict(v)} for k, v in parts.items()}
-        if isinstance(self.features, TableFeatures) and self.features.split_slots:
-            return {**stored, "split_slots": self.features.split_slots}
+        if isinstance(self.features, TableFeatures):
+            stored["features"][_LOCALE_KEY] = stored["features"].pop("locale")
+            if self.features.split_slots:
+                return {**stored, "split_slots": self.features.split_slots}
         return stored
 
     @classmethod
@@ -202,15 +205,16 @@ class Coding:
         def rebuilt(kind: str, **fields: Any) -> Any:
             if "slots" in fields:
                 fields["slots"] = [Slot(**slot) for slot in fields["slots"]]
+                fields["locale"] = fields.pop(_LOCALE_KEY)
             return _KINDS[kind](**fields)
 
         return cls(rebuilt(**stored["features"]), rebuilt(**stored["target"]))
 
     def fingerprint(self) -> str:
-        """A short text that differs between codings, but not by rounding or a file's spelling."""
+        """A short text that changes with the preprocessing, but not with rounding or the locale."""
         features, target, *_ = self.to_dict().values()
         stored = {
-            name: {k: v for k, v in part.items() if k not in ("spelling", "profiles", "type")}
+            name: {k: v for k, v in part.items() if k not in (_LOCALE_KEY, "profiles", "type")}
             for name, part in (("features", features), ("target", target))
         }
         rounded = json.loads(json.dumps(stored), parse_float=lambda text: f"{float(text):.6g}")
@@ -225,9 +229,9 @@ def Coded(model: tl.Layer, coding: Mapping[str, Any]) -> tl.Layer:
     """
     known = Coding.from_dict(coding)
     return tl.Serial(
-        tl.Fn("Features", lambda raw: known.features.coded(raw, jnp)),
+        tl.Fn("Features", lambda raw: known.features.encode(raw, jnp)),
         model,
-        tl.Fn("Answer", lambda outputs: known.target.decoded(outputs)),
+        tl.Fn("Answer", lambda outputs: known.target.decode(outputs)),
     )
 
 

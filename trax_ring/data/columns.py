@@ -12,8 +12,8 @@ from trax_ring.data.coding import Slot, center_and_gain
 from trax_ring.data.targets import in_order
 from trax_ring.storage import formats, labels
 from trax_ring.storage.cells import Cells, option
-from trax_ring.storage.formats import Measure, Stated
-from trax_ring.storage.locales import Evidence
+from trax_ring.storage.formats import ColumnSpec, ValueFormat
+from trax_ring.storage.locales import LocaleDetector
 from trax_ring.storage.times import DateFormat
 
 MAX_CATEGORIES = 1000
@@ -33,7 +33,7 @@ class Column:
     name: str
     kind: str
     values: np.ndarray
-    format: Measure | None = None
+    format: ValueFormat | None = None
     notes: Sequence[str] = ()
     words: Sequence[str] = ()
 
@@ -53,7 +53,9 @@ class Column:
         return labels.ids_of(self.values, in_order(labels.counted(self.values)))
 
 
-def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool) -> Column:
+def read(
+    cells: Cells, stated: ColumnSpec | None, detector: LocaleDetector, is_typed: bool
+) -> Column:
     """A whole column, as the user has stated it or else as its cells show.
 
     In a table that `is_typed`, the text 'NA' is no empty cell.
@@ -64,9 +66,9 @@ def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool
     if kind in ("category", "label"):
         is_tidied = kind == "category"
         return of_labels(cells, has_marks=is_tidied and not is_typed, folds_case=is_tidied)
-    column = _measured(cells, formats.settled(cells, stated or Stated(kind), evidence))
+    column = _with_format(cells, formats.settled(cells, stated or ColumnSpec(kind), detector))
     if not stated and kind == "number" and (pattern := formats.counts_days(cells, column.values)):
-        return _measured(cells, DateFormat(pattern=pattern))
+        return _with_format(cells, DateFormat(pattern=pattern))
     return column
 
 
@@ -83,7 +85,7 @@ def of_labels(cells: Cells, *, has_marks: bool, folds_case: bool) -> Column:
 
 
 def slots_of(training: Column) -> list[Slot]:
-    """What the training rows of a column teach."""
+    """The slots of a column, fitted to its training rows."""
     slots = []
     for kind, values in _parts(training).items():
         has_gaps = bool(pd.isna(values).any())
@@ -140,7 +142,7 @@ def description(column: Column, slots: Sequence[Slot]) -> str:
     return "; ".join([text, *notes, *column.notes])
 
 
-def _measured(cells: Cells, format: Measure) -> Column:
+def _with_format(cells: Cells, format: ValueFormat) -> Column:
     values, is_word = formats.read(cells, format)
     words = cells.plain.filter(is_word).unique().to_pylist() if is_word.any() else []
     notes = [f"{word!r} counts as empty" for word in words[:5]]

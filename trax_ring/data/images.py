@@ -52,10 +52,10 @@ def prepare(
     groups = np.array([_group_of(image.name, group) for image in images]) if group else None
     ids = _ids(labels, classes)
 
-    def split(copies: np.ndarray | None) -> Parts:
-        return Splitter(len(ids), seed, ids, groups, copies=copies).parts(share, validation)
+    def split(duplicates: np.ndarray | None) -> Parts:
+        return Splitter(len(ids), seed, ids, groups, duplicates=duplicates).parts(share, validation)
 
-    # Copies are found by decoding, for which the shape must be known.
+    # Duplicates are found by decoding, for which the shape must be known.
     shape = _shape_for([images[row] for row in split(None).training], size)
     read = Reader([*images, *others], shape, ledger, cached=True)
     digests, other_digests = np.split(read.digests(), [len(images)])
@@ -66,13 +66,13 @@ def prepare(
     target = classes_target("class", classes, ids[parts.training])
     training, validating, aside = _examples(images, read, ids).split(parts, ledger)
     for part, rows in zip((training, validating, aside), parts, strict=True):
-        _remark_copies(part, digests[rows], ledger)
+        _remark_duplicates(part, digests[rows], ledger)
         _remark_unknown(part, ledger)
     if isinstance(held_out, Path):
         own = ledgers["Held-out data"]
         aside = _examples(
             others, lambda rows: read(rows + len(images)), _matched(others, classes, own)
-        ).without_copies(np.isin(other_digests, digests), held_out, own)
+        ).without_duplicates(np.isin(other_digests, digests), held_out, own)
         _remark_unknown(aside, own)
 
     coding = Coding(_features(training, shape), target)
@@ -203,17 +203,17 @@ def _matched(images: Sequence[ImageHeader], classes: Sequence[str], ledger: Ledg
 
 
 def _remark_unknown(examples: RawExamples, ledger: Ledger) -> None:
-    if len(names := examples.names[examples.answers == UNKNOWN]):
+    if len(names := examples.names[examples.targets == UNKNOWN]):
         ledger.remark("of a class that training never saw, so a miss", names[0], len(names))
 
 
-def _remark_copies(examples: RawExamples, digests: np.ndarray, ledger: Ledger) -> None:
+def _remark_duplicates(examples: RawExamples, digests: np.ndarray, ledger: Ledger) -> None:
     if len(names := np.delete(examples.names, np.unique(digests, return_index=True)[1])):
-        ledger.remark("a copy of another image in the same part", names[0], len(names))
+        ledger.remark("a duplicate of another image in the same part", names[0], len(names))
 
 
 def _inseparable(images: Sequence[ImageHeader], ids: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """A value that copies share, and so do the pages of a file if its class has files to spare."""
+    """An id that duplicates share, as do the pages of a file if its class has files to spare."""
     files = np.array([image.file for image in images], object)
     starts_a_file = np.append(True, files[1:] != files[:-1])
     has_enough = np.bincount(ids[starts_a_file])[ids] >= _ENOUGH_FILES

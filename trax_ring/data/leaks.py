@@ -1,4 +1,4 @@
-"""What would flatter a score: copies of rows, columns that tell rows apart, the target itself."""
+"""Data leakage: duplicate rows, columns that identify rows, and the target among the features."""
 
 import re
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ _NAME_OF_A_PERSON = re.compile(r"\S+@\S+|[^\W\d_][\w.'’-]*(,? [^\W\d_][\w.'’
 _NAME_OF_A_YEAR = re.compile(r"(?i)year|^yr$|jahr|année|año")
 _NAME_OF_A_TIME = re.compile(f"{_NAME_OF_A_YEAR.pattern}|time|stamp|^t$|zeit")
 _FEW_ROWS = 3
-_ROWS_THAT_SHOW_A_COPY = 30
+_ROWS_THAT_SHOW_A_LEAK = 30
 
 
-def copies_in(
-    sets: np.ndarray, answers: np.ndarray, columns: Sequence[np.ndarray] = ()
+def duplicate_ids(
+    sets: np.ndarray, targets: np.ndarray, columns: Sequence[np.ndarray] = ()
 ) -> np.ndarray:
-    """A number for each row, which it shares with its copies alone.
+    """A number for each row, which it shares with its duplicates alone.
 
-    Rows with equal features are copies, unless that is how the data is: columns with few values
+    Rows with equal features are duplicates, unless that is how the data is: columns with few values
     give equal rows by chance, and later data will have those rows too. So will it have a row that
-    is here five times or more, if that is a tenth of all, has several answers, or is one value.
+    is here five times or more, if that is a tenth of all, has several targets, or is one value.
 
     Args:
       sets: A number from 0 up for each row, shared by rows with equal features.
@@ -39,20 +39,30 @@ def copies_in(
     for codes in varying:  # by how often other rows have each of the values
         expected *= (np.bincount(codes)[codes] - sizes) / np.maximum(n_rows - sizes, 1)
     if columns:
-        n_answers = pd.Series(answers).groupby(sets).transform("nunique").to_numpy()
-        is_usual |= (n_answers > 1) | (len(varying) == 1)
+        n_targets = pd.Series(targets).groupby(sets).transform("nunique").to_numpy()
+        is_usual |= (n_targets > 1) | (len(varying) == 1)
     by_chance = (expected >= sizes / 2) | (is_usual & (sizes >= 5))
     return np.where(by_chance, n_rows + np.arange(n_rows), sets)
 
 
-def copies_among(columns: Sequence[np.ndarray], answers: np.ndarray) -> np.ndarray:
-    """`copies_in` a table. Rows that agree in all columns of many values may differ in a tag."""
-    copies = copies_in(equal_rows(columns), answers, columns)
+def near_duplicate_ids(columns: Sequence[np.ndarray], targets: np.ndarray) -> np.ndarray:
+    """`duplicate_ids`, but rows that agree in all columns of many values may differ in a tag."""
+    duplicates = duplicate_ids(equal_rows(columns), targets, columns)
     varied = [values for values in columns if _codes(values).max() > FEW_VALUES]
     if not 1 < len(varied) < len(columns):
-        return copies
-    near = copies_in(equal_rows(varied), answers, varied)
-    return np.where(np.bincount(near)[near] > 1, 2 * len(near) + near, copies)
+        return duplicates
+    near = duplicate_ids(equal_rows(varied), targets, varied)
+    return np.where(np.bincount(near)[near] > 1, 2 * len(near) + near, duplicates)
+
+
+def are_seen(seen: np.ndarray, held_out: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Which held-out rows are duplicates of seen ones, by the `duplicate_ids` of the two joined.
+
+    The training data given twice is all duplicates, even where rows may be equal by chance.
+    """
+    if np.array_equal(seen, held_out, equal_nan=True):
+        return np.ones(len(held_out), bool)
+    return np.isin(ids[len(seen) :], ids[: len(seen)])
 
 
 def equal_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -65,7 +75,7 @@ def equal_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def why_no_feature(column: Column) -> str | None:
-    """What speaks against a column, if it tells rows apart or is empty. No row may be a copy."""
+    """Why to ignore a column that identifies rows or is empty. Give it without duplicate rows."""
     filled = column.values[pd.notna(column.values)]
     if not len(filled):
         return "it is empty"
@@ -98,19 +108,19 @@ def time_axis(features: Sequence[Column]) -> str | None:
     return max((name for name in counts if counts[name] > 4), key=counts.__getitem__, default=None)
 
 
-def gives_away(column: Column, target: Column) -> bool:
+def leaks_target(column: Column, target: Column) -> bool:
     """Whether a column is the target under other names, or in other units."""
     is_filled = pd.notna(column.values)
-    own, answers = column.ranks[is_filled], target.ranks[is_filled]
+    own, targets = column.ranks[is_filled], target.ranks[is_filled]
     if column.kind == target.kind and np.array_equal(column.values, target.values):
         return True
-    if len(own) < _ROWS_THAT_SHOW_A_COPY or not (np.ptp(own) and np.ptp(answers)):
+    if len(own) < _ROWS_THAT_SHOW_A_LEAK or not (np.ptp(own) and np.ptp(targets)):
         return False
-    if target.format and column.format and abs(np.corrcoef(own, answers)[0, 1]) > 1 - 1e-6:
+    if target.format and column.format and abs(np.corrcoef(own, targets)[0, 1]) > 1 - 1e-6:
         return True
-    n_answers = len(np.unique(answers))
-    is_one_to_one = len(np.unique(own)) == n_answers == len(np.unique(own + 1j * answers))
-    return is_one_to_one and n_answers <= len(own) / (5 if target.format else 2)
+    n_targets = len(np.unique(targets))
+    is_one_to_one = len(np.unique(own)) == n_targets == len(np.unique(own + 1j * targets))
+    return is_one_to_one and n_targets <= len(own) / (5 if target.format else 2)
 
 
 def _numbers_rows(values: np.ndarray, n_distinct: int) -> bool:

@@ -53,11 +53,11 @@ class Reader:
         return batch / np.float32(WHITE)
 
     def digests(self) -> np.ndarray:
-        """Decodes all images. Returns a number for each, which only its copies share."""
+        """Decodes all images. Returns a number for each, which only its duplicates share."""
         decoded = self._decoded(range(len(self._headers)), digests=True)
         bar = progress_bar("Reading images", decoded, total=len(self._headers))
         digests = np.fromiter((digest for _, digest in bar), np.int64)
-        # A large JPEG was shrunk in decoding, which its copy in another format was not.
+        # A large JPEG was shrunk in decoding, which its duplicate in another format was not.
         sizes = {_sides(header) for header in self._headers if not header.is_jpeg}
         again = [
             index
@@ -68,7 +68,7 @@ class Reader:
         ]
         digest = functools.partial(images.digest, mode=self._mode)
         in_full = images.read([self._headers[index] for index in again], digest, self._mode)
-        digests[again] = list(progress_bar("Looking for copies", in_full, total=len(again)))
+        digests[again] = list(progress_bar("Looking for duplicates", in_full, total=len(again)))
         return digests
 
     def _decoded(self, indices: Sequence[int], digests: bool) -> Iterator[tuple[np.ndarray, int]]:

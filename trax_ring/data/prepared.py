@@ -1,4 +1,4 @@
-"""A user's data once it is split and its coding is known."""
+"""A user's data once it is split and its preprocessing is fitted."""
 
 import dataclasses
 import zlib
@@ -12,7 +12,7 @@ from trax_ring.data.splits import Parts
 from trax_ring.storage.ledger import Ledger
 from trax_ring.support.types import Batch
 
-COPIED = "a copy of an example in another part"
+DUPLICATE = "a duplicate of an example in another part"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,13 +22,13 @@ class RawExamples:
     Attributes:
       names: Where each one is: the number of its line or row, or the path of its file.
       read: Gives the raw numbers for an array of indices.
-      answers: The id of each one's class, or its number, if they are known.
+      targets: The id of each one's class, or its number, if they are known.
       unit: What the names are of: 'line', 'row' or 'file'.
     """
 
     names: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
-    answers: np.ndarray | None = None
+    targets: np.ndarray | None = None
     unit: str = "row"
 
     def __len__(self) -> int:
@@ -36,15 +36,15 @@ class RawExamples:
 
     def part(self, rows: np.ndarray) -> "RawExamples":
         """These rows alone."""
-        answers = None if self.answers is None else self.answers[rows]
-        return RawExamples(self.names[rows], lambda some: self.read(rows[some]), answers, self.unit)
+        targets = None if self.targets is None else self.targets[rows]
+        return RawExamples(self.names[rows], lambda some: self.read(rows[some]), targets, self.unit)
 
     @classmethod
     def joined(cls, parts: Sequence["RawExamples"]) -> "RawExamples":
-        """Examples with answers, one part after another and all in memory."""
-        fields = ((p.names, p.read(np.arange(len(p))), p.answers) for p in parts)
-        names, raw, answers = map(np.concatenate, zip(*fields, strict=True))
-        return cls(names, raw.__getitem__, answers, parts[0].unit)
+        """Examples with targets, one part after another and all in memory."""
+        fields = ((p.names, p.read(np.arange(len(p))), p.targets) for p in parts)
+        names, raw, targets = map(np.concatenate, zip(*fields, strict=True))
+        return cls(names, raw.__getitem__, targets, parts[0].unit)
 
     def place(self, row: int) -> str:
         """Where an example is, for a message."""
@@ -53,25 +53,27 @@ class RawExamples:
     def split(self, parts: Parts, ledger: Ledger) -> list["RawExamples"]:
         """The three parts. The ledger gets the examples that are in none."""
         if len(left := np.delete(np.arange(len(self)), np.concatenate(parts))):
-            ledger.set_aside(COPIED, self.place(left[0]), len(left))
+            ledger.set_aside(DUPLICATE, self.place(left[0]), len(left))
         return [self.part(rows) for rows in parts]
 
-    def without_copies(self, is_copy: np.ndarray, name: object, ledger: Ledger) -> "RawExamples":
-        """The user's own held-out part, called `name`, less what copies an example to train on."""
-        if is_copy.mean() > 0.5:
+    def without_duplicates(
+        self, is_duplicate: np.ndarray, name: object, ledger: Ledger
+    ) -> "RawExamples":
+        """The user's own held-out part, called `name`, less the duplicates of training examples."""
+        if is_duplicate.mean() > 0.5:
             raise ValueError(
-                f"{is_copy.sum():,} of the {len(self):,} held-out examples in {name} are in the "
-                "training data too, so their score would say nothing. Hold out other data, or "
+                f"{is_duplicate.sum():,} of the {len(self):,} held-out examples in {name} are in "
+                "the training data too, so their score would say nothing. Hold out other data, or "
                 "leave out held_out (--held-out) to have a share set aside."
             )
-        if is_copy.any():
-            ledger.set_aside(COPIED, self.place(int(is_copy.argmax())), is_copy.sum())
-        return self.part(np.flatnonzero(~is_copy))
+        if is_duplicate.any():
+            ledger.set_aside(DUPLICATE, self.place(int(is_duplicate.argmax())), is_duplicate.sum())
+        return self.part(np.flatnonzero(~is_duplicate))
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """The three parts, and what the first has taught.
+    """The three parts, and the preprocessing that was fitted to the training part.
 
     Attributes:
       notes: How the data was understood, by subject.
@@ -103,17 +105,17 @@ class Prepared:
 
 
 class PreparedInputs(IndexedInputs):
-    """Coded batches. It evaluates on the validation part if there is one, else the held-out one.
+    """Preprocessed batches. It evaluates on the validation part, or else the held-out one.
 
     Printing it says how the data was understood.
     """
 
     def __init__(self, prepared: Prepared, batch_size: int, augment: Augment | None = None) -> None:
-        def coded(part: RawExamples) -> Rows:
+        def encoded(part: RawExamples) -> Rows:
             def take(rows: np.ndarray) -> Batch:
-                assert part.answers is not None
-                return coding.features.coded(part.read(rows)), coding.target.coded(
-                    part.answers[rows]
+                assert part.targets is not None
+                return coding.features.encode(part.read(rows)), coding.target.encode(
+                    part.targets[rows]
                 )
 
             return Rows(len(part), take)
@@ -121,12 +123,16 @@ class PreparedInputs(IndexedInputs):
         self.prepared, coding = prepared, prepared.coding
         evaluated = prepared.validation or prepared.held_out or prepared.training
         super().__init__(
-            coded(prepared.training), coded(evaluated), batch_size, augment=augment, coding=coding
+            encoded(prepared.training),
+            encoded(evaluated),
+            batch_size,
+            augment=augment,
+            coding=coding,
         )
 
     def facts(self) -> dict[str, str]:
         # Another split would put rows that the model has seen into the held-out part.
-        targets = np.ascontiguousarray(self.prepared.training.answers, np.float32)
+        targets = np.ascontiguousarray(self.prepared.training.targets, np.float32)
         return super().facts() | {
             "split": f"targets with the checksum {zlib.crc32(targets.data)}",
             "version of the data": f"contents with the checksum {self.prepared.checksum}",

@@ -9,9 +9,9 @@ import numpy as np
 from trax_ring.data.coding import Slot
 from trax_ring.storage import formats, times
 from trax_ring.storage.cells import Cells, option
-from trax_ring.storage.formats import Measure, Stated
+from trax_ring.storage.formats import ColumnSpec, ValueFormat
 from trax_ring.storage.ledger import Ledger
-from trax_ring.storage.locales import Evidence
+from trax_ring.storage.locales import LocaleDetector
 from trax_ring.storage.numbers import NumberFormat
 from trax_ring.storage.times import DAY, DateFormat, DurationFormat
 
@@ -26,7 +26,7 @@ _SYNONYMS = {"eur": "€", "usd": "$", "us$": "$", "gbp": "£", "fr.": "chf", "�
 class Profile:
     """A column in training: its format if that is known, its range, and its usual flaws."""
 
-    format: Measure | None = None
+    format: ValueFormat | None = None
     low: float = -np.inf
     high: float = np.inf
     share_empty: float = 1.0
@@ -55,17 +55,17 @@ class Profile:
 
 
 @dataclasses.dataclass(frozen=True)
-class Matcher:
+class FormatMatcher:
     """Finds the format of a later table's column. Each guess goes into the ledger."""
 
     profile: Profile
-    stated: Stated | None
-    evidence: Evidence
+    stated: ColumnSpec | None
+    detector: LocaleDetector
     ledger: Ledger
 
     def of_dates(self, cells: Cells) -> DateFormat:
         """A year of two digits falls in the century around those of training."""
-        profile, stated = self.profile, self.stated or Stated("date")
+        profile, stated = self.profile, self.stated or ColumnSpec("date")
         trained = profile.format if isinstance(profile.format, DateFormat) else DateFormat()
         has_pattern = "%" in trained.pattern and not stated.pattern
         if has_pattern and not trained.read(cells).is_unexplained.any():
@@ -73,13 +73,13 @@ class Matcher:
         middle_year = 1970 + int((profile.low + profile.high) / 2 // 365.25)
         first_year = stated.first_year or trained.first_year or middle_year - 50
         format = formats.date_format(
-            cells, Stated("date", stated.pattern, first_year), self.evidence
+            cells, ColumnSpec("date", stated.pattern, first_year), self.detector
         )
         if format.pattern not in ("", stated.pattern, trained.pattern):
             self.ledger.assume(f"{cells.name!r} holds dates written as {format.pattern}")
         return self._noted(format, cells)
 
-    def of_numbers(self, cells: Cells) -> Measure:
+    def of_numbers(self, cells: Cells) -> ValueFormat:
         """Numbers or durations, with the factor that brings them to training's unit."""
         if cells.series.dtype.kind == "m" or ":" in cells.signs:
             return self._nearest(cells, self._of_durations(cells))
@@ -87,7 +87,7 @@ class Matcher:
         scales = self._scales(cells, own)
         return self._nearest(cells, [dataclasses.replace(own, scale=scale) for scale in scales])
 
-    def completed(self, format: Measure, cells: Cells) -> Measure:
+    def completed(self, format: ValueFormat, cells: Cells) -> ValueFormat:
         """A settled format, with what no cell had needed before these."""
         if isinstance(format, NumberFormat):
             return dataclasses.replace(format, decimal=self._decimal(cells))
@@ -95,7 +95,7 @@ class Matcher:
             return format
         if isinstance(format, DateFormat):
             return self._noted(
-                dataclasses.replace(format, day_first=self.evidence.day_first(cells)), cells
+                dataclasses.replace(format, day_first=self.detector.day_first(cells)), cells
             )
         return self._nearest(cells, [DurationFormat(x, format.scale) for x in _clocks(cells)])
 
@@ -106,8 +106,10 @@ class Matcher:
 
     def _decimal(self, cells: Cells) -> str | None:
         trained = self.profile.format
-        habit = trained.decimal if isinstance(trained, NumberFormat) else None
-        return (self.stated.decimal if self.stated else None) or self.evidence.decimal(cells, habit)
+        trained_mark = trained.decimal if isinstance(trained, NumberFormat) else None
+        return (self.stated.decimal if self.stated else None) or self.detector.decimal(
+            cells, trained_mark
+        )
 
     def _noted(self, format: DateFormat, cells: Cells) -> DateFormat:
         """Says so if the day and the month have changed places since training."""
@@ -137,7 +139,7 @@ class Matcher:
         self.ledger.assume(f"training had {cells.name!r} in {unit} too")
         return [0.01 if unit == "%" and self.profile.holds_fractions else 1]
 
-    def _of_durations(self, cells: Cells) -> list[Measure]:
+    def _of_durations(self, cells: Cells) -> list[ValueFormat]:
         trained = self.profile.format
         if trained is None:  # With no unit on record, 1:30 is 1.5, and a typed duration is seconds.
             return [DurationFormat(times.HOURS, 1 if cells.is_typed else 1 / 3600)]
@@ -147,7 +149,7 @@ class Matcher:
         clocks = [known] if known else _clocks(cells)
         return [DurationFormat(clock, 1 / unit) for clock in clocks for unit in units]
 
-    def _nearest(self, cells: Cells, candidates: Sequence[Measure]) -> Measure:
+    def _nearest(self, cells: Cells, candidates: Sequence[ValueFormat]) -> ValueFormat:
         """The first of the formats whose numbers lie nearest to those of training."""
         if len(candidates) == 1:
             return candidates[0]

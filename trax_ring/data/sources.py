@@ -93,7 +93,7 @@ def from_table(
         check_unset(from_table, "without a pretrained model's tokenizer", text=text, length=length)
     else:
         check_counts(3, length=length)
-        reading = text_columns.TextReading(built(tokenizer, Tokenizer, "tokenizer"), text, length)
+        reading = text_columns.TextOptions(built(tokenizer, Tokenizer, "tokenizer"), text, length)
 
     prepared = tables.prepare(
         path,

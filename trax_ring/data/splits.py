@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Parts(NamedTuple):
-    """The rows of each part, in rising order. A row in none is a copy of one in an earlier part."""
+    """The rows of each part, in rising order. A row in none duplicates one in an earlier part."""
 
     training: np.ndarray
     validation: np.ndarray
@@ -21,7 +21,7 @@ class Splitter:
 
     Attributes:
       classes, groups, times: A value for each row, if it is to be heeded.
-      copies: A value that a row shares with its copies alone. They are never in two parts.
+      duplicates: A value that a row shares with its duplicates alone. They are never in two parts.
     """
 
     n_rows: int
@@ -29,7 +29,7 @@ class Splitter:
     classes: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
-    copies: np.ndarray | None = None
+    duplicates: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.groups is not None and self.times is not None:
@@ -52,20 +52,20 @@ class Splitter:
     ) -> tuple[np.ndarray, np.ndarray]:
         if not share:
             return rows, rows[:0]
-        copies = rows if self.copies is None else self.copies[rows]
+        duplicates = rows if self.duplicates is None else self.duplicates[rows]
         if self.times is not None:
             is_aside = _last(np.unique(self.times[rows], return_inverse=True)[1], share)
         elif self.groups is not None:
             groups = np.unique(self.groups[rows], return_inverse=True)[1]
             is_aside = _last(rng.permutation(groups.max() + 1)[groups], share)
         else:
-            firsts = np.sort(np.unique(copies, return_index=True)[1])
+            firsts = np.sort(np.unique(duplicates, return_index=True)[1])
             classes = np.zeros(len(firsts)) if self.classes is None else self.classes[rows[firsts]]
             is_drawn = _of_each(np.unique(classes, return_inverse=True)[1], share, rng)
-            is_aside = np.isin(copies, copies[firsts[is_drawn]])
+            is_aside = np.isin(duplicates, duplicates[firsts[is_drawn]])
         kept = rows[~is_aside]
-        # A copy in another group, or at a later time, cannot join its original.
-        is_aside &= ~np.isin(copies, copies[~is_aside])
+        # A duplicate in another group, or at a later time, cannot join its original.
+        is_aside &= ~np.isin(duplicates, duplicates[~is_aside])
         if not is_aside.any():
             what = (
                 "times" if self.times is not None else "rows" if self.groups is None else "groups"

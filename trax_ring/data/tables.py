@@ -1,4 +1,4 @@
-"""From a table to examples for training, and to the coding that they teach."""
+"""From a table to examples for training, and the preprocessing that is fitted to them."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from trax_ring.data import columns, later_tables, leaks, target_columns
+from trax_ring.data import columns, inference_tables, leaks, target_columns
 from trax_ring.data.coding import Coding, TableFeatures
 from trax_ring.data.columns import Column
 from trax_ring.data.prepared import Prepared, RawExamples
 from trax_ring.data.splits import Splitter
 from trax_ring.data.targets import Classes, Target
-from trax_ring.data.text_columns import TextReading, tokens_in
-from trax_ring.data.whole_table import WholeTable
+from trax_ring.data.text_columns import TextOptions, tokens_in
+from trax_ring.data.training_table import TrainingTable
 from trax_ring.storage import formats, labels
 from trax_ring.storage.cells import Cells, option
 from trax_ring.storage.ledger import Ledger
@@ -33,33 +33,33 @@ def prepare(
     kinds: Mapping[str, str],
     locale: Locale,
     seed: int,
-    text: TextReading | None = None,
+    text: TextOptions | None = None,
 ) -> Prepared:
-    """Reads, splits and codes a table. `from_table` describes the arguments."""
-    table = WholeTable(source, target_name, kinds, locale)
+    """Reads, splits and preprocesses a table. `from_table` describes the arguments."""
+    table = TrainingTable(source, target_name, kinds, locale)
     group, time = (by and table.find([by])[0] for by in (group, time))
-    answers, times = table.answers_and_times(time)
-    read = [text.column_in(table)] if text else table.features(answers, group, time)
+    targets, times = table.targets_and_times(time)
+    read = [text.column_in(table)] if text else table.features(targets, group, time)
     used = [column for column in read if column.kind != "ignore"]
 
-    values, copies = [column.values for column in used], None
+    values, duplicates = [column.values for column in used], None
     if text:
-        copies = leaks.copies_in(leaks.equal_rows(values), answers.ranks)
+        duplicates = leaks.duplicate_ids(leaks.equal_rows(values), targets.ranks)
     elif values:
-        copies = leaks.copies_among(values, answers.ranks)
+        duplicates = leaks.near_duplicate_ids(values, targets.ranks)
     splitter = Splitter(
-        len(answers.values),
+        len(targets.values),
         seed,
-        None if answers.format else answers.ranks,
+        None if targets.format else targets.ranks,
         table.groups(group) if group else None,
         times,
-        copies,
+        duplicates,
     )
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
     target = target_columns.target_of(
-        learned := answers.part(parts.training), table.has_text_target
+        learned := targets.part(parts.training), table.has_text_target
     )
-    profiles = {target.name: columns.profile_of(learned)} if answers.format else {}
+    profiles = {target.name: columns.profile_of(learned)} if targets.format else {}
 
     features: TableFeatures
     if text:
@@ -70,24 +70,26 @@ def prepare(
         raw = features.raw_of(columns.numbers_of(used, features.slots))
     coding = Coding(features, target)
     names = table.frame.index
-    whole = RawExamples(names.to_numpy(), raw.__getitem__, _coded(answers, target), str(names.name))
-    ledgers = {"Data": table.ledger, **_unlearned_classes(answers, whole, target)}
+    whole = RawExamples(
+        names.to_numpy(), raw.__getitem__, _ids_or_numbers(targets, target), str(names.name)
+    )
+    ledgers = {"Data": table.ledger, **_unlearned_classes(targets, whole, target)}
     training, validating, aside = whole.split(parts, table.ledger)
     if not isinstance(held_out, float | int):
         ledger = ledgers["Held-out data"] = Ledger()
-        reader = later_tables.Reader(held_out, coding, locale, kinds, ledger, [target.name])
+        reader = inference_tables.Reader(held_out, coding, locale, kinds, ledger, [target.name])
         aside = RawExamples.joined(list(reader.labelled()))
-        aside = aside.without_copies(_are_copies(aside, whole, bool(text)), reader.name, ledger)
-    if answers.notes:
-        notes = {"Labels": "; ".join(answers.notes), **notes}
-    checksum = _checksum(features, raw[np.concatenate(parts[:2])], answers.ranks[parts.validation])
+        aside = aside.without_duplicates(_are_seen(aside, whole, bool(text)), reader.name, ledger)
+    if targets.notes:
+        notes = {"Labels": "; ".join(targets.notes), **notes}
+    checksum = _checksum(features, raw[np.concatenate(parts[:2])], targets.ranks[parts.validation])
     return Prepared(
         training, validating, aside, coding, notes, ledgers, checksum, leaks.time_axis(used)
     )
 
 
 def _features(
-    table: WholeTable, read: Sequence[Column], training: np.ndarray, profiles: dict[str, dict]
+    table: TrainingTable, read: Sequence[Column], training: np.ndarray, profiles: dict[str, dict]
 ) -> tuple[TableFeatures, dict[str, str]]:
     slots, notes, profiles = [], {}, dict(profiles)
     for column in read:
@@ -108,38 +110,35 @@ def _features(
     return TableFeatures(slots, table.locale, profiles=profiles), notes
 
 
-def _coded(answers: Column, target: Target) -> np.ndarray:
+def _ids_or_numbers(targets: Column, target: Target) -> np.ndarray:
     if not isinstance(target, Classes):
-        return answers.values
-    return pd.Index(target.classes, object).get_indexer(answers.values).astype(float)
+        return targets.values
+    return pd.Index(target.classes, object).get_indexer(targets.values).astype(float)
 
 
-def _unlearned_classes(answers: Column, whole: RawExamples, target: Target) -> dict[str, Ledger]:
+def _unlearned_classes(targets: Column, whole: RawExamples, target: Target) -> dict[str, Ledger]:
     """A ledger of the classes, if the split has left some out of training."""
-    rows = np.flatnonzero(whole.answers == labels.UNKNOWN)
+    rows = np.flatnonzero(whole.targets == labels.UNKNOWN)
     if not (isinstance(target, Classes) and len(rows)):
         return {}
-    n_missing = len(set(answers.values[rows]))
+    n_missing = len(set(targets.values[rows]))
     ledger = Ledger("classes", len(target.classes) + n_missing)
-    first = f"{answers.values[rows[0]]!r} in {whole.place(rows[0])}"
+    first = f"{targets.values[rows[0]]!r} in {whole.place(rows[0])}"
     ledger.set_aside("with no row in the training part", first, n_missing)
     return {"Classes": ledger}
 
 
-def _are_copies(held_out: RawExamples, seen: RawExamples, is_text: bool) -> np.ndarray:
-    """Which of the user's own held-out rows are copies of those to train on."""
+def _are_seen(held_out: RawExamples, seen: RawExamples, is_text: bool) -> np.ndarray:
+    """Which of the user's own held-out rows are duplicates of those to train on."""
     both = RawExamples.joined([seen, held_out])
-    assert both.answers is not None
+    assert both.targets is not None
     raw = both.read(np.arange(len(both)))
-    if np.array_equal(raw[: len(seen)], raw[len(seen) :], equal_nan=True):
-        return np.ones(len(held_out), bool)
-    copies = leaks.copies_in(
-        leaks.equal_rows(list(raw.T)), both.answers, [] if is_text else list(raw.T)
-    )
-    return np.isin(copies[len(seen) :], copies[: len(seen)])
+    values = list(raw.T)
+    ids = leaks.duplicate_ids(leaks.equal_rows(values), both.targets, [] if is_text else values)
+    return leaks.are_seen(raw[: len(seen)], raw[len(seen) :], ids)
 
 
-def _checksum(features: TableFeatures, raw: np.ndarray, answers: np.ndarray) -> int:
+def _checksum(features: TableFeatures, raw: np.ndarray, targets: np.ndarray) -> int:
     """The same for any order of the columns, and any spelling of their cells."""
     numbers = np.nan_to_num(raw.astype(np.float32), nan=np.inf)
     names = [folded(slot.column) for slot in features.slots]
@@ -147,4 +146,4 @@ def _checksum(features: TableFeatures, raw: np.ndarray, answers: np.ndarray) -> 
     sums = sorted(
         zlib.crc32(name.encode() + x.tobytes()) for name, x in zip(names, numbers.T, strict=True)
     )
-    return zlib.crc32(np.array(sums).tobytes() + answers.astype(np.float32).tobytes())
+    return zlib.crc32(np.array(sums).tobytes() + targets.astype(np.float32).tobytes())

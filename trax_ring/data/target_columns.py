@@ -7,22 +7,24 @@ from trax_ring.data.columns import Column
 from trax_ring.data.targets import Target, classes_target, in_order, numbers_target
 from trax_ring.storage import formats, labels
 from trax_ring.storage.cells import Cells, option
-from trax_ring.storage.formats import FEW_VALUES, Stated
-from trax_ring.storage.locales import Evidence
+from trax_ring.storage.formats import FEW_VALUES, ColumnSpec
+from trax_ring.storage.locales import LocaleDetector
 
 
-def read(cells: Cells, stated: Stated | None, evidence: Evidence, is_typed: bool) -> Column:
+def read(
+    cells: Cells, stated: ColumnSpec | None, detector: LocaleDetector, is_typed: bool
+) -> Column:
     """The whole column. Its labels stay apart even if only their letter case differs."""
-    column = columns.read(cells, stated, evidence, is_typed)
+    column = columns.read(cells, stated, detector, is_typed)
     if column.kind == "date" and not stated and formats.kind_of(cells) == "number":
-        column = columns.read(cells, Stated("number"), evidence, is_typed)
+        column = columns.read(cells, ColumnSpec("number"), detector, is_typed)
     if column.kind in ("date", "ignore"):
         raise ValueError(f"The target {column.name!r} must hold categories or numbers.")
     if column.kind == "number" and not stated and _are_classes(column.values, cells):
         cells = Cells(cells.series.mask(np.isnan(column.values)))
     elif column.format:
         return column
-    has_marks = not is_typed and stated != Stated("label")
+    has_marks = not is_typed and stated != ColumnSpec("label")
     column = columns.of_labels(cells, has_marks=has_marks, folds_case=False)
     counts = labels.counted(column.values)
     if len(counts) > max(min(columns.MAX_CATEGORIES, (n_rows := sum(counts.values())) / 2), 2):

@@ -53,11 +53,11 @@ class Classes:
         shown = [f"{name} ({n:,})" for name, n in zip(self.classes, self.counts, strict=True)]
         return f"{len(shown)} classes: {', '.join(shown[:10])}{', ...' * (len(shown) > 10)}"
 
-    def coded(self, ids: np.ndarray) -> np.ndarray:
+    def encode(self, ids: np.ndarray) -> np.ndarray:
         """The targets of a batch."""
         return ids.astype(np.int32)
 
-    def decoded(self, outputs: Array) -> jax.Array:
+    def decode(self, outputs: Array) -> jax.Array:
         """The probability of each class."""
         if self.takes_logits:
             return jax.nn.softmax(self._logits(outputs))
@@ -141,12 +141,12 @@ class Numbers:
         """The numbers, in words."""
         return f"numbers with a mean of {self.mean:.4g}"
 
-    def coded(self, numbers: np.ndarray) -> np.ndarray:
+    def encode(self, numbers: np.ndarray) -> np.ndarray:
         """The targets of a batch, with a last axis like that of the outputs."""
-        coded = ((numbers - self.center) / self.scale).astype(np.float32)
-        return coded[:, None] if coded.ndim == 1 else coded
+        encoded = ((numbers - self.center) / self.scale).astype(np.float32)
+        return encoded[:, None] if encoded.ndim == 1 else encoded
 
-    def decoded(self, outputs: Array) -> Array:
+    def decode(self, outputs: Array) -> Array:
         """The numbers."""
         return outputs * self.scale + self.center
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from trax_ring.data.coding import Slot, TextFeatures
 from trax_ring.data.columns import Column
+from trax_ring.data.training_table import TrainingTable
 from trax_ring.data.vocabularies import JsonTokenizer, Tokenizer
-from trax_ring.data.whole_table import WholeTable
 from trax_ring.support.names import folded
 
 _LONGEST, _STEP = 256, 8  # tokens
@@ -18,21 +18,21 @@ _N_SAMPLED = 2000
 
 
 @dataclasses.dataclass(frozen=True)
-class TextReading:
+class TextOptions:
     """The arguments of `from_table` that are about text."""
 
     tokenizer: Tokenizer
     column: str | None
     length: int | None
 
-    def column_in(self, table: WholeTable) -> Column:
-        """The column of text, without the differences of case and spacing that copies may have."""
+    def column_in(self, table: TrainingTable) -> Column:
+        """The column of text, normalised in case and spacing so that duplicates are equal."""
         sample = table.frame[table.candidates()].iloc[:: -(-len(table.frame) // _N_SAMPLED)]
         [name] = table.find([self.column or _wordiest(table.name, sample)])
         return Column(name, "text", np.array(list(map(folded, _texts(table.frame[name]))), object))
 
     def features(
-        self, table: WholeTable, name: str, training: np.ndarray, profiles: Mapping[str, Any]
+        self, table: TrainingTable, name: str, training: np.ndarray, profiles: Mapping[str, Any]
     ) -> tuple[TextFeatures, dict[str, str]]:
         """The features that the training rows suggest, and notes on them."""
         if not isinstance(tokenizer := self.tokenizer, JsonTokenizer):

@@ -88,5 +88,5 @@ def _scores(model: tl.Layer, inputs: data.TextInputs) -> tuple[dict[str, float],
 
     n_batches, batches = inputs.n_batches(inputs.held_out), inputs.eval_stream(1)
     sums = [totals(model.weights, b) for b in progress_bar("Scoring", batches, total=n_batches)]
-    count, surprise, hits = map(float, np.array(sums, np.float64).sum(0))
-    return {"perplexity": math.exp(surprise / count), "accuracy": hits / count}, round(count)
+    count, cross_entropy, hits = map(float, np.array(sums, np.float64).sum(0))
+    return {"perplexity": math.exp(cross_entropy / count), "accuracy": hits / count}, round(count)

@@ -68,7 +68,7 @@ def scores_of(outcomes: Iterable[Outcome], target: Target) -> Scores:
         pairs = [(np.ravel(truth_in(outcome)), outcome.predicted.ravel()) for outcome in outcomes]
         truth, predicted = map(np.concatenate, zip(*pairs, strict=True))
         return Scores(_of_numbers(truth, predicted), _of_numbers(truth, target.mean), len(truth))
-    digests = [_digest(truth_in(outcome).astype(int), outcome.predicted) for outcome in outcomes]
+    digests = [_summary(truth_in(outcome).astype(int), outcome.predicted) for outcome in outcomes]
     ids, *digest = map(np.concatenate, zip(*digests, strict=True))
     shares = np.array(target.counts) / sum(target.counts)
     guess = np.full(len(ids), shares.argmax()), shares[ids], np.zeros(len(ids))
@@ -78,11 +78,11 @@ def scores_of(outcomes: Iterable[Outcome], target: Target) -> Scores:
 
 def truth_in(outcome: Outcome) -> np.ndarray:
     """The right answers."""
-    assert outcome.examples.answers is not None
-    return outcome.examples.answers
+    assert outcome.examples.targets is not None
+    return outcome.examples.targets
 
 
-def _digest(ids: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, ...]:
+def _summary(ids: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, ...]:
     of_truth = probabilities[np.arange(len(ids)), ids]
     return ids, probabilities.argmax(1), of_truth, probabilities[:, -1].copy()
 

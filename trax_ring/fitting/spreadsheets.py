@@ -16,15 +16,17 @@ def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         for frame in frames:
             texts = {
-                name: cells.map(_inert) for name, cells in frame.items() if cells.dtype.kind == "O"
+                name: cells.map(_escaped)
+                for name, cells in frame.items()
+                if cells.dtype.kind == "O"
             }
-            safe = frame.assign(**texts).rename(columns=_inert)
+            safe = frame.assign(**texts).rename(columns=_escaped)
             safe.to_csv(file, header=not n_rows, index=False, lineterminator="\r\n")
             n_rows += len(frame)
     return n_rows
 
 
-def _inert(cell: object) -> object:
+def _escaped(cell: object) -> object:
     """A spreadsheet computes a cell that starts with `=`, but not one that starts with `'`."""
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell

@@ -1,4 +1,4 @@
-"""A trained model with its coding, from its run folder alone: `evaluate` and `predict`."""
+"""A trained model with its preprocessing, from its run folder alone: `evaluate` and `predict`."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ import pandas as pd
 
 from trax_ring import layers as tl
 from trax_ring.core import modes
-from trax_ring.data import arrays, images, later_tables
+from trax_ring.data import arrays, images, inference_tables
 from trax_ring.data.coding import ArrayFeatures, ImageFeatures, TableFeatures, TextFeatures
 from trax_ring.data.prepared import RawExamples
 from trax_ring.data.targets import Classes
@@ -35,7 +35,7 @@ _NUMBERS_PER_BATCH = 2**17
 
 
 class TrainedModel:
-    """Opens a run of `fit`, or of `train` on `data.from_table` and its kin, for many predictions.
+    """Opens a run of `fit`, or of `train` on `data.from_table` or the like, for many calls.
 
     Args:
       run: Its folder, or a checkpoint.
@@ -47,8 +47,8 @@ class TrainedModel:
     that is printed to standard error unless all were used as they came.
 
     Attributes:
-      layer: The trained model, which takes coded inputs.
-      coding: What was learned from the training data.
+      layer: The trained model, which takes preprocessed inputs.
+      coding: The preprocessing that was fitted to the training data.
     """
 
     def __init__(
@@ -124,10 +124,10 @@ class TrainedModel:
         arrays_of_model = self.layer.weights, self.layer.state
         for start in range(0, len(examples), size):
             rows = np.arange(start, min(start + size, len(examples)))
-            coded = self.coding.features.coded(examples.read(rows))
-            filled = np.pad(coded, [(0, size - len(coded))] + [(0, 0)] * (coded.ndim - 1))
+            encoded = self.coding.features.encode(examples.read(rows))
+            filled = np.pad(encoded, [(0, size - len(encoded))] + [(0, 0)] * (encoded.ndim - 1))
             found = np.asarray(self._outputs(filled, *arrays_of_model, _KEY)[0], float)
-            outputs.append(np.asarray(self.coding.target.decoded(found)))
+            outputs.append(np.asarray(self.coding.target.decode(found)))
         return Outcome(examples, np.concatenate(outputs)[: len(examples)])
 
     def table_of(self, outcome: Outcome) -> pd.DataFrame:
@@ -162,9 +162,9 @@ class TrainedModel:
         ledger.n_read += len(examples)
         return ((part, pd.DataFrame()) for part in _cut(examples))
 
-    def _reader(self, data: Data, ledger: Ledger, also: Sequence[str]) -> later_tables.Reader:
+    def _reader(self, data: Data, ledger: Ledger, also: Sequence[str]) -> inference_tables.Reader:
         table = _table(data)
-        return later_tables.Reader(table, self.coding, self._locale, self._kinds, ledger, also)
+        return inference_tables.Reader(table, self.coding, self._locale, self._kinds, ledger, also)
 
     def _columns(self, outcome: Outcome) -> pd.DataFrame:
         target, values = self.coding.target, outcome.predicted.reshape(len(outcome.examples), -1)

@@ -76,8 +76,11 @@ def _standardised(values: jax.Array) -> jax.Array:
 def _tasks_of(inputs: PreparedInputs, length: int) -> Tasks:
     check_counts(length=length)
     rows, coding = inputs.prepared.training, inputs.prepared.coding
-    assert rows.answers is not None
-    x, y = coding.features.coded(rows.read(np.arange(len(rows)))), coding.target.coded(rows.answers)
+    assert rows.targets is not None
+    x, y = (
+        coding.features.encode(rows.read(np.arange(len(rows)))),
+        coding.target.encode(rows.targets),
+    )
     if length > len(x):
         raise ValueError(f"An episode of length {length} would repeat some of the {len(x)} rows.")
     if y.size != len(x):

@@ -79,10 +79,10 @@ class Family:
         """The arguments that give the model this head."""
         if self.model is models.BERT:
             return {"head": head, "n_classes": n_classes}
-        return {"n_classes": n_classes if head == "image" else None} if self.sees else {}
+        return {"n_classes": n_classes if head == "image" else None} if self.takes_images else {}
 
     @property
-    def sees(self) -> bool:
+    def takes_images(self) -> bool:
         """Whether the model takes images."""
         return self.model is models.ResNet
 

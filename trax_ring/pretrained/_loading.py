@@ -186,7 +186,7 @@ def facts_of(source: Source) -> dict[str, str]:
 
 def signature_of(family: Family, config: Config, model: tl.Layer) -> Signature:
     """The smallest input that tells the shapes of all weights."""
-    if family.sees:
+    if family.takes_images:
         return ShapeDtype((1, 1, 1, config.get("num_channels", 3)))
     tokens = ShapeDtype((1, 1), np.int32)
     return tokens if model.n_in == 1 else (tokens, tokens)

@@ -76,7 +76,7 @@ def save(
         )
     files = _inputs.files_for(source, config, bases.training_of(model))
     files[CONFIG] = _inputs.json_file(config)
-    stale = _folders.leftovers(folder, files, json.loads(files[CONFIG]), not family.sees)
+    stale = _folders.leftovers(folder, files, json.loads(files[CONFIG]), not family.takes_images)
     with atomic_path(folder) as partial:
         for name, contents in files.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
@@ -120,7 +120,7 @@ def _config(model: tl.Layer, original: Config) -> dict[str, Any]:
     family, weights = FAMILIES[kind], tl.named_weights(model)
     kernel = weights.get("head/kernel")
     head = arguments.get("head", "next")
-    if family.sees:
+    if family.takes_images:
         head = "hidden" if kernel is None else "image"
     if "tie_embeddings" in arguments:
         arguments["tie_embeddings"] = kernel is None
@@ -128,7 +128,7 @@ def _config(model: tl.Layer, original: Config) -> dict[str, Any]:
     config |= family.config(arguments) | {"model_type": kind}
     config["architectures"] = [next(name for name, its in family.heads.items() if its == head)]
     config["dtype"] = config["torch_dtype"] = jax.tree.leaves(model.weights)[0].dtype.name
-    if family.sees and "stem/conv/kernel" in weights:
+    if family.takes_images and "stem/conv/kernel" in weights:
         config["num_channels"] = weights["stem/conv/kernel"].shape[2]
     if head in _loading.CLASSIFIERS and kernel is not None:
         config["num_labels"] = kernel.shape[1]

@@ -59,7 +59,7 @@ def grid_of(path: Path, encoding: str, judge: Judge) -> Grid:
             open_text(path, encoding) as file,
             progress_bar(f"Reading {path.name}", total=size, unit="B", unit_scale=True) as bar,
         ):
-            found = threads.ahead(splitter.blocks(utf_8_blocks(file, _BLOCK), first))
+            found = threads.prefetched(splitter.blocks(utf_8_blocks(file, _BLOCK), first))
             with contextlib.closing(found):  # before the file is
                 for block, length in found:
                     yield dataclasses.replace(block, share=length / size)

@@ -10,15 +10,15 @@ import pandas as pd
 
 from trax_ring.storage import labels, numbers, times
 from trax_ring.storage.cells import LETTER, Cells, option
-from trax_ring.storage.locales import DECIMAL_OF_EXAMPLES, Evidence
+from trax_ring.storage.locales import DECIMAL_OF_EXAMPLES, LocaleDetector
 from trax_ring.storage.numbers import NumberFormat
 from trax_ring.storage.times import DateFormat, DurationFormat
 
-Measure = NumberFormat | DateFormat | DurationFormat
+ValueFormat = NumberFormat | DateFormat | DurationFormat
 """The format of a column that gives numbers."""
 FEW_VALUES = 20
 
-_MEASURES = {kind.kind: kind for kind in (NumberFormat, DateFormat, DurationFormat)}
+_VALUE_FORMATS = {kind.kind: kind for kind in (NumberFormat, DateFormat, DurationFormat)}
 _KINDS_OF_DTYPES = {"b": "category", "m": "duration", "M": "date"}
 _WORD = rf"{LETTER}(?:{LETTER}|[ .,'/-])*"
 _NAME_OF_A_DATE = re.compile(
@@ -35,7 +35,7 @@ _PIVOTS, _LATEST_YEAR = np.arange(15, 70), 2040
 
 
 @dataclasses.dataclass(frozen=True)
-class Stated:
+class ColumnSpec:
     """What a user says of a column, such as 'number', '%d/%m/%y', 'date from 1920' or 'm:ss'."""
 
     kind: str
@@ -44,8 +44,8 @@ class Stated:
     decimal: str | None = None
 
     @classmethod
-    def parse(cls, column: str, text: str) -> "Stated":
-        if (word := text.strip().lower()) in (*_MEASURES, "category", "label", "ignore"):
+    def parse(cls, column: str, text: str) -> "ColumnSpec":
+        if (word := text.strip().lower()) in (*_VALUE_FORMATS, "category", "label", "ignore"):
             return cls(word)
         if word in (times.HOURS, times.MINUTES):
             return cls("duration", word)
@@ -61,14 +61,14 @@ class Stated:
         )
 
 
-def to_dict(format: Measure) -> dict[str, Any]:
+def to_dict(format: ValueFormat) -> dict[str, Any]:
     """A format in values that JSON can hold."""
     return {"kind": format.kind, **dataclasses.asdict(format)}
 
 
-def from_dict(stored: Mapping[str, Any]) -> Measure:
+def from_dict(stored: Mapping[str, Any]) -> ValueFormat:
     """Undoes `to_dict`."""
-    return _MEASURES[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
+    return _VALUE_FORMATS[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
 
 
 def kind_of(cells: Cells) -> str:
@@ -115,12 +115,12 @@ def counts_days(cells: Cells, values: np.ndarray) -> str:
     return ""
 
 
-def settled(cells: Cells, stated: Stated, evidence: Evidence) -> Measure:
+def settled(cells: Cells, stated: ColumnSpec, detector: LocaleDetector) -> ValueFormat:
     """The format of a column whose kind is known."""
     if stated.kind == "number":
-        return number_format(cells, stated.decimal or evidence.decimal(cells))
+        return number_format(cells, stated.decimal or detector.decimal(cells))
     if stated.kind == "date":
-        return date_format(cells, stated, evidence)
+        return date_format(cells, stated, detector)
     return DurationFormat(stated.pattern or _clock_pattern(cells))
 
 
@@ -137,7 +137,7 @@ def number_format(cells: Cells, decimal: str | None) -> NumberFormat:
     return NumberFormat(decimal, unit, 0.01 if unit == "%" else 1.0)
 
 
-def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
+def date_format(cells: Cells, stated: ColumnSpec, detector: LocaleDetector) -> DateFormat:
     """Numbers are read as the dates that they stand for in a spreadsheet, or in a log."""
     if cells.series.dtype.kind == "M" or stated.pattern:
         return DateFormat(pattern=stated.pattern)
@@ -149,7 +149,7 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
         size = np.median(counts)
         return DateFormat(pattern=next(pattern for least, pattern in _BY_SIZE if size >= least))
     has_short_years = cells.matches(times.SHORT_YEAR).any()
-    if has_short_years and evidence.stated.day_first is None and times.may_start_with_year(cells):
+    if has_short_years and detector.stated.day_first is None and times.may_start_with_year(cells):
         example = cells.matches(times.OPEN_ORDER)
         pattern = re.sub(
             r"\d+(\D+)\d+(\D+)\d+", r"%y\1%m\2%d", str(cells.series[example].iloc[0]), count=1
@@ -160,10 +160,12 @@ def date_format(cells: Cells, stated: Stated, evidence: Evidence) -> DateFormat:
             "--no-day-first)."
         )
     first_year = stated.first_year or (_first_year(cells) if has_short_years else None)
-    return DateFormat(evidence.day_first(cells), first_year)
+    return DateFormat(detector.day_first(cells), first_year)
 
 
-def read(cells: Cells, format: Measure, words: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+def read(
+    cells: Cells, format: ValueFormat, words: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """A number for each cell, or NaN; and which cells have a word, such as 'refused', instead.
 
     A word means that there is no value if it recurs among values, or is one of `words`. Any other

@@ -1,4 +1,4 @@
-"""What a cell leaves open, and its table settles: the decimal mark, and the order in a date."""
+"""Detects a table's locale: its decimal mark, and whether its dates start with the day."""
 
 import dataclasses
 import re
@@ -68,7 +68,7 @@ _ORDER = _Question(
 )
 
 
-class Evidence:
+class LocaleDetector:
     """Answers for each column once, so that no part of a file is read unlike the rest.
 
     The user's word goes first, then the column's own cells, then the other columns if they agree,
@@ -76,7 +76,7 @@ class Evidence:
 
     Args:
       stated: What the user has said, and the file's separator.
-      chunks: Reads the columns that may bear witness, from the first row on.
+      chunks: Reads the columns that may be consulted, from the first row on.
       usual: The locale of an earlier file, which holds for one with the same separator.
     """
 
@@ -90,14 +90,14 @@ class Evidence:
         self._answers: dict[tuple[str, str], Any] = {}
         self._proofs: dict[str, dict[str, Any]] = {}
 
-    def decimal(self, cells: Cells, habit: str | None = None) -> str | None:
+    def decimal(self, cells: Cells, trained_mark: str | None = None) -> str | None:
         """The decimal mark of a column; None while no cell has a mark.
 
-        `habit` is the mark that this column had in the earlier file.
+        `trained_mark` is the mark that this column had in the earlier file.
         """
         key = _DECIMAL.field, cells.name
-        if key not in self._answers and habit not in (None, self._usual.decimal):
-            self._answers[key] = self.stated.decimal or _proof(_DECIMAL, cells) or habit
+        if key not in self._answers and trained_mark not in (None, self._usual.decimal):
+            self._answers[key] = self.stated.decimal or _proof(_DECIMAL, cells) or trained_mark
         is_new = key not in self._answers and not self.stated.decimal
         mark = self._answer(_DECIMAL, cells, self._likely_decimal)
         if is_new and mark and _looks_grouped(cells, mark):

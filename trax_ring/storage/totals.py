@@ -36,24 +36,24 @@ def find(chunks: Iterable[pd.DataFrame], unnamed: int | None = None) -> set[int]
     """
     names: dict[int, str] = {}
     own: list[np.ndarray] = []  # the numbers of each named row
-    running: list[np.ndarray] = []  # the tally of the other rows down to it
-    tally = np.zeros((2, 1))  # each column's sum and count
+    running: list[np.ndarray] = []  # the totals of the other rows down to it
+    totals = np.zeros((2, 1))  # each column's sum and count
     for chunk in chunks:
         labels = labels_in(chunk).to_dict() | ({unnamed: ""} if unnamed in chunk.index else {})
         values = np.stack([_numbers(Cells(column)) for _, column in chunk.items()], axis=1)
         is_named = chunk.index.isin(list(labels))
         is_counted = np.isfinite(values) & ~is_named[:, None]
         steps = np.stack([np.where(is_counted, values, 0), is_counted], axis=1)
-        tallies = tally + steps.cumsum(axis=0)
+        running_totals = totals + steps.cumsum(axis=0)
         names |= {number: labels[number] for number in chunk.index[is_named]}
         own.extend(values[is_named])
-        running.extend(tallies[is_named])
-        tally = tallies[-1]
+        running.extend(running_totals[is_named])
+        totals = running_totals[-1]
 
     verdicts: dict[object, dict[int, bool]] = collections.defaultdict(dict)
     for i, (number, name) in enumerate(names.items()):
         of_group = running[i] - (running[i - 1] if i else 0)
-        is_total = _sums_up(own[i], tally, name) or (
+        is_total = _sums_up(own[i], totals, name) or (
             bool(name) and _sums_up(own[i], of_group, name)
         )
         verdicts[_is_mean(name), bool(name)][number] = is_total
@@ -72,9 +72,9 @@ def _is_mean(name: str) -> bool:
     return bool(re.match(_MEANS, name))
 
 
-def _sums_up(row: np.ndarray, tally: np.ndarray, name: str) -> bool:
+def _sums_up(row: np.ndarray, totals: np.ndarray, name: str) -> bool:
     """Whether half of a row's numbers are sums or, in a row with a name, means or counts."""
-    sums, counts = tally
+    sums, counts = totals
     fits = (
         np.isclose(row, sums, 1e-4, 0) & (counts > (0 if name else 2)) & ((sums != 0) | bool(name))
     )

@@ -27,7 +27,7 @@ def in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterat
         yield from (future.result() for future in pending)
 
 
-def ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+def prefetched(items: Iterator[_Item]) -> Generator[_Item, None, None]:
     """The same items, none of which is None. A thread makes the next while one is in use."""
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(lambda: next(items, None))

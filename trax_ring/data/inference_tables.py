@@ -1,4 +1,4 @@
-"""Tables for a model that is trained already, a chunk at a time."""
+"""Reads a table for a trained model, a chunk at a time."""
 
 import dataclasses
 import itertools
@@ -10,16 +10,16 @@ import pandas as pd
 
 from trax_ring.data import columns
 from trax_ring.data.coding import Coding, Slot, TableFeatures, TextFeatures
-from trax_ring.data.later_columns import ColumnReader
+from trax_ring.data.inference_columns import ColumnReader
 from trax_ring.data.prepared import RawExamples
-from trax_ring.data.profiles import Matcher, Profile
+from trax_ring.data.profiles import FormatMatcher, Profile
 from trax_ring.data.targets import Classes
 from trax_ring.data.text_columns import tokens_in
 from trax_ring.storage import labels, text_files
 from trax_ring.storage.cells import Cells
-from trax_ring.storage.formats import Stated
+from trax_ring.storage.formats import ColumnSpec
 from trax_ring.storage.ledger import Ledger
-from trax_ring.storage.locales import Evidence, Locale
+from trax_ring.storage.locales import Locale, LocaleDetector
 from trax_ring.storage.tables import TableLike, open_table
 from trax_ring.support import threads
 from trax_ring.support.names import folded
@@ -46,22 +46,22 @@ class Reader:
         features = coding.features
         assert isinstance(features, TableFeatures)
         self._features, self._target, self._ledger = features, coding.target, ledger
-        self._stated = {folded(name): Stated.parse(name, kind) for name, kind in kinds.items()}
+        self._stated = {folded(name): ColumnSpec.parse(name, kind) for name, kind in kinds.items()}
         self._slots: dict[str, Slot] = {}
         for slot in features.slots:
             self._slots.setdefault(slot.column, slot)
-        usual = Locale(**features.spelling)
+        usual = Locale(**features.locale)
         # Text that is not Unicode is likely in the code page of the training file.
-        page = usual.encoding if "encoding" in features.spelling else text_files.WESTERN[0]
+        page = usual.encoding if "encoding" in features.locale else text_files.WESTERN[0]
         pages = [page] if page in text_files.CODE_PAGES else text_files.CODE_PAGES
         self._table = open_table(source, [*self._slots, *also], locale.encoding, pages)
         self._names = dict(zip(self._slots, self._table.find(self._slots), strict=True))
         self._table.find([name for name, stated in kinds.items() if stated != "ignore"])
         self._also, self.name = self._table.find(also), self._table.name
-        witnesses = list(dict.fromkeys([*self._names.values(), *self._also]))
-        self._evidence = Evidence(
+        consulted = list(dict.fromkeys([*self._names.values(), *self._also]))
+        self._detector = LocaleDetector(
             dataclasses.replace(locale, separator=self._table.grid.separator),
-            lambda: (chunk[witnesses] for chunk in self._table.chunks(Ledger())),
+            lambda: (chunk[consulted] for chunk in self._table.chunks(Ledger())),
             usual,
         )
 
@@ -77,7 +77,7 @@ class Reader:
         # Each column has its own ledger, since they are read side by side.
         readers = [self._reader(slot, slot.is_used, Ledger()) for slot in self._slots.values()]
         with ThreadPoolExecutor(threads.n_threads()) as pool:
-            for frame in threads.ahead(self._table.chunks(self._ledger)):
+            for frame in threads.prefetched(self._table.chunks(self._ledger)):
                 cells = [Cells(frame[own]) for own in self._names.values()]
                 if isinstance(features, TextFeatures):
                     raw = tokens_in(readers[0].read(cells[0]).values, features)
@@ -91,25 +91,25 @@ class Reader:
             self._ledger.assumptions += reader.ledger.assumptions
 
     def labelled(self) -> Iterator[RawExamples]:
-        """The examples that have a target, which is the first of `also`, with their answers."""
+        """The examples that have a target, which is the first of the columns `also`."""
         target, n_rows = self._target, 0
         slot = Slot(target.name, "number")
         if isinstance(target, Classes):
             slot = Slot(target.name, "category", target.classes)
         reader = self._reader(slot, False, self._ledger)
         for examples, others in self.chunks():
-            answers = reader.read(cells := Cells(others.iloc[:, 0])).values
-            answers = labels.ids_of(answers, slot.categories) if slot.categories else answers
-            if (is_empty := np.isnan(answers)).any():
+            targets = reader.read(cells := Cells(others.iloc[:, 0])).values
+            targets = labels.ids_of(targets, slot.categories) if slot.categories else targets
+            if (is_empty := np.isnan(targets)).any():
                 self._ledger.set_aside("without a target", cells.place(is_empty), is_empty.sum())
             if len(rows := np.flatnonzero(~is_empty)):
                 n_rows += len(rows)
-                yield dataclasses.replace(examples, answers=answers).part(rows)
+                yield dataclasses.replace(examples, targets=targets).part(rows)
         if not n_rows:
             raise ValueError(f"The target {target.name!r} is empty in every row to be scored.")
 
     def _reader(self, slot: Slot, is_compared: bool, ledger: Ledger) -> ColumnReader:
         profile = Profile.of(slot, self._features.profiles.get(slot.column))
         stated = self._stated.get(folded(slot.column))
-        matcher = Matcher(profile, stated, self._evidence, ledger)
+        matcher = FormatMatcher(profile, stated, self._detector, ledger)
         return ColumnReader(slot, matcher, is_compared)

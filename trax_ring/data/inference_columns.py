@@ -7,10 +7,10 @@ import pandas as pd
 
 from trax_ring.data.coding import Slot
 from trax_ring.data.columns import Column
-from trax_ring.data.profiles import Matcher
+from trax_ring.data.profiles import FormatMatcher
 from trax_ring.storage import formats, labels
 from trax_ring.storage.cells import Cells, option
-from trax_ring.storage.formats import Measure, Stated
+from trax_ring.storage.formats import ColumnSpec, ValueFormat
 
 _FEW_CELLS = 5
 _TEN_YEARS = 3652  # days
@@ -25,17 +25,17 @@ class ColumnReader:
       is_compared: Whether cells that are unlike training's are counted.
     """
 
-    def __init__(self, slot: Slot, matcher: Matcher, is_compared: bool) -> None:
+    def __init__(self, slot: Slot, matcher: FormatMatcher, is_compared: bool) -> None:
         self._slot, self._matcher, self._is_compared = slot, matcher, is_compared
         self._profile, self.ledger = matcher.profile, matcher.ledger
-        self._format: Measure | None = None
+        self._format: ValueFormat | None = None
         self._n_cells, self._counts = 0, collections.Counter[str]()
         self._examples: dict[str, str] = {}
 
     def read(self, cells: Cells) -> Column:
         """The next chunk."""
         self._n_cells += len(cells)
-        if self._matcher.stated == Stated("ignore"):
+        if self._matcher.stated == ColumnSpec("ignore"):
             cells = Cells(pd.Series(np.nan, cells.series.index, name=cells.name))
         if self._slot.kind == "text":
             self._count(_EMPTY, cells, cells.series.isna().to_numpy())
