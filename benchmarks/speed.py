@@ -1,4 +1,4 @@
-"""Every speed figure, as a ratio to its peer in the same run and to peak matrix throughput.
+"""Runs the speed benchmarks of RING, the trainer, imports and variational EM.
 
     python benchmarks/speed.py
 

@@ -1,10 +1,9 @@
-"""Seconds per epoch of BSC and SSSC against TVO's, and how they grow with the number of points.
+"""Seconds per epoch of BSC and SSSC, and how they grow with the number of points.
 
     python benchmarks/variational_speed.py [IMAGE]
 
 The patches come from IMAGE, or else from a photograph that scikit-learn ships.
-TVO's times were taken with two threads on a machine whose 2048³ float32 matrix product ran at
-142 GFLOP/s, and are scaled by this machine's rate. Neither side's time includes logging.
+The times do not include logging.
 """
 
 import argparse
@@ -13,14 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import turns
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from trax_ring import variational
 
-TVO_SECONDS = {"BSC": 1.11, "SSSC": 1.25}
-TVO_GFLOPS = 142
 EPOCHS = 20
 
 
@@ -62,15 +58,11 @@ def main() -> None:
     path = parser.parse_args().image
     photo = Image.open(path) if path else Image.fromarray(load_sample_image("china.jpg"))
     image = np.asarray(photo.convert("L"), float)
-    rate = turns.typical(turns.peak_throughput(turns.take_turns({}, 9))) / 1e9
 
-    print(f"The matrix product runs at {rate:.0f} GFLOP/s.")
     data = noisy_patches(image, 84)
     ours = {"BSC": bsc(data), "SSSC": sssc(noisy_patches(image, 15))}
     for name, seconds in ours.items():
-        theirs = TVO_SECONDS[name] * TVO_GFLOPS / rate
         print(f"an epoch of {name}: {1e3 * seconds:.1f} ms")
-        print(f"    {theirs / seconds:.0f} times as fast as TVO ({theirs:.2f} s here)")
 
     print(f"BSC, {len(data)} points: {1e6 * ours['BSC'] / len(data):.1f} µs per point")
     more = np.tile(data, (8, 1))
