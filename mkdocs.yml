@@ -72,6 +72,7 @@ nav:
       - docs/rl.md
   - The project:
       - docs/performance.md
+      - docs/gpu.md
       - docs/architecture.md
       - CONTRIBUTING.md
       - CHANGELOG.md
