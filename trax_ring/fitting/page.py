@@ -1,10 +1,10 @@
 """The report of a fit: one HTML page that needs no other file."""
 
 import base64
-import html
-import importlib.resources
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,6 +14,7 @@ from trax_ring.data.coding import ImageFeatures, Slot, TableFeatures, TextFeatur
 from trax_ring.data.prepared import Prepared
 from trax_ring.data.targets import Classes
 from trax_ring.fitting.scores import LATEST, Outcome, Scores, truth_in
+from trax_ring.storage.pages import write_page
 from trax_ring.train.history import History
 
 _N_WORST = 12
@@ -22,53 +23,64 @@ _MOST_COLUMNS = 12
 _MOST_POINTS = 5000
 
 
-class _Html(str):
-    """Markup of our own. Any other text is escaped."""
+class _Table(NamedTuple):
+    head: list[str]
+    rows: list[Sequence[object]]
+    is_cut: bool = False
 
 
-def of_run(
-    prepared: Prepared, outcome: Outcome, scores: Scores, history: History, steps_per_epoch: int
-) -> str:
-    """The page for a model's `outcome` on the held-out part."""
+class _Confusion(NamedTuple):
+    """A cell of the confusion matrix."""
+
+    n_examples: int
+    share: float  # of the true class
+    is_correct: bool
+
+
+class _Png(NamedTuple):
+    file: io.BytesIO
+    description: str
+
+    @property
+    def url(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.file.getvalue()).decode()}"
+
+
+def write(
+    path: Path,
+    prepared: Prepared,
+    outcome: Outcome,
+    scores: Scores,
+    history: History,
+    steps_per_epoch: int,
+) -> None:
+    """Writes the page for a model's `outcome` on the held-out part."""
     target = prepared.coding.target
     first = next(iter(scores))
-    verdict = "beats" if scores[first] > scores.baseline[first] else "does not beat"
-    guess = "the commonest class" if isinstance(target, Classes) else "the mean"
-    body = [
-        _tag("h1", f"Predicting {target.name}"),
-        _tag(
-            "p",
-            f"On {scores.n_examples:,} held-out examples, which played no part in training, the "
-            f"model {verdict} the baseline of always answering with {guess} of the training part.",
-        ),
-        *_scores(scores),
-        *(_confusions(outcome, target) if isinstance(target, Classes) else _residuals(outcome)),
-        _tag("h2", "The worst examples"),
-        _worst(prepared, outcome),
-        _tag("h2", "Training"),
-        _tag("p", "The dotted line marks the epoch whose weights are kept."),
-        _curves(history, steps_per_epoch),
-        _tag("h2", "How the data was understood"),
-        _table((), prepared.summary().items(), "notes"),
-    ]
-    style = importlib.resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    return (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{_tag('title', f'Predicting {target.name}')}<style>{style}</style>\n"
-        + "\n".join([*body, "</html>\n"])
+    write_page(
+        path,
+        __package__,
+        title=f"Predicting {target.name}",
+        n_examples=scores.n_examples,
+        beats_baseline=scores[first] > scores.baseline[first],
+        scores=_score_tables(scores),
+        confusions=_confusions(outcome, target) if isinstance(target, Classes) else None,
+        residuals=None if isinstance(target, Classes) else _residuals(outcome),
+        worst=_worst(prepared, outcome),
+        curves=_curves(history, steps_per_epoch),
+        summary=prepared.summary(),
     )
 
 
-def _scores(scores: Scores) -> Iterator[str]:
-    rows = ((name, f"{x:.4g}", f"{scores.baseline[name]:.4g}") for name, x in scores.items())
-    yield _table(("score", "model", "baseline"), rows)
+def _score_tables(scores: Scores, introduction: str = "") -> Iterator[tuple[str, list[list[str]]]]:
+    rows = [[name, f"{x:.4g}", f"{scores.baseline[name]:.4g}"] for name, x in scores.items()]
+    yield introduction, rows
     if scores.latest:
-        yield _tag("p", LATEST.format(scores.latest[0]))
-        yield from _scores(scores.latest[1])
+        column, on_latest = scores.latest
+        yield from _score_tables(on_latest, LATEST.format(column))
 
 
-def _confusions(outcome: Outcome, target: Classes) -> Iterator[str]:
+def _confusions(outcome: Outcome, target: Classes) -> _Table:
     names = [*target.classes, "(unknown)"]
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (truth_in(outcome).astype(int), outcome.predicted.argmax(1)), 1)
@@ -77,21 +89,18 @@ def _confusions(outcome: Outcome, target: Classes) -> Iterator[str]:
     most_confused = np.argsort(-(misses.sum(0) + misses.sum(1))[present], kind="stable")
     shown = np.sort(present[most_confused[:_MOST_CLASSES]])
 
-    def cell(true: int, chosen: int) -> _Html:
-        share = counts[true, chosen] / max(counts[true].sum(), 1)
-        colour = f"rgb({'70 140 210' if true == chosen else '230 110 60'} / {0.7 * share**0.5:.2f})"
-        return _tag("div", counts[true, chosen] or "·", f'style="background: {colour}"')
+    def cell(true: int, chosen: int) -> _Confusion:
+        count = counts[true, chosen]
+        return _Confusion(count, count / max(counts[true].sum(), 1), true == chosen)
 
-    yield _tag("h2", "Which classes are confused")
-    cut = f" These are the {len(shown)} classes with the most mistakes." * (
-        len(shown) < len(present)
+    return _Table(
+        head=["", *(names[j] for j in shown)],
+        rows=[[names[i], *(cell(i, j) for j in shown)] for i in shown],
+        is_cut=len(shown) < len(present),
     )
-    yield _tag("p", f"A row is a true class, and a column is what the model answered.{cut}")
-    rows = ([names[i], *(cell(i, j) for j in shown)] for i in shown)
-    yield _table(["", *(names[j] for j in shown)], rows, "confusions")
 
 
-def _residuals(outcome: Outcome) -> Iterator[str]:
+def _residuals(outcome: Outcome) -> _Png:
     truth, predicted = truth_in(outcome), outcome.predicted.ravel()
     some = slice(None, None, -(-len(truth) // _MOST_POINTS))
     figure = Figure(figsize=(9, 3.4), layout="constrained")
@@ -101,12 +110,10 @@ def _residuals(outcome: Outcome) -> Iterator[str]:
         axes.set(xlabel="prediction", ylabel=label)
     left.axline((predicted[0],) * 2, slope=1, color="grey", linewidth=1)
     right.axhline(0, color="grey", linewidth=1)
-    yield _tag("h2", "Residuals")
-    yield _tag("p", "A residual is the truth less the prediction.")
-    yield _picture_of(figure, "The truth and the residuals against the predictions")
+    return _image_of(figure, "The truth and the residuals against the predictions")
 
 
-def _worst(prepared: Prepared, outcome: Outcome) -> _Html:
+def _worst(prepared: Prepared, outcome: Outcome) -> _Table:
     features, target = prepared.coding.features, prepared.coding.target
     truth, predicted = truth_in(outcome), outcome.predicted
     if isinstance(target, Classes):
@@ -121,9 +128,9 @@ def _worst(prepared: Prepared, outcome: Outcome) -> _Html:
         rows = np.argsort(-abs(truth - predicted.ravel()), kind="stable")[:_N_WORST]
         answers = [(f"{truth[i]:.6g}", f"{predicted.ravel()[i]:.6g}") for i in rows]
     raw, header = outcome.examples.read(rows), [outcome.examples.unit, "truth", "prediction"]
-    shown: list[list[str]] = [[] for _ in rows]
+    shown: list[list[str | _Png]] = [[] for _ in rows]
     if isinstance(features, ImageFeatures):
-        header, shown = [*header, "picture"], [[_thumbnail(picture)] for picture in raw]
+        header, shown = [*header, "image"], [[_thumbnail(image)] for image in raw]
     elif isinstance(features, TextFeatures):
         header, shown = [*header, "text as read"], [[features.splitter.decode(ids)] for ids in raw]
     elif isinstance(features, TableFeatures):
@@ -131,7 +138,7 @@ def _worst(prepared: Prepared, outcome: Outcome) -> _Html:
         header += [slot.column for _, slot in slots[:_MOST_COLUMNS]]
         shown = [[_cell(slot, row[i]) for i, slot in slots[:_MOST_COLUMNS]] for row in raw]
     lines = zip(outcome.examples.names[rows], answers, shown, strict=True)
-    return _table(header, ([name, *answer, *cells] for name, answer, cells in lines))
+    return _Table(header, [[name, *answer, *cells] for name, answer, cells in lines])
 
 
 def _cell(slot: Slot, value: float) -> str:
@@ -142,7 +149,7 @@ def _cell(slot: Slot, value: float) -> str:
     return str(np.datetime64(int(value // 1), "D")) if slot.kind == "day" else f"{value:.6g}"
 
 
-def _curves(history: History, steps_per_epoch: int) -> _Html:
+def _curves(history: History, steps_per_epoch: int) -> _Png:
     names = ["loss", "accuracy" if history.get("eval", "metrics/accuracy") else "rmse"]
     best_step = min(history.get("eval", "metrics/loss"), key=lambda point: point[1])[0]
     figure = Figure(figsize=(9, 3), layout="constrained")
@@ -153,32 +160,15 @@ def _curves(history: History, steps_per_epoch: int) -> _Html:
         axes.axvline(best_step / steps_per_epoch, color="grey", linestyle=":")
         axes.set(xlabel="epoch", ylabel=name)
         axes.legend()
-    return _picture_of(figure, f"The {' and the '.join(names)} in each epoch")
+    return _image_of(figure, f"The {' and the '.join(names)} in each epoch")
 
 
-def _picture_of(figure: Figure, description: str) -> _Html:
+def _image_of(figure: Figure, description: str) -> _Png:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-    return _png(buffer, f'class="plot" alt="{description}"')
+    return _Png(buffer, description)
 
 
-def _thumbnail(picture: np.ndarray) -> _Html:
-    pixels = np.round(np.broadcast_to(picture, (*picture.shape[:2], 3)) * 255).astype(np.uint8)
+def _thumbnail(image: np.ndarray) -> _Png:
+    pixels = np.round(np.broadcast_to(image, (*image.shape[:2], 3)) * 255).astype(np.uint8)
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "png")
-    return _png(buffer, 'class="example" alt="The picture as the model sees it"')
-
-
-def _png(buffer: io.BytesIO, attributes: str) -> _Html:
-    encoded = base64.b64encode(buffer.getvalue()).decode()
-    return _Html(f'<img {attributes} src="data:image/png;base64,{encoded}">')
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "") -> _Html:
-    lines = ["".join(_tag("th", name) for name in header)] if header else []
-    lines += [_tag("th", first) + "".join(_tag("td", x) for x in rest) for first, *rest in rows]
-    table = "".join(f"<tr>{line}</tr>\n" for line in lines)
-    return _Html(f'<div class="scrolls"><table class="{kind}">{table}</table></div>')
-
-
-def _tag(name: str, content: object, attributes: str = "") -> _Html:
-    text = content if isinstance(content, _Html) else html.escape(str(content))
-    return _Html(f"<{name}{' ' * bool(attributes)}{attributes}>{text}</{name}>")
+    return _Png(buffer, "The image as the model sees it")

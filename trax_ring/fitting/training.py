@@ -97,9 +97,7 @@ def fit(
 
     with atomic_path(folder / HELD_OUT_FILE) as partial:
         write_csv([model.table_of(outcome)], partial)
-    with atomic_path(folder / PAGE_FILE) as partial:
-        html = page.of_run(prepared, outcome, scores, state.history, inputs.steps_per_epoch)
-        partial.write_text(html, encoding="utf-8", errors="replace")
+    page.write(folder / PAGE_FILE, prepared, outcome, scores, state.history, inputs.steps_per_epoch)
     return scores
 
 

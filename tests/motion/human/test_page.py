@@ -101,7 +101,7 @@ def test_a_doubt_stands_at_its_figure_and_nowhere_else(page_of, result):
     sections = sections_of(page)
     places = [[name for name in sections if f.statement in sections[name]] for f in findings]
     assert places == [["Walking"], ["Joint angles over the gait cycle"], ["About the measurement"]]
-    assert page.count('<sup class="doubt"') == 2
+    assert page.count('<sup class="flag"') == 2
     assert re.search(r"Stride length \(m\) [\d.]+ a ", sections["Walking"])
 
 

@@ -1,12 +1,8 @@
 """The report: one HTML file that needs nothing else."""
 
 import base64
-import html
-import json
 import math
-import string
 from collections.abc import Sequence
-from importlib import resources
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +10,8 @@ from numpy.typing import ArrayLike
 from trax_ring.motion.report import skeleton
 from trax_ring.motion.report.curves import Panel, body_names, extremes, panels
 from trax_ring.motion.tracking import Motion, align_heading
-from trax_ring.storage.files import PathLike, atomic_path
+from trax_ring.storage.files import PathLike
+from trax_ring.storage.pages import write_page
 
 _MOST_VALUES = 1_500_000  # of two bytes each: 4 MB in base64
 _LARGEST = 2**15 - 1  # of an int16, whose most negative value stands for NaN
@@ -47,42 +44,15 @@ def write_report(
     """
     shown = panels(motion, names, truth)
     names = body_names(motion, names)
-    seconds = len(motion.time) / motion.rate
-    data = json.dumps(_data(motion, names, shown, truth) | {"start": start}, allow_nan=False)
-    page = string.Template(_resource("page.html")).substitute(
-        title=html.escape(title),
-        facts=html.escape(f"{', '.join(names)} · {seconds:.1f} s at {motion.rate:g} Hz"),
-        warnings=_list("warnings", "Warnings", [*warnings, *motion.warnings]),
-        assumptions=_list("assumptions", "Assumed in reading", assumptions),
-        panels="\n".join(map(_panel, shown)),
-        style=_resource("page.css"),
-        data=data.replace("<", r"\u003c"),  # so that no name can close the script element
-        script="\n".join(map(_resource, ("figure.js", "chart.js", "page.js"))),
-    )
-    with atomic_path(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
-
-
-def _resource(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _list(kind: str, heading: str, items: Sequence[str]) -> str:
-    if not items:
-        return ""
-    entries = "".join(f"<li>{html.escape(item)}</li>" for item in items)
-    return f'<section class="card {kind}"><h2>{heading}</h2><ul>{entries}</ul></section>'
-
-
-def _panel(panel: Panel) -> str:
-    figures = "".join(f"<div><dt>{k}</dt><dd>{v}</dd></div>" for k, v in panel.figures().items())
-    title = html.escape(panel.title)
-    return (
-        f'<section class="card panel"><h2>{title} <small>{panel.kind}</small></h2>'
-        f'<dl>{figures}</dl><canvas role="img" aria-label="Angle over time: {title}"></canvas>'
-        '<p class="legend"></p>'
-        f'<canvas class="doubt" role="img" aria-label="Uncertainty over time: {title}"></canvas>'
-        '<p class="legend"></p></section>'
+    write_page(
+        path,
+        __package__,
+        title=title,
+        facts=f"{', '.join(names)} · {len(motion.time) / motion.rate:.1f} s at {motion.rate:g} Hz",
+        warnings=[*warnings, *motion.warnings],
+        assumptions=assumptions,
+        panels=shown,
+        data=_data(motion, names, shown, truth) | {"start": start},
     )
 
 

@@ -1,4 +1,4 @@
-"""What all sections are made of: visits, figures with their intervals, and notes of doubt."""
+"""What all sections are made of: visits, figures with their intervals, and footnotes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class Visit(NamedTuple):
             return words.duration(seconds)
         return f"{self.result.start_time + pd.Timedelta(seconds=seconds):%a %H:%M}"
 
-    def doubts(self, name: str) -> tuple[str, ...]:
+    def warnings(self, name: str) -> tuple[str, ...]:
         """What was found against a figure or an angle."""
         return tuple(self.own(finding.statement) for finding in self.result.doubts.get(name, ()))
 
@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
     margin: float = np.nan
     n: int = 0
     deviation: float = np.nan
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def mean_of(cls, values: ArrayLike) -> "Estimate":
@@ -107,7 +107,7 @@ class Table(NamedTuple):
 
 @dataclass
 class Footnotes:
-    """Letters each doubt where the page first marks it, and lists it in each section that does."""
+    """Gives each warning a letter, and lists it in each section that shows that letter."""
 
     letters: dict[str, str] = field(default_factory=dict)
     pending: dict[str, str] = field(default_factory=dict)

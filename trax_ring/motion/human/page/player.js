@@ -19,7 +19,7 @@ function show() {
   const ground = (height + scale * (high - low)) / 2;
   const points = movement.frames[slider.value];
   const pen = canvas.getContext("2d");
-  pen.fillStyle = style.getPropertyValue("--rule");
+  pen.fillStyle = style.getPropertyValue("--line");
   pen.fillRect(0, ground + 4, width, 3);
   Object.assign(pen, { lineWidth: 8, lineCap: "round", lineJoin: "round" });
   for (const axis of [0, 1]) {

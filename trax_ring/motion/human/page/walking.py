@@ -29,7 +29,7 @@ _BY_SIDE = {
 }
 _PLOTTED = {"length_m": "Stride length (m)", "duration_s": "Stride time (s)"}
 _LEAST_RANGE = 0.4  # m or s
-_DOUBTS = {
+_REASONS = {
     "gap": "signal lost",
     "clipped": "sensor overloaded",
     "drift": "foot's path uncertain",
@@ -78,7 +78,7 @@ def headline(visits: Sequence[Visit]) -> list[Measure]:
     measures = [_measure(visits, key, *shown) for key, shown in _HEADLINE.items()]
     if not any(measure.is_known for measure in measures):
         return []
-    return [m for m in measures if m.is_known or any(e.doubts for e in m.estimates)]
+    return [m for m in measures if m.is_known or any(e.warnings for e in m.estimates)]
 
 
 def by_side(visits: Sequence[Visit]) -> BySide:
@@ -100,7 +100,7 @@ def by_side(visits: Sequence[Visit]) -> BySide:
 def _measure(visits: Sequence[Visit], key: str, label: str, unit: str, decimals: int) -> Measure:
     factor, estimates = 100 if unit.startswith("%") else 1, []
     for visit in visits:
-        estimate = Estimate(doubts=visit.doubts(key))
+        estimate = Estimate(warnings=visit.warnings(key))
         if key in visit.result.figures.index:
             value, margin, n = visit.result.figures.loc[key, ["value", "margin", "strides"]]
             estimate = estimate._replace(value=factor * value, margin=factor * margin, n=int(n))
@@ -137,12 +137,12 @@ def accounts(visits: Sequence[Visit]) -> Iterator[Account]:
 def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
     """For each stride how it was used, or the first reason why not."""
     is_unsteady, is_doubtful = strides.kind != "steady", strides.quality != "measured"
-    doubts = strides.doubt.map(lambda doubt: _DOUBTS.get(doubt, "not measured reliably"))
+    reasons = strides.doubt.map(lambda doubt: _REASONS.get(doubt, "not measured reliably"))
     fates = [
-        (strides.used & is_doubtful, "Used in part: " + doubts),
+        (strides.used & is_doubtful, "Used in part: " + reasons),
         (strides.used & is_unsteady, "Used, though not steady"),
         (strides.used, "Used"),
-        (is_doubtful, "Left out: " + doubts),
+        (is_doubtful, "Left out: " + reasons),
         (strides.activity != activity, "Left out: " + strides.activity),
         (is_unsteady, "Left out: " + strides.kind.replace("turning", "in or beside a turn")),
         (strides.duration_s.notna(), "Left out: stairs the other way"),

@@ -1,16 +1,14 @@
 """Puts the report together from its sections."""
 
-import functools
 from collections.abc import Iterator, Sequence
-
-import jinja2
 
 from trax_ring.motion.human import angles, words
 from trax_ring.motion.human.days import SHORTEST
 from trax_ring.motion.human.page import figure, joints, mobility, walking
 from trax_ring.motion.human.page.measures import Footnotes, Visit
 from trax_ring.motion.human.result import Result
-from trax_ring.storage.files import PathLike, atomic_path
+from trax_ring.storage.files import PathLike
+from trax_ring.storage.pages import write_page
 
 
 def write_report(
@@ -41,7 +39,11 @@ def write_report(
             Visit(result, title, "This visit"),
         ]
     long_visits = [visit for visit in visits if visit.result.seconds >= SHORTEST]
-    page = _template().render(
+    write_page(
+        path,
+        __package__,
+        number=words.number,
+        counted=words.counted,
         visits=visits,
         is_pair=baseline is not None,
         notes=Footnotes(),
@@ -67,21 +69,6 @@ def write_report(
         warnings=warnings,
         assumptions=assumptions,
     )
-    with atomic_path(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(number=words.number, counted=words.counted)
-    return environment.get_template("page.html")
 
 
 def _facts(visit: Visit) -> str:
