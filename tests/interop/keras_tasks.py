@@ -48,6 +48,7 @@ def ring():
 def train_and_save(folder):
     """Writes NAME.keras, and NAME.npz with inputs, outputs and the losses before and after."""
     for task in (mlp, gru, transformer, ring):
+        keras.utils.set_random_seed(0)
         model, loss, inputs, targets = task()
         x = inputs[0] if len(inputs) == 1 else inputs
         model.compile(keras.optimizers.Adam(0.02), loss)

@@ -138,14 +138,13 @@ def test_the_checks_compute_at_full_precision_whatever_the_default(run_onnx, tmp
     np.testing.assert_array_equal(run_onnx(tmp_path / "m.onnx", input=x)[0], x)
 
 
-def test_a_save_that_keras_cannot_finish_leaves_the_earlier_file(tmp_path):
-    keras = pytest.importorskip("keras")
+def test_a_keras_export_that_would_not_open_by_itself_leaves_the_earlier_file(tmp_path):
+    pytest.importorskip("keras")
     path = tmp_path / "model.keras"
     path.write_text("earlier")
-    inner = keras.Sequential([interop.AsKeras(tl.Fn("Square", lambda x: x * x))])
-    with pytest.raises(ValueError, match="Cannot store"):
-        keras.Sequential([keras.Input((3,)), inner]).save(path)
-    assert path.read_text() == "earlier"
+    with pytest.raises(ValueError, match=r"Cannot store.*@trax_ring\.interop\.storable"):
+        interop.export_model(tl.Fn("Square", lambda x: x * x), floats(2, 3), path, "keras")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_a_failed_export_leaves_the_earlier_file(run_onnx, tmp_path):

@@ -18,6 +18,11 @@ X = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
 FIXTURE = Path(__file__).with_name("format_1.keras")
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+
+
 def fitted(layer, x, y, shape, **options):
     """One step of plain gradient descent, at a rate of 0.1, on the mean squared error."""
     model = keras.Sequential([keras.Input(shape), layer])
@@ -81,9 +86,35 @@ def test_the_initializer_key_gives_the_weights_of_init():
     assert_trees_close(wrapper.to_trax().weights, expected)
 
 
+def noisy(**keys):
+    return AsKeras(tl.Serial(tl.Dense(16), tl.Dropout(0.5)), **keys)
+
+
+def kernel_and_mask(wrapper):
+    mask = np.asarray(wrapper(X, training=True)) == 0
+    return wrapper.get_weights()[0], mask
+
+
+def test_each_wrapper_and_each_clone_draws_its_own_seeds_from_keras():
+    first, second = noisy(), noisy()
+    clone = AsKeras.from_config(first.get_config())
+    keras.utils.set_random_seed(0)
+    expected = kernel_and_mask(first)
+    assert_trees_close(kernel_and_mask(noisy()), expected)
+    for other in (second, clone):
+        assert not any(map(np.array_equal, kernel_and_mask(other), expected))
+
+
+def test_a_clone_keeps_the_keys_that_were_given():
+    wrapper = noisy(initializer_rng=jax.random.key(1), rng=jax.random.key(2))
+    clone = AsKeras.from_config(wrapper.get_config())
+    assert_trees_close(kernel_and_mask(clone), kernel_and_mask(wrapper))
+
+
 @pytest.mark.parametrize("mode", ["train", "eval"])
 def test_the_training_flag_chooses_the_mode_and_the_key_advances(mode):
-    wrapper, key = AsKeras(tl.Dropout(0.5, mode=mode)), fastmath.random.get_prng(0)
+    key = fastmath.random.get_prng(0)
+    wrapper = AsKeras(tl.Dropout(0.5, mode=mode), rng=key)
     for _ in range(2):
         np.testing.assert_allclose(wrapper(X, training=True), tl.Dropout(0.5)(X, rng=key))
         key = fastmath.random.split(key, 1)[0]
@@ -194,10 +225,37 @@ def test_a_file_keeps_frozen_parts_registered_functions_and_the_key(tmp_path):
     np.testing.assert_array_equal(loaded(X, training=True), model(X, training=True))
 
 
-def test_saving_a_lambda_says_what_to_do(tmp_path):
-    model = keras.Sequential([keras.Input((3,)), AsKeras(tl.Fn("Twice", lambda x: 2 * x))])
-    with pytest.raises(ValueError, match=r"@trax_ring\.interop\.storable"):
-        model.save(tmp_path / "model.keras")
+def test_unregistered_code_does_not_fail_a_save_and_is_supplied_on_loading(tmp_path, caplog):
+    def layer():
+        return tl.Serial(tl.Dense(3), tl.Fn("Twice", lambda x: 2 * x))
+
+    def nested():
+        return keras.Sequential([AsKeras(layer(), name="body")])
+
+    path, model = tmp_path / "model.keras", fitted(nested(), X, X, (3,))
+    assert "storable" not in caplog.text
+    model.save(path)
+    assert caplog.text.count("@trax_ring.interop.storable") == 1
+    with pytest.raises((TypeError, ValueError), match=r"custom_objects=\{'body\.trax_layer'"):
+        keras.saving.load_model(path)
+    loaded = keras.saving.load_model(path, custom_objects={"body.trax_layer": layer()})
+    rebuilt = keras.Sequential([keras.Input((3,)), nested()])
+    rebuilt.load_weights(path)
+    assert_trees_close([loaded(X), rebuilt(X)], [model(X)] * 2)
+
+
+def test_a_builder_that_fails_when_called_again_does_not_fail_a_save(tmp_path):
+    sizes = [3]
+
+    @interop.storable
+    def OnlyOnce():
+        return tl.Dense(sizes.pop())
+
+    model = keras.Sequential([keras.Input((3,)), AsKeras(OnlyOnce())])
+    model.save(tmp_path / "model.keras")
+    rebuilt = keras.Sequential([keras.Input((3,)), AsKeras(tl.Dense(3))])
+    rebuilt.load_weights(tmp_path / "model.keras")
+    assert_trees_close(rebuilt(X), model(X))
 
 
 def test_a_file_of_format_1_still_opens():

@@ -1,16 +1,16 @@
 """JAX functions as ONNX files."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 from jax.interpreters import partial_eval
 
-from trax_ring.interop import _free_axes
+from trax_ring.interop import _free_axes, _workarounds
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.extras import import_extra
 
@@ -60,8 +60,7 @@ def _with_trial_sizes(item: ShapeDtype) -> ShapeDtype:
 def _converted(
     function: _free_axes.Function, inputs: Mapping[str, ShapeDtype], output_names: Sequence[str]
 ) -> Any:
-    # jax2onnx swaps JAX's functions for its own while it traces. Its arange fails on a free size.
-    genuine_arange = mock.patch.object(jax.numpy, "arange", jax.numpy.arange)
+    genuine_arange = _workarounds.current_arange()
 
     def without_dead_code(*arrays: Any) -> list[Any]:
         """Leaves out what no output needs: above all the keys that each combinator splits."""
@@ -72,8 +71,7 @@ def _converted(
         return jax.core.eval_jaxpr(jaxpr, traced.consts, *arrays)
 
     specs = [jax.ShapeDtypeStruct(item.shape, item.dtype) for item in inputs.values()]
-    # This logger warns of each intermediate value without a type, which runtimes infer anyway.
-    with mock.patch.object(logging.getLogger("onnx_ir.serde"), "disabled", True):
+    with _without_notes_on_types():
         model = jax2onnx.to_onnx(without_dead_code, specs, input_names=list(inputs))
     # An output may be an input handed through, which cannot have a second name.
     for output, name in zip(model.graph.output, output_names, strict=True):
@@ -81,6 +79,21 @@ def _converted(
         output.name = name
     _mend(model.graph)
     return model
+
+
+@contextlib.contextmanager
+def _without_notes_on_types() -> Iterator[None]:
+    """Drops the warning about each intermediate value without a type, which runtimes infer."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    logger = logging.getLogger("onnx_ir.serde")
+    logger.addFilter(is_error)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_error)
 
 
 def _mend(graph: Any) -> set[str]:

@@ -1,18 +1,15 @@
 """JAX functions inside TensorFlow: for Keras's back end, and as a SavedModel."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib.mlir.dialects import stablehlo
 
-from trax_ring.interop import _free_axes
+from trax_ring.interop import _free_axes, _workarounds
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.extras import import_extra
 
@@ -21,8 +18,6 @@ jax2tf = import_extra("jax.experimental.jax2tf", "keras")
 
 Function = Callable[[list[Any], list[Any]], Any]
 """Takes flat lists of variables and of inputs, and returns a tree of arrays."""
-
-_STABLEHLO_OF_TENSORFLOW_2_20 = "1.12.1"
 
 
 def for_tensorflow(function: Function, batch_size: int) -> Function:
@@ -42,7 +37,7 @@ def for_tensorflow(function: Function, batch_size: int) -> Function:
         return _converted(function, named, [platform], with_gradient=True)(variables, inputs)
 
     def run(variables: list[Any], inputs: list[Any]) -> Any:
-        with _older_stablehlo():
+        with _workarounds.older_stablehlo():
             return graph(*tf.nest.map_structure(tf.convert_to_tensor, (variables, inputs)))
 
     return run
@@ -75,7 +70,7 @@ def write_saved_model(
         return ordered[0] if len(ordered) == 1 else ordered
 
     module.__call__ = in_order
-    with _older_stablehlo():
+    with _workarounds.older_stablehlo():
         tf.saved_model.save(module, str(path), signatures={"serving_default": by_name})
 
 
@@ -87,19 +82,6 @@ def _converted(
         polymorphic_shapes=[None, [_free_axes.shape_text(item) for item in inputs]],
         native_serialization_platforms=platforms,
         with_gradient=with_gradient,
-    )
-
-
-def _older_stablehlo() -> contextlib.AbstractContextManager[Any]:
-    """Has JAX write graphs that TensorFlow 2.20 and later can read.
-
-    Left alone, JAX writes for readers at most four weeks older than itself, and has no setting
-    for it. TensorFlow's releases lag by months, and then refuse `erf` or `top_k`.
-    """
-    return mock.patch.object(
-        stablehlo,
-        "get_version_from_compatibility_requirement",
-        lambda _: _STABLEHLO_OF_TENSORFLOW_2_20,
     )
 
 

@@ -190,14 +190,16 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _write_keras(model: _Model, interface: Interface, path: Path) -> None:
-    from trax_ring.interop.keras_layer import AsKeras, keras
+    from trax_ring.interop.keras_layer import AsKeras, describe, keras
 
+    describe(model.layer)  # refuses a model that would not open by itself
     inputs = [
         keras.Input(batch_shape=_free_axes.unnamed(spec.shape), dtype=spec.dtype.name, name=name)
         for name, spec in interface.inputs.items()
     ]
     inputs = inputs[0] if len(inputs) == 1 else inputs
-    keras.Model(inputs, AsKeras(model.layer)(inputs)).save(path)
+    wrapper = AsKeras(model.layer, initializer_rng=_KEY, rng=_KEY)
+    keras.Model(inputs, wrapper(inputs)).save(path)
 
 
 def _write_saved_model(model: _Model, interface: Interface, path: Path) -> None:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import json
+import logging
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from trax_ring.shapes import ShapeDtype
 from trax_ring.support.extras import import_extra
 
 keras = import_extra("keras", "keras")
+_logger = logging.getLogger(__name__)
 
 
 @keras.saving.register_keras_serializable(package="trax_ring")
@@ -35,8 +37,9 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
       trax_layer: The layer. What has no weights yet is initialised when Keras builds the wrapper.
       batch_size: Stands in for an unknown batch size then. Only state that has a batch axis, as
         in 'predict' mode, needs it.
-      initializer_rng: The key for that initialisation; by default that of seed 0.
-      rng: The key for the first call; by default that of seed 0.
+      initializer_rng: The key for that initialisation. By default Keras draws a seed, as for its
+        own layers, so `keras.utils.set_random_seed` makes it repeatable.
+      rng: The key for the first call, with the same default.
       rng_updater: Gives the next key from the last; by default `split(key, 1)[0]`.
       dtype: Keras's dtype or policy. It is the inputs' type where Keras knows only their shapes,
         as in a `Sequential` without an `Input`: pass "int32" there for tokens.
@@ -65,7 +68,7 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
             )
         super().__init__(dtype=dtype, **kwargs)
         self._wrapped = _Wrapped(
-            trax_layer, batch_size, _raw_key(initializer_rng), _raw_key(rng), rng_updater
+            trax_layer, batch_size, _Key.of(initializer_rng), _Key.of(rng), rng_updater
         )
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,11 +150,11 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         wrapped = self._wrapped
         return {
             **super().get_config(),
-            "trax_layer": _describe(wrapped.layer),
+            "trax_layer": self._stored("trax_layer", wrapped.layer),
             "batch_size": wrapped.batch_size,
-            "initializer_rng": wrapped.initializer_rng.tolist(),
-            "rng": wrapped.rng.tolist(),
-            "rng_updater": _describe(wrapped.rng_updater),
+            "initializer_rng": wrapped.initializer_rng.config,
+            "rng": wrapped.rng.config,
+            "rng_updater": self._stored("rng_updater", wrapped.rng_updater),
         }
 
     @classmethod
@@ -160,7 +163,9 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         return cls(**(config | rebuilt))
 
     def get_build_config(self) -> dict[str, Any] | None:
-        return {"signature": _describe(self._wrapped.signature)} if self.built else None
+        if not self.built:
+            return None
+        return {"signature": self._stored("signature", self._wrapped.signature)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         self._wrapped.signature = signature = _rebuild(config["signature"])
@@ -181,6 +186,18 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         for i, variable in enumerate(variables):
             variable.assign(store[str(i)])
 
+    def _stored(self, argument: str, value: Any) -> dict[str, Any]:
+        """The description of `value`, or else the name under which the loader must supply it.
+
+        This must not raise: Keras has already emptied the file when it asks for a configuration.
+        """
+        try:
+            return describe(value)
+        except Exception as error:  # Describing runs the user's code.
+            name = f"{self.name}.{argument}"
+            _logger.warning("%s %s", error, _how_to_supply(name))
+            return {"custom_object": name}
+
     def _spec_of(self, x: Any) -> ShapeDtype:
         """The signature of `x` once Keras has cast it."""
         spec = _free_axes.spec_of(x if hasattr(x, "dtype") else np.asarray(x))
@@ -191,21 +208,26 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
 TraxKerasLayer = AsKeras
 
 
-def _describe_before_writing(event: str, arguments: tuple[Any, ...]) -> None:
-    """Has a model that cannot be stored fail before Keras empties the file.
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Key:
+    """A random key as `uint32[2]`, and its entry in the wrapper's configuration.
 
-    Keras opens the file first and asks the layers afterwards, so Python's notice of that `open`
-    is the last chance.
+    The entry is None for a key that Keras drew, so that a clone of the wrapper draws its own.
     """
-    if event == "open" and arguments[1] == "w" and str(arguments[0]).endswith(".keras"):
-        caller = sys._getframe(1)
-        if caller.f_globals.get("__name__", "").startswith("keras."):
-            for value in list(caller.f_locals.values()):
-                if isinstance(value, keras.layers.Layer):
-                    keras.saving.serialize_keras_object(value)
 
+    value: np.ndarray
+    config: list[int] | None
 
-sys.addaudithook(_describe_before_writing)
+    @classmethod
+    def of(cls, key: Any) -> "_Key":
+        if key is None:  # Unlike a SeedGenerator, an initializer can draw while JAX is tracing.
+            return cls(np.array([0, keras.initializers.RandomNormal().seed], np.uint32), None)
+        raw = np.asarray(jax.random.key_data(key) if isinstance(key, jax.Array) else key, np.uint32)
+        if raw.shape != (2,):
+            raise ValueError(
+                f"{key!r} is not a random key. Make one with fastmath.random.get_prng."
+            )
+        return cls(raw, raw.tolist())
 
 
 @dataclasses.dataclass(eq=False)
@@ -217,8 +239,8 @@ class _Wrapped:
 
     layer: tl.Layer
     batch_size: int | None
-    initializer_rng: np.ndarray
-    rng: np.ndarray
+    initializer_rng: _Key
+    rng: _Key
     rng_updater: Callable[[Any], Any] | None
     signature: Any = None
     weights_structure: Any = None
@@ -236,7 +258,7 @@ class _Wrapped:
         owners = jax.tree.leaves(gather(layer, "weights", _owner_names))
         names = [f"{owner}_{i}" for i, owner in enumerate(owners)]
         names += [*(f"state_{i}" for i in range(len(state))), "rng"]
-        arrays = [np.asarray(jnp.asarray(array)) for array in (*weights, *state, self.rng)]
+        arrays = [np.asarray(jnp.asarray(array)) for array in (*weights, *state, self.rng.value)]
         trainable = jax.tree.leaves(tl.trainable_mask(layer)) + [False] * (len(state) + 1)
         return list(zip(names, arrays, trainable, strict=True))
 
@@ -289,7 +311,7 @@ class _Wrapped:
         """Initialises what has no arrays yet, and returns a state that keeps its structure."""
         layer, signature = self.layer, self._packed(specs)
         if _lacks_arrays(layer, signature):
-            layer.init(signature, self.initializer_rng, use_cache=True)
+            layer.init(signature, self.initializer_rng.value, use_cache=True)
         if any(isinstance(part, tl.Scan) for part in modes.parts_in_predict_mode(layer)):
             return tl.carry_state(layer, signature)
         return layer.state
@@ -312,19 +334,26 @@ def _owner_names(owner: tl.Layer, arrays: Any) -> Any:
     return jax.tree.map(lambda _: name, arrays)
 
 
-def _raw_key(key: Any) -> np.ndarray:
-    """A key of either of JAX's kinds as `uint32[2]`."""
-    if isinstance(key, jax.Array):
-        key = jax.random.key_data(key)
-    raw = np.zeros(2, np.uint32) if key is None else np.asarray(key, np.uint32)
-    if raw.shape != (2,):
-        raise ValueError(f"{key!r} is not a random key. Make one with fastmath.random.get_prng.")
-    return raw
-
-
-def _describe(value: Any) -> dict[str, Any]:
-    return recipes.describe(value, keras.saving.get_custom_objects())
+def describe(value: Any) -> dict[str, Any]:
+    """`value` as a `.keras` file holds it. Raises ValueError if it has unregistered code."""
+    description = recipes.describe(value, keras.saving.get_custom_objects())
+    json.dumps(description)  # which Keras would try only later
+    return description
 
 
 def _rebuild(description: dict[str, Any]) -> Any:
-    return recipes.rebuild(description, keras.saving.get_registered_object)
+    if "custom_object" not in description:
+        return recipes.rebuild(description, keras.saving.get_registered_object)
+    name = description["custom_object"]
+    supplied = keras.saving.get_registered_object(name)
+    if supplied is None:
+        raise ValueError(f"The stored model has code that was unregistered. {_how_to_supply(name)}")
+    return supplied
+
+
+def _how_to_supply(name: str) -> str:
+    return (
+        f"The file keeps all weights, but you must build {name} again to open it: pass it to "
+        f"load_model as custom_objects={{{name!r}: ...}}, or build the whole model and call "
+        "load_weights."
+    )

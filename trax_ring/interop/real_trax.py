@@ -2,17 +2,15 @@
 
 import copy
 import importlib
-import inspect
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
-import gin
 import jax
 
 from trax_ring.core import modes
 from trax_ring.core.layer import Layer
 from trax_ring.core.trees import walk
+from trax_ring.interop import _workarounds
 from trax_ring.support.config import configurable
 from trax_ring.support.extras import import_extra
 
@@ -45,9 +43,7 @@ class FromTrax(Layer):
 
     def forward(self, inputs: Any) -> Any:
         layer = self._scratch_copy()
-        for part in walk(layer):  # Trax's layers look at `_mode` as they run.
-            if modes.is_mode(getattr(part, "_mode", None)):
-                part._mode = modes.in_force(part._mode, self._frozen)
+        _workarounds.change_trax_modes(walk(layer), lambda mode: modes.in_force(mode, self._frozen))
         outputs, self.state = layer.pure_fn(inputs, self.weights, self.state, self.rng)
         return outputs
 
@@ -70,21 +66,8 @@ def import_trax(*submodules: str) -> ModuleType:
     Args:
       *submodules: Parts that `import trax` leaves out and that you need too, such as `"rl"`.
     """
-    names = ("configurable", "external_configurable", "register")
-    decorators: dict[str, Any] = dict.fromkeys(names, _unregistered)
-    find_module = inspect.getmodule
-
-    # Trax inspects the stack as it loads, which scans every module for each frame without a file.
-    def find_quickly(obj: Any, file: str | None = None) -> ModuleType | None:
-        return None if file and file.startswith("<") else find_module(obj, file)
-
-    with mock.patch.multiple(gin, **decorators), mock.patch("inspect.getmodule", find_quickly):
+    with _workarounds.no_gin_registration(), _workarounds.quick_stack_inspection():
         trax = import_extra("trax", "trax")
         for name in submodules:
             importlib.import_module(f"trax.{name}")
     return trax
-
-
-def _unregistered(target: Any = None, *_: Any, **__: Any) -> Any:
-    """Stands in for gin's decorators, used bare or with arguments."""
-    return target if callable(target) else _unregistered

@@ -1,0 +1,68 @@
+"""Each test shows the fault behind a function of `_workarounds`. If it fails, delete them both."""
+
+import inspect
+import sys
+import types
+
+import gin
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from packaging.version import Version
+
+from tests.test_requirements import EXTRAS
+from trax_ring.interop import _workarounds
+
+
+def stablehlo_version():
+    """The version that JAX writes, from the header of an exported function."""
+    header = jax.export.export(jax.jit(lambda: 0))().mlir_module_serialized
+    return Version(header.partition(b"StableHLO_v")[2].partition(b"\0")[0].decode())
+
+
+def test_jax_writes_graphs_too_new_for_the_oldest_tensorflow_and_has_no_setting_for_it():
+    assert any(line.startswith("tensorflow>=2.20;") for line in EXTRAS["keras"])
+    readable = Version(_workarounds.STABLEHLO_OF_TENSORFLOW_2_20)
+    assert stablehlo_version() > readable
+    settings = [*jax.config.values, *inspect.signature(jax.export.export).parameters]
+    assert [name for name in settings if "stablehlo" in name or "target_version" in name] == []
+    with _workarounds.older_stablehlo():
+        assert stablehlo_version() == readable
+
+
+def test_the_arange_of_jax2onnx_fails_on_a_free_size():
+    jax2onnx = pytest.importorskip("jax2onnx")
+    inputs = [jax.ShapeDtypeStruct(("batch", "length"), np.float32)]
+    with pytest.raises(ValueError, match="Incompatible shapes"):
+        jax2onnx.to_onnx(lambda x: x + jnp.arange(x.shape[1]), inputs)
+    jax.clear_caches()
+
+
+def test_gin_refuses_a_name_of_two_packages_and_cannot_forget_one():
+    for package in ("one_package", "another_package"):
+        gin.external_configurable(lambda size: size, "defined_twice", package)
+    gin.clear_config()
+    with pytest.raises(KeyError, match="Ambiguous"):
+        gin.bind_parameter("defined_twice.size", 1)
+    assert [name for name in dir(gin) if "register" in name] == ["register"]
+
+
+def test_trax_inspects_the_stack_and_python_then_searches_all_modules(trax, monkeypatch):
+    asked = []
+    bystander = types.ModuleType("bystander")
+    bystander.__getattr__ = lambda name: asked.append(name) or getattr(object, name)
+    monkeypatch.setitem(sys.modules, "bystander", bystander)
+    define_layer = compile("decorator('...->...')", "<no file>", "eval")
+    with _workarounds.quick_stack_inspection():
+        eval(define_layer, {"decorator": trax.layers.assert_shape})
+    assert asked == []
+    eval(define_layer, {"decorator": trax.layers.assert_shape})
+    assert "__file__" in asked
+
+
+def test_trax_has_no_public_way_to_change_a_layers_mode(trax):
+    layer = trax.layers.Dropout(0.5)
+    calls = (layer.__call__, layer.pure_fn)
+    names = [*dir(layer), *(name for call in calls for name in inspect.signature(call).parameters)]
+    assert [name for name in names if "mode" in name] == ["_mode"]

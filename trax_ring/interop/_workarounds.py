@@ -1,0 +1,70 @@
+"""The only place that patches other libraries or uses their private names.
+
+Each function gets round a fault for which the library offers no public way, and a patch lasts only
+for a `with` block. For each, tests/interop/test_workarounds.py fails once it is no longer needed.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import gin
+import jax.numpy as jnp
+from jaxlib.mlir.dialects import stablehlo
+
+STABLEHLO_OF_TENSORFLOW_2_20 = "1.12.1"
+
+
+def older_stablehlo() -> AbstractContextManager[object]:
+    """Has JAX write graphs that TensorFlow 2.20 and later can read.
+
+    JAX writes for readers at most four weeks older than itself, and has no setting for it.
+    TensorFlow's releases lag by months, and then refuse `erf` or `top_k`.
+    """
+    return mock.patch.object(
+        stablehlo,
+        "get_version_from_compatibility_requirement",
+        lambda _: STABLEHLO_OF_TENSORFLOW_2_20,
+    )
+
+
+def current_arange() -> AbstractContextManager[object]:
+    """A context that brings back the `jnp.arange` of now, even if it is entered inside jax2onnx.
+
+    jax2onnx swaps JAX's functions for its own while it traces, and its arange fails on a free size.
+    """
+    return mock.patch.object(jnp, "arange", jnp.arange)
+
+
+def no_gin_registration() -> AbstractContextManager[object]:
+    """Makes gin's decorators do nothing. Gin has one table of names, and cannot forget a name."""
+
+    def unregistered(target: Any = None, *_: Any, **__: Any) -> Any:
+        return target if callable(target) else unregistered  # used bare, or with arguments
+
+    return mock.patch.multiple(
+        gin, configurable=unregistered, external_configurable=unregistered, register=unregistered
+    )
+
+
+def quick_stack_inspection() -> AbstractContextManager[object]:
+    """Spares `inspect.stack` a search of all modules for each frame that has no file.
+
+    Trax calls it for each layer that it defines, which would add half a minute to its import.
+    """
+    find_module = inspect.getmodule
+
+    def find_quickly(obj: object, file: str | None = None) -> ModuleType | None:
+        return None if file and file.startswith("<") else find_module(obj, file)
+
+    return mock.patch.object(inspect, "getmodule", find_quickly)
+
+
+def change_trax_modes(trax_layers: Iterable[Any], new_mode: Callable[[str], str]) -> None:
+    """Changes the mode of layers of real Trax, which takes one only at construction."""
+    for layer in trax_layers:
+        if getattr(layer, "_mode", None) in ("train", "eval", "predict"):
+            layer._mode = new_mode(layer._mode)
