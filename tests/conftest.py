@@ -4,7 +4,6 @@ import atexit
 import errno
 import gc
 import os
-import re
 import shutil
 import signal
 import tempfile
@@ -67,20 +66,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    """With fewer than four GPUs, a test is skipped once it is refused the devices it asks for."""
-    report = yield
-    refusal = r"devices were asked for, but JAX sees|must divide the \d devices"
-    if report.failed and jax.device_count() < 4 and re.search(refusal, report.longreprtext):
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, "needs four devices")
-    return report
-
-
-@pytest.fixture
-def four_devices():
-    """For a test that takes all devices without naming their number."""
-    if jax.device_count() < 4:
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("four_devices") and jax.device_count() < 4:
         pytest.skip("needs four devices")
 
 

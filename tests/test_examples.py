@@ -1,6 +1,5 @@
 """Runs the Python examples of the README, CONTRIBUTING and the docs, and the notebooks."""
 
-import importlib.util
 import re
 
 import pytest
@@ -10,12 +9,13 @@ from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOTEBOOKS = sorted((ROOT / "colab").glob("*.ipynb"))
-EXTRAS = {
-    "keras": "keras",
-    "import_trax": "trax",
-    "onnx": "onnxruntime",
-    "CartPole": "gymnasium",
-    "gym.": "gymnasium",
+# The optional packages that the Python examples of a page or notebook need.
+NEEDS = {
+    "export": ["keras", "jax2onnx"],
+    "keras_export": ["keras", "jax2onnx"],
+    "fit": ["jax2onnx"],
+    "ppo": ["gymnasium"],
+    "rl": ["gymnasium"],
 }
 
 
@@ -24,9 +24,8 @@ def python_blocks(page):
 
 
 def run_in_order(blocks, name, folder, monkeypatch):
-    for word, module in EXTRAS.items():
-        if any(word in block for block in blocks) and not importlib.util.find_spec(module):
-            pytest.skip(f"needs the extra that brings {module}")
+    for package in NEEDS.get(name, ()):
+        pytest.importorskip(package)
     monkeypatch.chdir(folder)
     if any("pretrained." in block for block in blocks):
         stand_in_for_the_hub(folder)

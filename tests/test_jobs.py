@@ -115,8 +115,10 @@ def reinforce(folder, task=None, kind=rl.PolicyGradientTrainer, **options):
     return (job.loop.model_weights, job.avg_returns), job.stop_reason
 
 
-JOBS = [train, own_rule, loop, meta_learning, em, em_with_restarts, reinforce]
-each_job = pytest.mark.parametrize("job", JOBS)
+JOBS = [train, loop, meta_learning, em, em_with_restarts, reinforce]
+each_job = pytest.mark.parametrize(
+    "job", [*JOBS, pytest.param(own_rule, marks=pytest.mark.four_devices)]
+)
 
 
 @dataclasses.dataclass

@@ -1,6 +1,5 @@
 """Runs the `trax-ring` commands of the README and the docs, shortened, on made-up files."""
 
-import importlib.util
 import re
 import shlex
 import tomllib
@@ -31,13 +30,8 @@ SHORTENED = {
     "ppo.gin": ["train_ppo.steps = 1"],
     "bsc_bars.gin": ["fit.epochs = 1", "ExpConfig.restarts = 1", "ExpConfig.n_devices = 1"],
 }
-EXTRAS = {
-    "onnx": "jax2onnx",
-    "keras": "keras",
-    "savedmodel": "keras",
-    "cartpole": "gymnasium",
-    "ppo": "gymnasium",
-}
+# The optional packages that a command, or the gin file that it trains, needs.
+NEEDS = {"export": ["keras", "jax2onnx"], "cartpole.gin": ["gymnasium"], "ppo.gin": ["gymnasium"]}
 LAUNCHERS = {
     "srun": "SLURM_NTASKS SLURM_PROCID",
     "mpirun": "OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_RANK",
@@ -120,9 +114,9 @@ def shortened(words):
 @pytest.mark.parametrize("page", [page for page, commands in ALONE.items() if commands])
 def test_the_commands_of_a_page_run(page, users_files, capsys):
     for words in ALONE[page]:
-        for word, module in EXTRAS.items():
-            if word in " ".join(words) and not importlib.util.find_spec(module):
-                pytest.skip(f"the rest needs the extra that brings {module}")
+        job = after("--config_file", words) if words[0] == "train" else words[0]
+        for package in NEEDS.get(job, ()):
+            pytest.importorskip(package)
         assert cli.main(shortened(words)) == 0, capsys.readouterr().err
         for flag in {"--output_dir", "-o", "--plot"} & set(words):
             assert (users_files / after(flag, words)).exists()

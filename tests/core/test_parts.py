@@ -147,6 +147,7 @@ def test_a_pattern_that_misses_lists_near_paths():
         tl.find(model, "encoder/*")
 
 
+@pytest.mark.four_devices
 def test_probe_gives_each_uses_output_and_changes_nothing():
     shared, encoder = tl.Dense(4), trunk()
     model = ready(tl.Serial(tl.Dropout(0.5), tl.Remat(encoder), shared, shared))

@@ -65,6 +65,7 @@ def test_starts_with_the_weights_that_the_layer_has(trax):
     assert_close(FromTrax(trax.layers.Serial(trax.layers.Add()))((X, X)), 2 * X)
 
 
+@pytest.mark.four_devices
 def test_trains_on_two_devices_and_is_saved(trax, tmp_path):
     def model(mode):
         return tl.Serial(FromTrax(trax.layers.Serial(trax.layers.Dense(1), trax.layers.Tanh())))

@@ -15,7 +15,7 @@ def dense():
     return layer
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_each_device_gets_one_slice():
     for placed in (tl.reshape_by_device(X, 4), tl.for_n_devices(X, 4)):
         assert [shard.data.shape[0] for shard in placed.addressable_shards] == [1] * 4
@@ -26,7 +26,14 @@ def test_each_device_gets_one_slice():
         tl.reshape_by_device(X, 3)
 
 
-@pytest.mark.parametrize(("n_devices", "batch_size"), [(1, 8), (4, 8), (4, 5)])
+@pytest.mark.parametrize(
+    ("n_devices", "batch_size"),
+    [
+        (1, 8),
+        pytest.param(4, 8, marks=pytest.mark.four_devices),
+        pytest.param(4, 5, marks=pytest.mark.four_devices),
+    ],
+)
 def test_acceleration_changes_no_number(dense, n_devices, batch_size):
     x = X[:batch_size]
     fast = tl.Accelerate(dense, n_devices)
@@ -35,6 +42,7 @@ def test_acceleration_changes_no_number(dense, n_devices, batch_size):
     assert fast.weights[0].shape == ((3, 2) if n_devices == 1 else (4, 3, 2))
 
 
+@pytest.mark.four_devices
 def test_the_gradient_through_devices_is_not_multiplied(dense):
     def gradient(n_devices):
         total = lambda w: dense(X, weights=w, n_accelerators=n_devices).sum()  # noqa: E731
@@ -43,12 +51,14 @@ def test_the_gradient_through_devices_is_not_multiplied(dense):
     np.testing.assert_allclose(gradient(4), gradient(0), 1e-5)
 
 
+@pytest.mark.four_devices
 def test_jit_forward_averages_a_scalar_over_devices():
     mean = tl.Fn("Mean", lambda x: x.mean())
     output, _ = tl.jit_forward(mean.pure_fn, 4)(X, (), (), fastmath.random.get_prng(0))
     assert output == X.mean()
 
 
+@pytest.mark.four_devices
 def test_too_many_devices_are_refused(dense):
     with pytest.raises(tl.LayerError, match="JAX sees 4"):
         dense(X, n_accelerators=8)

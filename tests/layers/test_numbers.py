@@ -155,6 +155,7 @@ def test_select_counts_from_the_bottom_only_of_a_known_stack():
         tl.Select([0, -1])
 
 
+@pytest.mark.four_devices
 def test_padding_for_devices_stays_out_of_a_batchs_statistics():
     x = np.full((5, 2), 7, np.float32)
     centered = tl.Accelerate(tl.Fn("Center", lambda x: x - x.mean(0)), 4)

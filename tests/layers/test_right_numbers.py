@@ -30,7 +30,7 @@ def test_a_causal_convolution_goes_on_from_call_to_call(causal):
         tl.Serial(tl.ShiftRight(mode="predict"), causal(3)).init(signature(X))
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_batch_norm_on_four_devices_has_the_outputs_state_and_gradients_of_one():
     model = tl.Serial(tl.Dense(2), tl.BatchNorm((0, 1)))
     weights, state = model.init(signature(X))

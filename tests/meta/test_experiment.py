@@ -96,6 +96,7 @@ def tiny_vsml(slow_size=2, **options):
     return meta.VSMLRNN(slow_size=slow_size, msg_size=2, num_micro_ticks=1, **options)
 
 
+@pytest.mark.four_devices
 def test_tasks_of_different_shapes_train_one_learner_on_several_devices(tmp_path):
     def with_three_classes(key):
         return meta.with_padding(signs(2, n_inputs=5), n_classes=3)(key)

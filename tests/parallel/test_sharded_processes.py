@@ -22,7 +22,7 @@ trainer("llama", sys.argv[1], **WAYS["all"]).train(3, eval_steps=0, eval_frequen
 """
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_a_kill_during_a_save_loses_one_step_and_the_run_goes_on_on_another_mesh(tmp_path):
     with processes.started_group(TRAIN, tmp_path, n_devices=2) as (chief, other):
         output, _ = other.communicate(timeout=processes.TIMEOUT)

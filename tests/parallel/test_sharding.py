@@ -66,6 +66,7 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.four_devices
 def test_it_ends_where_one_device_does(kind, way):
     assert_close(result(trainer(kind, **WAYS[way])), on_one_device(kind))
 
@@ -103,6 +104,7 @@ def test_truncated_backprop_trains_ring_with_sharded_weights():
 @pytest.mark.parametrize(
     "optimizer", [optimizers.Adam(0.1), optax.adam(0.1)], ids=["ours", "optax"]
 )
+@pytest.mark.four_devices
 def test_a_device_holds_only_its_share_and_a_slot_lies_as_its_weight(optimizer):
     def on_first_device():
         gc.collect()
@@ -143,7 +145,7 @@ def test_what_a_sharded_run_hands_out_outlasts_further_steps():
 @pytest.mark.parametrize(
     ("first", "then"), [("sharded", "all"), ("tensor", "uneven parts"), ("accumulated", "sharded")]
 )
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_a_run_resumes_on_another_mesh(tmp_path, first, then):
     result(trainer(folder=tmp_path, checkpoints_at=[1], **WAYS[first]), 2)
     assert_close(result(trainer(folder=tmp_path, **WAYS[then])), on_one_device("mlp"))
@@ -184,7 +186,7 @@ def test_the_best_weights_of_a_sharded_run_outlast_a_resume_and_predict(tmp_path
     assert trax_ring.evaluate(tmp_path, held_out)["log_loss"] == pytest.approx(best, 1e-5)
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_missing_shards_are_named(tmp_path):
     result(trainer(folder=tmp_path, shard_weights=True), 1)
     for file in tmp_path.glob("model.shards/*/**/d/*"):
@@ -196,7 +198,7 @@ def test_missing_shards_are_named(tmp_path):
         checkpoints.read(tmp_path)
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_shards_are_read_back_from_below_a_path_that_is_a_glob_pattern(tmp_path):
     with pytest.raises(ValueError, match=r"neither \*\* nor"):
         trainer(folder=tmp_path / "rate=2**-3", shard_weights=True)
@@ -206,7 +208,7 @@ def test_shards_are_read_back_from_below_a_path_that_is_a_glob_pattern(tmp_path)
     assert checkpoints.read(folder / "model_1.pkl.gz")["step"] == 1
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_shards_that_do_not_read_back_replace_none(tmp_path, monkeypatch):
     def spoilt(contents, checkpoint, name):
         contents, wait = start_writing(contents, checkpoint, name)
@@ -277,11 +279,13 @@ def test_the_advice_is_given_even_if_the_step_has_used_up_the_weights(monkeypatc
         ({"accumulate": 2, "update_rule": rules.TruncatedBackprop(2)}, "shorten its length"),
     ],
 )
+@pytest.mark.four_devices
 def test_a_setting_that_cannot_apply_is_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         trainer(**options)
 
 
+@pytest.mark.four_devices
 def test_a_pretrained_model_is_read_into_shards_and_trains_as_on_one_device(monkeypatch):
     read, spread = [], layouts.spread
     monkeypatch.setattr(layouts, "spread", lambda *given: read.append(x := spread(*given)) or x)
@@ -294,7 +298,7 @@ def test_a_pretrained_model_is_read_into_shards_and_trains_as_on_one_device(monk
     assert_close(found, result(trainer("llama", model=model, n_devices=1)))
 
 
-@pytest.mark.usefixtures("four_devices")
+@pytest.mark.four_devices
 def test_no_device_holds_all_weights_or_gradients_even_during_a_step():
     made = trainer(model=models.MLP((256,) * 24, flatten=False), shard_weights=True, remat="*")
     made.train_step()

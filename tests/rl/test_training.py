@@ -57,6 +57,7 @@ def policy_gradient(env=Echo, **options):
     return rl.PolicyGradient(rl.RLTask(env(), gamma=0.0), **defaults | options)
 
 
+@pytest.mark.four_devices
 def test_learns_discrete_actions_on_several_devices():
     agent = policy_gradient(n_devices=2, n_eval_episodes=5, network_eval_at=lambda step: step == 2)
     agent.run(20)

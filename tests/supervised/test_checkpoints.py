@@ -96,6 +96,7 @@ def test_a_stop_between_reports_leaves_no_trace_in_the_history(tmp_path):
     assert resumed.history.to_dict() == whole.history.to_dict()
 
 
+@pytest.mark.four_devices
 def test_a_checkpoint_resumes_on_another_device_count(tmp_path):
     toys.trainer(tmp_path, optimizer=optimizers.Adam, n_devices=4).train(3, eval_steps=0)
     resumed, whole = (toys.trainer(dir, optimizer=optimizers.Adam) for dir in (tmp_path, None))

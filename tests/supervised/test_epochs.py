@@ -40,6 +40,7 @@ def test_epochs_set_the_steps_and_the_evaluations():
         train(inputs=data.Inputs(lambda _: data.Endless(iter(lambda: (X, Y), None))), epochs=1)
 
 
+@pytest.mark.four_devices
 def test_a_resume_within_an_epoch_is_exact_on_any_devices(tmp_path):
     whole, _ = train(epochs=3)
     train(tmp_path, steps=4)

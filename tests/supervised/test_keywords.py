@@ -176,12 +176,16 @@ def _no_plots(monkeypatch):
 
 @pytest.mark.parametrize(
     ("front", "keyword"),
-    [(front, keyword) for front in FRONTS for keyword in keywords_of(front)],
+    [
+        pytest.param(
+            front, keyword, marks=[pytest.mark.four_devices] if keyword == "devices" else []
+        )
+        for front in FRONTS
+        for keyword in keywords_of(front)
+    ],
     ids=lambda value: getattr(value, "__name__", value),
 )
-def test_a_keyword_changes_the_run_or_is_refused(front, keyword, request):
-    if keyword == "devices":
-        request.getfixturevalue("four_devices")
+def test_a_keyword_changes_the_run_or_is_refused(front, keyword):
     value = ANOTHER[keyword]
     if (front, keyword) == (training.EvalTask, "metrics"):
         value = list(value.values())
@@ -196,6 +200,7 @@ def test_a_keyword_changes_the_run_or_is_refused(front, keyword, request):
 
 
 @pytest.mark.parametrize("front", [train, loop])
+@pytest.mark.four_devices
 def test_pad_batches_accepts_what_is_refused_without(front):
     uneven = {"inputs": inputs(UNEVEN)} if front is train else {"task": {"labeled_data": UNEVEN}}
     with pytest.raises(ValueError, match="multiple of 2"):

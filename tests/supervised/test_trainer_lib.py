@@ -16,7 +16,7 @@ from trax_ring.supervised import lr_schedules, rules, trainer_lib
 X, Y = next(toys.batches())
 
 
-@pytest.mark.parametrize("n_devices", [1, 4])
+@pytest.mark.parametrize("n_devices", [1, pytest.param(4, marks=pytest.mark.four_devices)])
 def test_two_steps_give_two_evaluations_and_weights_to_predict_with(tmp_path, n_devices):
     state = trainer_lib.train(
         tmp_path, toys.classifier, inputs=toys.streamed, steps=2, eval_steps=2, n_devices=n_devices
@@ -54,6 +54,7 @@ def unevenly_weighted(n_devices):
 
 
 @pytest.mark.parametrize("inputs", [lambda: data.Inputs(unevenly_weighted), toys.keyed])
+@pytest.mark.four_devices
 def test_one_and_four_devices_reach_the_same_weights(inputs):
     one, four = (toys.trainer(inputs=inputs, n_devices=n) for n in (1, 4))
     for trainer in (one, four):
@@ -87,6 +88,7 @@ def test_frozen_weights_neither_learn_nor_decay_and_are_saved(tmp_path):
     assert np.abs(saved[1][0] - head[0]).min() > 0
 
 
+@pytest.mark.four_devices
 def test_weights_can_be_read_and_assigned_between_steps():
     trainer = toys.trainer(n_devices=4)
     zeros = jax.tree.map(jnp.zeros_like, trainer.model_weights)
@@ -244,6 +246,7 @@ def test_mixed_precision_rounds_the_products_and_keeps_float32_weights(build):
     assert 1e-6 < abs(norms[1] / norms[0] - 1) < 0.05
 
 
+@pytest.mark.four_devices
 def test_sharded_rule_state_survives_an_uneven_split_and_another_device_count(tmp_path):
     class CountRows(rules.UpdateRule):
         def init(self, objective, weights, state, batch, rng):
@@ -263,8 +266,8 @@ def test_sharded_rule_state_survives_an_uneven_split_and_another_device_count(tm
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"n_devices": 3}, "multiple of 3"),
-        ({"n_devices": 9}, "JAX sees 4"),
+        pytest.param({"n_devices": 3}, "multiple of 3", marks=pytest.mark.four_devices),
+        pytest.param({"n_devices": 9}, "JAX sees 4", marks=pytest.mark.four_devices),
         ({"has_weights": True}, "take 3 fields, but a batch has 2.*loss weights"),
         ({"optimizer": "adam"}, "optimizer must be"),
         ({"inputs": [X]}, "inputs must be.* Inputs or KeyedInputs"),
@@ -283,6 +286,7 @@ def test_a_layer_given_as_the_model_ends_up_trained():
     toys.assert_close(model.weights, trainer.model_weights)
 
 
+@pytest.mark.four_devices
 def test_the_rows_that_fill_a_batch_teach_nothing():
     padded, plain = toys.trainer(n_devices=3, pad_batches=True), toys.trainer()
     assert padded.train_step()["loss"] == pytest.approx(plain.train_step()["loss"], 1e-6)

@@ -143,7 +143,7 @@ def evaluator(kind, n_devices):
     return evaluate
 
 
-@pytest.mark.parametrize("n_devices", [1, 4])
+@pytest.mark.parametrize("n_devices", [1, pytest.param(4, marks=pytest.mark.four_devices)])
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=6)
 @given(order=st.permutations(range(N)), sizes=st.permutations([4, 4, 1]), padded=st.booleans())
@@ -229,7 +229,7 @@ def spoilt_at(step, label):
 @pytest.mark.parametrize(
     "options",
     [
-        {"n_devices": 4},
+        pytest.param({"n_devices": 4}, marks=pytest.mark.four_devices),
         {"callbacks": [callbacks.StopOnNaN(patience=5)]},
         {"update_rule": rules.EvolutionStrategies(population_size=2, rank_shaping=True)},
         {"loss_fn": tl.Serial(tl.CategoryCrossEntropy(), tl.Dup(), tl.Add())},
@@ -287,6 +287,7 @@ def test_a_batch_whose_weights_are_all_zero_adds_nothing(loss):
     ],
     ids=["mean", "sum", "own"],
 )
+@pytest.mark.four_devices
 def test_devices_change_no_training_step_even_of_a_short_last_batch(loss):
     x, y = next(toys.batches(size=11))
     rows = x, y, np.float32(np.arange(11) // 3)

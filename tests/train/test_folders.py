@@ -86,6 +86,7 @@ def test_a_function_of_the_users_own_is_known_by_what_it_calls(tmp_path):
         train(tmp_path, model=network(lambda: tl.Fn("Own", lambda x: jax.nn.gelu(x))))
 
 
+@pytest.mark.four_devices
 def test_length_reporting_devices_and_rate_may_change(folder, capsys):
     options = {"metrics": {"hits": tl.CategoryAccuracy()}, "n_devices": 2, "random_seed": None}
     assert train(folder, 4, optimizer=optax.adam(0.01), **options).step == 4

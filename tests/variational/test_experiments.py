@@ -85,6 +85,7 @@ def test_two_processes_agree_with_one(reference, tmp_path):
     assert_agree(contents(tmp_path / "log.h5"), reference, 1e-10)
 
 
+@pytest.mark.four_devices
 def test_a_log_that_ran_ahead_of_its_checkpoint_is_resumed_on_four_devices(reference, tmp_path):
     output, folder = tmp_path / "log.h5", tmp_path / "run"
     for log in bsc_experiment(output, checkpoint_dir=folder, checkpoint_frequency=2).run(4):
@@ -97,6 +98,7 @@ def test_a_log_that_ran_ahead_of_its_checkpoint_is_resumed_on_four_devices(refer
     assert_agree(contents(output), reference, 1e-10)
 
 
+@pytest.mark.four_devices
 def test_a_tvae_learns_alike_on_one_and_four_devices(tmp_path):
     def run(n_devices):
         decoder = tl.Serial(tl.freeze(tl.Dense(6)), tl.Tanh(), tl.Dense(4))

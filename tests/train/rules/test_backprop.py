@@ -57,7 +57,13 @@ def by_hand(w, length, skip_first):
 
 @pytest.mark.parametrize(
     ("length", "skip_first", "n_devices"),
-    [(5, False, 1), (4, False, 1), (4, False, 4), (3, True, 1), (25, False, 1)],
+    [
+        (5, False, 1),
+        (4, False, 1),
+        pytest.param(4, False, 4, marks=pytest.mark.four_devices),
+        (3, True, 1),
+        (25, False, 1),
+    ],
 )
 def test_truncation_matches_a_calculation_by_hand(length, skip_first, n_devices):
     truncated = trainer(rules.TruncatedBackprop(length, skip_first), n_devices)
@@ -69,6 +75,7 @@ def test_truncation_matches_a_calculation_by_hand(length, skip_first, n_devices)
     assert not jax.tree.leaves(truncated.model_state)
 
 
+@pytest.mark.four_devices
 def test_plain_backprop_is_one_chunk():
     whole = trainer(rules.Backprop(), n_devices=4)
     whole.train_step()

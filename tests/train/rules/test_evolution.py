@@ -125,6 +125,7 @@ def trained(setting, n_devices=None, chunk_size=2):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.four_devices
 def test_four_devices_take_the_same_steps_as_one(setting):
     np.testing.assert_allclose(trained(setting, 4), trained(setting, 1, 3), atol=2e-5)
 
