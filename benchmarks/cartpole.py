@@ -32,7 +32,7 @@ def measure(seed: int, overrides: list[str]) -> str:
     passed = next((n for n, value in enumerate(agent.avg_returns, 1) if value >= TARGET), None)
     return (
         f"seed {seed}: passed {TARGET} in epoch {passed}; stopped after {agent.current_epoch} "
-        f"epochs, {agent.task.n_interactions() - agent.task.n_trajectories()} steps, {wall:.1f} s "
+        f"epochs, {agent.task.n_interactions()} steps, {wall:.1f} s "
         f"({cpu:.1f} s of CPU); then {fresh:.0f} over {N_TEST_EPISODES} new episodes"
     )
 

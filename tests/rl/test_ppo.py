@@ -8,6 +8,7 @@ from PIL import Image
 from trax_ring import layers as tl
 from trax_ring import rl, shapes
 from trax_ring.rl import _rollouts
+from trax_ring.rl._environments import Maker
 from trax_ring.rl._spaces import Spaces, in_range
 from trax_ring.supervised import checkpoints
 
@@ -136,7 +137,7 @@ def test_features_are_those_of_gymnasium():
     env = Echo(BOUNDED)
     inner = spaces.Tuple([spaces.MultiDiscrete([2, 4], start=[1, -1]), spaces.MultiBinary(3)])
     env.observation_space = spaces.Dict(b=inner, a=spaces.Box(-1, 1, (2, 2)))
-    envs = _rollouts.vector_of(env, 20)
+    envs = Maker(env).vector(20)
     envs.observation_space.seed(0)
     batch = envs.observation_space.sample()
     singles = gym.vector.utils.iterate(envs.observation_space, batch)
@@ -179,7 +180,7 @@ def test_a_truncated_episode_is_valued_at_its_last_observation():
             self.n += 1
             return np.float32([self.n]), 1.0, False, self.n == 2, {}
 
-    envs = _rollouts.vector_of(Count, 1)
+    envs = Maker(Count).vector(1)
     collector = _rollouts.Collector(envs, Spaces.of(envs), 0)
     rollout = collector.rollout(lambda seen: np.hstack([seen, 10 * seen]), 4)
     np.testing.assert_array_equal(_rollouts.advantages(rollout, 1, 1)[:, 0], [22, 11, 0, 11])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trax_ring.rl import _files
+from trax_ring.rl._environments import name_of
 from trax_ring.rl._trajectory import Converter, Trajectory
 from trax_ring.rl.task import RLTask
 from trax_ring.storage import run_folder
@@ -200,10 +201,9 @@ class Agent(Stoppable):
     def _definition(self) -> dict[str, str]:
         """What a resume must match."""
         task = self.task
-        env = getattr(task.env, "unwrapped", task.env)
         return {
             "agent": type(self).__name__,
-            "environment": getattr(getattr(env, "spec", None), "id", type(env).__name__),
+            "environment": name_of(task.env),
             "shape of observations": str(getattr(task.observation_space, "shape", None)),
             "gamma": f"{task.gamma:g}",
             "max_steps": str(task.max_steps),

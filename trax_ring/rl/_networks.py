@@ -70,6 +70,8 @@ def Choices(counts: np.ndarray) -> tl.Layer:
 @factory
 def BestAction(low: np.ndarray, high: np.ndarray) -> tl.Layer:
     """From an actor's outputs to its likeliest action, in the environment's units."""
+    if low.dtype == np.float64:
+        low, high = -_float32_at_most(-low), _float32_at_most(high)
 
     def best(outputs: jax.Array) -> jax.Array:
         if low.dtype.kind == "f":
@@ -111,6 +113,13 @@ def critic(spaces: Spaces, body: Body | None) -> tl.Layer:
 def deciding(network: tl.Layer, spaces: Spaces) -> tl.Layer:
     """An actor, followed by its likeliest action."""
     return tl.Serial(network, BestAction(spaces.actions.low, spaces.actions.high))
+
+
+def _float32_at_most(bound: np.ndarray) -> np.ndarray:
+    """Rounds down, since the nearest float32 may lie beyond the bound, as it does for 0.3."""
+    with np.errstate(over="ignore"):
+        nearest = bound.astype(np.float32)
+    return np.where(nearest > bound, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 def _trunk(spaces: Spaces, body: Body | None) -> list[Any]:

@@ -1,18 +1,13 @@
 """Playing in Gymnasium's vector environments, and estimating advantages."""
 
-import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trax_ring.rl._spaces import Spaces, in_range
-from trax_ring.support.extras import import_extra
+from trax_ring.rl._spaces import Spaces, in_range, within_bounds
 
-Environment: TypeAlias = Any
-"""A Gymnasium name, an environment to copy, or a function that makes one or a vector of them."""
-
-LONGEST_EPISODE = 100_000
+_LONGEST_EPISODE = 100_000
 
 
 class Rollout(NamedTuple):
@@ -28,39 +23,6 @@ class Rollout(NamedTuple):
     truncated: np.ndarray
     counts: np.ndarray
     """False for the step after an episode's end, which only resets the environment."""
-
-
-def vector_of(env: Environment, n_envs: int) -> Any:
-    """New copies of `env` as a vector environment that resets in the step after an episode."""
-    gymnasium = import_extra("gymnasium", "rl")
-    if isinstance(env, str):
-        try:
-            return gymnasium.make_vec(env, n_envs)
-        except gymnasium.error.Error as error:
-            raise ValueError(f"Cannot make the environment {env!r}: {error}") from error
-    first = single(env)
-    if isinstance(first, gymnasium.Env):
-        return gymnasium.vector.SyncVectorEnv(
-            [lambda: first, *[lambda: single(env)] * (n_envs - 1)]
-        )
-    mode = first.metadata.get("autoreset_mode", "NextStep")
-    if getattr(mode, "value", mode) != "NextStep":
-        raise ValueError(f"The vector environment has {mode}. Leave it at the default, NEXT_STEP.")
-    return first
-
-
-def single(env: Environment) -> Any:
-    """A copy of an environment, or what a function makes."""
-    gymnasium = import_extra("gymnasium", "rl")
-    made = (
-        env() if callable(env) else copy.deepcopy(env) if isinstance(env, gymnasium.Env) else None
-    )
-    if not isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv):
-        raise ValueError(
-            "env must be a Gymnasium name, a gymnasium.Env, or a function that makes a new Env or "
-            f"VectorEnv at each call; got {env!r}."
-        )
-    return made
 
 
 class Collector:
@@ -86,7 +48,7 @@ class Collector:
             both = network(self._features)
             outputs, values = both[:, :-1], both[:, -1]
             points = distribution.sample(outputs, rng=self._rng)
-            actions = in_range(points, space.low, space.high).astype(space.low.dtype)
+            actions = within_bounds(in_range(points, space.low, space.high), space)
             seen, rewards, *endings = _step(self._envs, actions)
             counts = ~self._has_ended
             steps.append((self._features, outputs, points, values, rewards, *endings, counts))
@@ -125,17 +87,12 @@ def episode_returns(
         returns += totals[is_scored].tolist()
         left -= is_scored
         totals[has_ended] = lengths[has_ended] = 0
-        check_length(lengths.max())
+        if lengths.max() > _LONGEST_EPISODE:
+            raise ValueError(
+                f"An episode has not ended after {_LONGEST_EPISODE:,} steps. Wrap the environment "
+                "in gymnasium.wrappers.TimeLimit."
+            )
     return np.array(returns)
-
-
-def check_length(n_steps: int) -> None:
-    """Refuses to go on with an episode that may never end."""
-    if n_steps > LONGEST_EPISODE:
-        raise ValueError(
-            f"An episode has not ended after {LONGEST_EPISODE:,} steps. Wrap the environment in "
-            "gymnasium.wrappers.TimeLimit."
-        )
 
 
 def _step(envs: Any, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:

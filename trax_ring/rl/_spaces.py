@@ -107,7 +107,14 @@ def in_range(points: Any, low: np.ndarray, high: np.ndarray) -> Any:
     # Some environments write the largest float where they mean no bound.
     is_bounded = np.maximum(np.abs(low), np.abs(high)) < np.finfo(np.float32).max
     least, most = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
-    return ((least + most) / 2 + (most - least) / 2 * points).clip(low, high)
+    return (least / 2 + most / 2 + (most / 2 - least / 2) * points).clip(low, high)
+
+
+def within_bounds(actions: Any, space: Any) -> np.ndarray:
+    """The nearest actions that lie between `space.low` and `space.high`, in the type of those."""
+    dtype = space.low.dtype
+    rounded = actions if dtype.kind == "f" else np.round(actions)
+    return np.asarray(np.clip(rounded, space.low, space.high), dtype)
 
 
 def _columns(part: Space, observations: Any) -> np.ndarray:

@@ -13,10 +13,10 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring import shapes
 from trax_ring.core import recipes
-from trax_ring.rl import _environment, _networks, _rollouts
+from trax_ring.rl import _environments, _networks, _rollouts
+from trax_ring.rl._environments import Environment, Maker
 from trax_ring.rl._networks import Body
-from trax_ring.rl._rollouts import Environment
-from trax_ring.rl._spaces import Spaces
+from trax_ring.rl._spaces import Spaces, within_bounds
 from trax_ring.storage import pickles, weight_files
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_counts
@@ -59,14 +59,14 @@ class TrainedPolicy:
     def act_on_batch(self, observations: Any) -> np.ndarray:
         """The actions for a vector environment's observations."""
         actions = _actions(self._model, *self._trees, self._spaces.features(observations))
-        return np.array(actions, self._spaces.actions.low.dtype)
+        return within_bounds(np.asarray(actions), self._spaces.actions)
 
     def evaluate(
         self, env: Environment, episodes: int = 100, seed: int | None = None
     ) -> np.ndarray:
         """The returns of that many new episodes in `env`, which is given as to `PPO`."""
         check_counts(episodes=episodes)
-        with contextlib.closing(_rollouts.vector_of(env, min(episodes, _EPISODES_AT_ONCE))) as envs:
+        with contextlib.closing(Maker(env).vector(min(episodes, _EPISODES_AT_ONCE))) as envs:
             for subject, fact in Spaces.of(envs).facts.items():
                 if fact != (own := self._spaces.facts[subject]):
                     raise ValueError(f"This policy's {subject} is {own}, but env's is {fact}.")
@@ -87,8 +87,8 @@ class TrainedPolicy:
         check_counts(max_steps=max_steps)
         if isinstance(env, str):
             import_extra("pygame", "rl")
-            env = functools.partial(_environment.make, env, render_mode="rgb_array")
-        with contextlib.closing(_rollouts.single(env)) as played:
+            env = functools.partial(_environments.named, env, render_mode="rgb_array")
+        with contextlib.closing(Maker(env).single()) as played:
             if played.render_mode != "rgb_array" or hasattr(played, "num_envs"):
                 raise ValueError("To record, give one environment with render_mode='rgb_array'.")
             seen, total = played.reset(seed=seed)[0], 0.0

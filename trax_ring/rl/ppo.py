@@ -14,8 +14,8 @@ import numpy as np
 from trax_ring import data
 from trax_ring import layers as tl
 from trax_ring.rl import _networks, _proximal, _rollouts, policies
+from trax_ring.rl._environments import Environment, Maker, name_of
 from trax_ring.rl._networks import Body
-from trax_ring.rl._rollouts import Environment
 from trax_ring.rl._spaces import Spaces
 from trax_ring.rl.policies import TrainedPolicy
 from trax_ring.storage import run_folder
@@ -97,10 +97,10 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         self._rollout_length, self._n_epochs = rollout_length, n_epochs
         self._discounts = gamma, gae_lambda
         self._collector: _rollouts.Collector | None = None
+        maker = Maker(env)
         with contextlib.ExitStack() as resources:
             self._envs, eval_envs = (
-                resources.enter_context(contextlib.closing(_rollouts.vector_of(env, n_envs)))
-                for _ in range(2)
+                resources.enter_context(contextlib.closing(maker.vector(n_envs))) for _ in range(2)
             )
             self._spaces = spaces = Spaces.of(self._envs)
             self._n_rows = self._envs.num_envs * rollout_length
@@ -131,7 +131,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
                 metrics={},
                 update_rule=_proximal.Minibatches(n_minibatches),
                 restore_data_position=False,
-                defined_by={"environment": _name_of(self._envs), **spaces.facts, **facts},
+                defined_by={"environment": name_of(self._envs), **spaces.facts, **facts},
                 **options | forcing(force),
             )
             resources.callback(self._trainer.close)
@@ -311,8 +311,3 @@ class _Returns(Terminal):
             steps = metrics.get("environment steps")
             start = f"{steps:>11,.0f} steps: training" if steps else f"{'evaluation':>29}"
             self.message(f"{start} return {metrics['return']:.4g}")
-
-
-def _name_of(envs: Any) -> str:
-    first = getattr(envs.unwrapped, "envs", [envs])[0].unwrapped
-    return getattr(first.spec or envs.spec, "id", type(first).__name__)

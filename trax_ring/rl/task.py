@@ -11,8 +11,8 @@ from typing import Any
 import gin
 import numpy as np
 
-from trax_ring.rl import _environment, _files, _replay, _trajectory
-from trax_ring.rl._environment import PolicyFn, play
+from trax_ring.rl import _environments, _files, _playing, _replay, _trajectory
+from trax_ring.rl._playing import PolicyFn, play
 from trax_ring.rl._trajectory import Converter, EnvInfo, TimeStepBatch, TimeStepNp, Trajectory
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_counts, check_unset
@@ -59,7 +59,7 @@ class RLTask:
         n_replay_epochs: int = 1,
         random_seed: int | None = None,
     ) -> None:
-        _environment.refuse_dm_suite(dm_suite)
+        _playing.refuse_dm_suite(dm_suite)
         check_unset(
             RLTask,
             "here: that is the work of Gymnasium's AtariPreprocessing and FrameStackObservation",
@@ -70,8 +70,10 @@ class RLTask:
         check_counts(0, n_replay_epochs=n_replay_epochs)
         if not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be from 0 to 1; got {gamma}.")
+        if hasattr(env, "num_envs"):
+            raise ValueError("RLTask plays a single environment. For a vector of them, use rl.PPO.")
         is_named = isinstance(env, str)
-        self.env = _environment.make(env) if is_named else env
+        self.env = _environments.named(env) if is_named else env
         self.env_name = env if is_named else type(env).__name__
         self.action_space = self.env.action_space
         self.observation_space = self.env.observation_space
@@ -81,8 +83,8 @@ class RLTask:
         self.trajectories: dict[int, list[Trajectory]] = collections.defaultdict(list)
         self._time_limit = max_steps if time_limit is None else time_limit
         self._n_replay_epochs = n_replay_epochs
-        self._player = _environment.Player(self.env)
-        self._evaluator = _environment.Player(_environment.make(env)) if is_named else self._player
+        self._player = _playing.Player(self.env)
+        self._evaluator = _playing.Player(_environments.named(env)) if is_named else self._player
         self._n_trajectories = self._n_observations = 0
         self._saved: dict[Path, _replay.Epochs] = {}  # what the last file written or read holds
         self._rng = np.random.default_rng(np.random.randint(2**31))
@@ -141,7 +143,7 @@ class RLTask:
         elif n_interactions:
             played = []
             while n_interactions > 0:
-                limit = _environment.least(n_interactions, max_steps)
+                limit = _playing.least(n_interactions, max_steps)
                 played.append(self.play(policy, limit, only_eval))
                 n_interactions -= len(played[-1]) - 1
         else:

@@ -6,21 +6,12 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from trax_ring.rl._spaces import within_bounds
 from trax_ring.rl._trajectory import EnvInfo, Trajectory
-from trax_ring.support.extras import import_extra
 
 PolicyFn = Callable[[Trajectory], tuple[Any, Any]]
 
 _NO_ATARI = "dm_suite is not supported. Pass an environment with Gymnasium's Atari wrappers."
-
-
-def make(name: str, **options: Any) -> Any:
-    """The Gymnasium environment of this name."""
-    gymnasium = import_extra("gymnasium", "rl")
-    try:
-        return gymnasium.make(name, **options)
-    except gymnasium.error.Error as error:
-        raise ValueError(f"Cannot make the environment {name!r}: {error}") from error
 
 
 def refuse_dm_suite(dm_suite: bool) -> None:
@@ -39,15 +30,17 @@ def play(
     """Follows `policy(trajectory) -> (action, dist_inputs)` until the episode ends or is truncated.
 
     It stops sooner after `max_steps`. With `last_observation` it carries on from there instead of
-    resetting `env`.
+    resetting `env`. An action outside a `Box` is clipped for `env`, and recorded as it was drawn.
     """
     refuse_dm_suite(dm_suite)
     # Copied, because some environments write each observation into the same array.
     start = _reset(env) if last_observation is None else last_observation
     trajectory = Trajectory(copy.deepcopy(start))
+    space = getattr(env, "action_space", None)
     for _ in itertools.count() if max_steps is None else range(max_steps):
         action, dist_inputs = policy(trajectory)
-        observation, reward, *endings, info = env.step(action)
+        taken = within_bounds(action, space) if hasattr(space, "low") else action
+        observation, reward, *endings, info = env.step(taken)
         trajectory.extend(
             copy.deepcopy(observation),
             action=action,
