@@ -26,12 +26,12 @@ columns = [
     for name, unit in (("acc", "m/s^2"), ("gyr", "rad/s"))
     for axis in "xyz"
 ]
-n_blocks, dice = round(float(hours) * 7.5), np.random.default_rng(0)
+n_blocks, rng = round(float(hours) * 7.5), np.random.default_rng(0)
 
 with tempfile.TemporaryDirectory() as folder:
     path = Path(folder, f"{segment}.csv")
     for i in range(n_blocks):
-        noisy = block + dice.normal(0, np.repeat([0.03, 0.005], 3), block.shape)
+        noisy = block + rng.normal(0, np.repeat([0.03, 0.005], 3), block.shape)
         clock = pd.Index(1.7e9 + (i * len(block) + np.arange(len(block))) / 100, name="time (s)")
         pd.DataFrame(noisy.round(4), clock, columns).to_csv(path, mode="a", header=i == 0)
     start = time.perf_counter()

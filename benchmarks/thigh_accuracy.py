@@ -19,7 +19,7 @@ from trax_ring.motion.human.orienting import Samples
 from trax_ring.motion.human.thighs import frames
 from trax_ring.motion.human.thighs.estimator import Estimator
 from trax_ring.motion.human.thighs.prior import Prior
-from trax_ring.motion.human.training import bodies, takes
+from trax_ring.motion.human.training import bodies, sequences
 
 WORN = {"pelvis, shanks, feet": [1, 1, 1, 0, 1, 1], "one shank and foot": [0, 1, 1, 0, 0, 0]}
 N_PEOPLE = 20
@@ -55,11 +55,11 @@ def simulated(folder: Path, weights: Path | None) -> None:
     rows, prior = [], Prior(weights)
     for name, move in movements(folder).items():
         for seed in range(N_PEOPLE):
-            dice = np.random.default_rng(seed)
-            take = takes.simulated(move(training.Body.random(dice), dice), dice)
-            true = np.degrees(take.targets[..., frames.KNEE].T)
+            rng = np.random.default_rng(seed)
+            sequence = sequences.simulated(move(training.Body.random(rng), rng), rng)
+            true = np.degrees(sequence.targets[..., frames.KNEE].T)
             for sensors, worn in WORN.items():
-                found = knees(frames.by_leg(take.frames) * np.c_[worn], prior)
+                found = knees(frames.by_leg(sequence.frames) * np.c_[worn], prior)
                 bound, both = found.pop("bound"), found["both"]
                 rows.append(
                     {"sensors": sensors, "movement": name}
@@ -84,7 +84,7 @@ def real_errors(folder: Path, weights: Path | None) -> Iterator[dict]:
         turned = Samples.checked(acc, gyr, rate, names)
         turned = turned.turned(offline.calibration.rotations(turned.segments))
         tracked = np.stack([offline.orientations[name] for name in turned.segments], 1)
-        parts = knees(frames.by_leg(takes.measured(turned, tracked, tracked).frames), prior)
+        parts = knees(frames.by_leg(sequences.measured(turned, tracked, tracked).frames), prior)
         for name in truth.keys() & offline.inferred.keys():
             row, scored = {"source": source, "angle": name[:-2]}, np.isfinite(truth[name])
             for way in ("network", "estimator") if "knee" in name else ():

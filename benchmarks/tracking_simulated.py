@@ -1,4 +1,4 @@
-"""Tracking error and honesty on simulated slow and planar motion, beside VQF with qmt.
+"""Tracking error and coverage on simulated slow and planar motion, beside VQF with qmt.
 
     python -m benchmarks.tracking_simulated [--online]
 

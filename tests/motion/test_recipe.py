@@ -57,7 +57,7 @@ def write_recording(path, n_samples=50, first=0, **changes):
     return path
 
 
-def test_windows_stay_inside_one_file_and_out_of_the_held_back_part(tmp_path):
+def test_windows_stay_inside_one_file_and_out_of_the_held_out_part(tmp_path):
     truth = np.tile([1.0, 0, 0, 0], (50, 3, 1))
     truth[20, 1] = np.nan
     files = [

@@ -27,7 +27,7 @@ _SUMMARY = "summary.csv"
 
 
 class _Tracked(NamedTuple):
-    """A trial's result, and what was assumed and doubted in reading its files."""
+    """A trial's result, and the assumptions and warnings from reading its files."""
 
     name: str
     result: Result

@@ -43,7 +43,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--start", type=float, metavar="S", help="leave out what lies before this second")
     add("--end", type=float, metavar="S", help="leave out what lies from this second on")
 
-    add = parser.add_argument_group("what the files leave in doubt").add_argument
+    add = parser.add_argument_group("how to read the files").add_argument
     add("--rate", type=float, metavar="HZ", help="of files that state none; others are resampled")
     add("--acc-unit", metavar="UNIT", help="such as m/s^2, g or '1/16384 g'")
     add("--gyr-unit", metavar="UNIT", help="such as rad/s, deg/s or '0.061 deg/s'")

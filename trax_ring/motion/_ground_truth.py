@@ -41,7 +41,7 @@ def read_all(
     return [_read(Path(path).expanduser(), parents, bodies) for path in paths]
 
 
-def hold_back(recordings: list[Labelled], n_samples: int) -> tuple[list[Labelled], list[Labelled]]:
+def hold_out(recordings: list[Labelled], n_samples: int) -> tuple[list[Labelled], list[Labelled]]:
     """Each recording's start, and its last fifth or last `n_samples`, whichever is longer."""
     starts, ends = [], []
     for recording in recordings:
@@ -62,7 +62,7 @@ def windows(
     if not 1 <= n_samples <= lengths.min():
         raise ValueError(
             f"A window of n_samples={n_samples} does not fit a recording that has "
-            f"{lengths.min()} samples besides any that are held back. Lower n_samples."
+            f"{lengths.min()} samples besides any that are held out. Lower n_samples."
         )
     fields = list(zip(*recordings, strict=True))
     joined = Labelled(*map(np.concatenate, fields[:4]), *map(np.stack, fields[4:]))

@@ -39,7 +39,7 @@ def simulated_inputs(
       batch_size: Sequences in a batch.
       takes_rate: Whether the sampling rate is a feature. If not, it must be 100 Hz.
       n_keys: If given, training cycles through this many fixed batches.
-      eval_batch_size: Sequences in a held-back batch; by default `batch_size`.
+      eval_batch_size: Sequences in a held-out batch; by default `batch_size`.
     """
     _check_rates(simulator.rates, takes_rate)
 
@@ -71,7 +71,7 @@ def recorded_inputs(
       batch_size: Windows in a batch.
       n_samples: The length of a window.
       bodies: Which of the files' bodies to use, in order; by default all.
-      eval_files: The held-back recordings. By default the last fifth of each file is held back,
+      eval_files: The held-out recordings. By default the last fifth of each file is held out,
         and never less than a window. An evaluation scores each of their samples once.
       takes_rate: Whether the sampling rate is a feature. If not, it must be 100 Hz.
       imu_dropout: The chance, once or for each body, that a window goes without its IMU.
@@ -79,25 +79,25 @@ def recorded_inputs(
     """
     training = _ground_truth.read_all(files, parents, bodies)
     if eval_files is None:
-        training, held_back = _ground_truth.hold_back(training, n_samples)
+        training, held_out = _ground_truth.hold_out(training, n_samples)
     else:
-        held_back = _ground_truth.read_all(eval_files, parents, bodies)
-    _check_rates([recording.rate for recording in training + held_back], takes_rate)
+        held_out = _ground_truth.read_all(eval_files, parents, bodies)
+    _check_rates([recording.rate for recording in training + held_out], takes_rate)
 
     draw, take = (
         _ground_truth.windows(recordings, n_samples, imu_dropout, axis_dropout)
-        for recordings in (training, held_back)
+        for recordings in (training, held_out)
     )
 
-    def held_back_example(row: Array) -> Example:
+    def held_out_example(row: Array) -> Example:
         number, first_new = row
         window, valid = take(jax.random.key(number), number)
         is_new = jnp.arange(n_samples)[:, None] >= first_new
         return _example(window, valid & is_new, parents, takes_rate)
 
     rows, batch_of = (
-        _ground_truth.covering(held_back, n_samples),
-        jax.jit(jax.vmap(held_back_example)),
+        _ground_truth.covering(held_out, n_samples),
+        jax.jit(jax.vmap(held_out_example)),
     )
     return data.KeyedInputs(
         lambda key: _example(*draw(key), parents, takes_rate),

@@ -55,7 +55,7 @@ def test_every_angle_rests_on_a_sensor_that_gives_its_sign(chosen):
 
 
 @pytest.mark.parametrize("mirror", [1, -1])
-def test_a_gap_puts_only_its_own_figures_in_doubt(sensed, result, mirror):
+def test_a_gap_flags_only_its_own_figures(sensed, result, mirror):
     names = ["thigh_r", "shank_r", "foot_r"]
     acc, gyr = sensed.acc[:400, 4:].copy(), sensed.gyr[:400, 4:]
     acc[:50, 0] = np.nan

@@ -130,7 +130,7 @@ def test_a_gyroscope_s_glitch_costs_one_stride(feet):
     assert len(left) == 12 and np.isclose(left.length_m, 1.3, atol=0.04).sum() >= 11
 
 
-def test_a_sensor_s_scale_is_learnt_from_its_rests(feet):
+def test_a_sensor_s_scale_is_learned_from_its_rests(feet):
     result = human.track(feet.acc * [[1.06], [1]], *feet[1:4])
     assert abs(result.gait["length_asymmetry"]) < 0.01
     assert abs(result.strides.rise_m.mean()) < 0.01
@@ -143,7 +143,7 @@ def test_a_clipping_sensor_gives_the_rhythm_and_no_length(feet):
     assert "speed_m_s" not in result.gait and "cadence_steps_min" in result.doubts
 
 
-def test_feet_that_cover_different_ground_are_doubted():
+def test_feet_that_cover_different_ground_get_a_warning():
     left, right = (human.walk(8, length).sensed(FEET) for length in (1.3, 1.15))
     acc, gyr = (np.stack([a[:, 0], b[:, 1]], 1) for a, b in zip(left[:2], right[:2], strict=True))
     doubts = human.track(acc, gyr, 100, FEET).doubts

@@ -72,10 +72,10 @@ def test_the_page_stands_alone_and_keeps_names_as_text(page_of, result):
 
 
 def test_it_speaks_to_a_clinician_and_folds_the_rest_away(page_of, result):
-    doubted = replace(
+    flagged = replace(
         result, findings=(Finding("forward weak", ("thigh_l",), {}, ("knee_flexion_l",)),)
     )
-    page = page_of(doubted, assumptions=["foot_l starts at +0.000 s."], warnings=["Use --rate."])
+    page = page_of(flagged, assumptions=["foot_l starts at +0.000 s."], warnings=["Use --rate."])
     assert "+0.000 s" in page and "Use --rate." in page and "with 1 warning" in page
     assert not re.search(r"_|--|\w=|\bnan\b|None|0\.000", text_of(page))
     assert "not a diagnosis" in page
@@ -91,7 +91,7 @@ def test_the_first_figures_say_how_sure_they_are(page_of, feet):
     )
 
 
-def test_a_doubt_stands_at_its_figure_and_nowhere_else(page_of, result):
+def test_a_warning_stands_at_its_figure_and_nowhere_else(page_of, result):
     findings = (
         Finding("feet disagree", (), {"percent": 9}, ("length_m_l",)),
         Finding("restless standing", figures=("knee_flexion_r",)),
@@ -124,13 +124,13 @@ def test_a_missing_variability_is_explained_beside_the_figures(page_of, feet):
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([1, 9, 30]))
 def test_every_stride_is_counted_once_with_its_reason(feet, seed, count):
-    dice = np.random.default_rng(seed)
-    strides = feet.strides.sample(count, replace=True, random_state=dice, ignore_index=True)
-    doubts = dice.choice(["", "", "gap", "unheard_of"], count)
+    rng = np.random.default_rng(seed)
+    strides = feet.strides.sample(count, replace=True, random_state=rng, ignore_index=True)
+    doubts = rng.choice(["", "", "gap", "unheard_of"], count)
     strides = strides.assign(
         doubt=doubts,
         quality=np.where(doubts == "", "measured", "doubtful"),
-        activity=dice.choice(["walking", "running", "stairs"], count),
+        activity=rng.choice(["walking", "running", "stairs"], count),
         length_m=strides.length_m.where(doubts == ""),
     )
     [account] = walking.accounts([Visit(replace(feet, strides=strides), "")])
@@ -223,9 +223,9 @@ def test_sit_to_stands_are_compared_only_with_as_many(page_of, back):
 
 
 def test_a_change_s_interval_covers_the_true_change():
-    dice, n_covered = np.random.default_rng(0), 0
+    rng, n_covered = np.random.default_rng(0), 0
     for _ in range(1000):
-        samples = dice.normal(1, 0.05, 6), dice.normal(1.1, 0.1, 15)
+        samples = rng.normal(1, 0.05, 6), rng.normal(1.1, 0.1, 15)
         change = Measure("", "", 2, [Estimate.mean_of(sample) for sample in samples]).change
         n_covered += abs(change.value - 0.1) < change.margin
     assert 935 < n_covered < 980

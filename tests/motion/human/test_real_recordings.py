@@ -59,7 +59,7 @@ def test_a_jog_keeps_all_its_strides(shared):
     assert np.abs(table.length_m - np.hypot(*np.diff(places, axis=1)[:, 0].T)).mean() < 0.05
 
 
-def test_a_whole_walk_with_feet_and_a_back_sensor_has_no_doubtful_figure(shared):
+def test_a_whole_walk_with_feet_and_a_back_sensor_has_no_flagged_figure(shared):
     data = dict(np.load(shared / "data/gait/walks/ipol_1-5.npz"))
     result = human.track(data["acc"], data["gyr"], 100, ["lumbar", "foot_l", "foot_r"])
     assert not result.doubts and np.isfinite(result.angles["pelvis_tilt"]).all()

@@ -37,8 +37,8 @@ def kinds(result, figure):
 
 
 def exercise(kind, seed=0):
-    dice = np.random.default_rng(seed)
-    return training.exercise(training.Body.random(dice), 12, dice, kind)
+    rng = np.random.default_rng(seed)
+    return training.exercise(training.Body.random(rng), 12, rng, kind)
 
 
 @pytest.mark.parametrize("recline", [0, 33])
@@ -61,8 +61,8 @@ def test_seated_seconds_that_are_named_as_standing_are_noticed():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_votes_tell_sitting_from_standing_for_any_mounting_chair_and_pace(seed):
-    dice = np.random.default_rng(seed)
-    clip = up_and_go(dice.uniform(-10, 40), rest=1.5, seconds=dice.uniform(0.8, 2.5))
+    rng = np.random.default_rng(seed)
+    clip = up_and_go(rng.uniform(-10, 40), rest=1.5, seconds=rng.uniform(0.8, 2.5))
     sensed = clip.sensed(seed=seed, noise=2)
     samples = Samples(sensed.segments, *sensed[:3])
     poses = Poses(sensed.quaternions, np.zeros(1), np.full((1, 2, 3), np.nan), ())
@@ -83,7 +83,7 @@ def test_a_recording_too_short_for_evidence_is_tracked(sensed, n_samples):
 @pytest.mark.parametrize(
     "segments", [["pelvis", "shank_l", "shank_r"], ["shank_r", "foot_r"]], ids="+".join
 )
-def test_sitting_only_puts_every_angle_in_doubt(segments):
+def test_sitting_only_flags_every_angle(segments):
     result = tracked(exercise("seated knee extension"), segments)
     assert result.angles
     for name in result.angles:
@@ -116,7 +116,7 @@ def test_in_daily_tasks_the_long_sits_are_passed_over(shared):
 
 
 @pytest.mark.slow
-def test_a_walk_with_feet_and_a_lumbar_sensor_has_no_doubt_on_gait(shared):
+def test_a_walk_with_feet_and_a_lumbar_sensor_has_no_warning_on_gait(shared):
     data = dict(np.load(shared / "data/gait/walks/ipol_1-1.npz"))
     result = human.track(data["acc"], data["gyr"], 100, ["lumbar", "foot_l", "foot_r"])
     assert result.gait

@@ -12,14 +12,14 @@ from trax_ring.motion.human import training
 from trax_ring.motion.human.orienting import Samples
 from trax_ring.motion.human.thighs import frames
 from trax_ring.motion.human.thighs.estimator import Estimator
-from trax_ring.motion.human.training import takes
+from trax_ring.motion.human.training import sequences
 
 SPARSE = ("pelvis", "shank_l", "foot_l", "shank_r", "foot_r")
 
 
 def person(move, seed, *args, **kwargs):
-    dice = np.random.default_rng(seed)
-    return move(training.Body.random(dice), 8, dice, *args, **kwargs)
+    rng = np.random.default_rng(seed)
+    return move(training.Body.random(rng), 8, rng, *args, **kwargs)
 
 
 def tracked(clip, segments=SPARSE):
@@ -53,10 +53,10 @@ def test_the_geometry_alone_mends_a_wrong_guess():
     clip = person(training.gait, 0)
     sensed = clip.sensed(noise=0)
     samples = Samples(sensed.segments, *sensed[:3]).turned(sensed.rotations)
-    take = takes.measured(samples, clip.quaternions, clip.quaternions)
-    true = take.targets[..., frames.KNEE].T
+    sequence = sequences.measured(samples, clip.quaternions, clip.quaternions)
+    true = sequence.targets[..., frames.KNEE].T
     guess = 0.5 * (true + true.mean())  # It bends half as much.
-    mended = Estimator(2).correct(frames.by_leg(take.frames), guess, 0 * guess + 0.3, True)
+    mended = Estimator(2).correct(frames.by_leg(sequence.frames), guess, 0 * guess + 0.3, True)
     assert rms(mended, true) < 0.7 * rms(guess, true)
 
 

@@ -83,8 +83,8 @@ def test_without_a_height_there_are_no_lengths(walk, strides):
 @settings(max_examples=3)
 @given(st.integers(0, 1000))
 def test_the_mounting_and_the_heading_change_nothing(walk, strides, seed):
-    dice, (acc, gyr, quaternions) = np.random.default_rng(seed), samples(walk)
-    mounting, heading = rot.unit(dice.normal(size=4)), rot.exp(dice.uniform(-3, 3) * rot.UP)
+    rng, (acc, gyr, quaternions) = np.random.default_rng(seed), samples(walk)
+    mounting, heading = rot.unit(rng.normal(size=4)), rot.exp(rng.uniform(-3, 3) * rot.UP)
     turned = rot.multiply(heading, rot.multiply(quaternions, rot.inverse(mounting)))
     found = trunk.analyse(rot.rotate(mounting, acc), rot.rotate(mounting, gyr), turned, 100, HEIGHT)
     pd.testing.assert_frame_equal(found.strides, strides, atol=1e-3)
@@ -101,8 +101,8 @@ def test_any_rate_will_do(rate):
     ("length", "duration", "asymmetry"), [(0.65, 0.55, -0.1), (0.3, 0.9, 0.25), (0.2, 0.5, 0.1)]
 )
 def test_uneven_steps_stay_uneven(length, duration, asymmetry):
-    dice = np.random.default_rng(0)
-    durations = duration * (1 + np.tile([-0.5, 0.5], 15) * asymmetry + dice.normal(0, 0.04, 30))
+    rng = np.random.default_rng(0)
+    durations = duration * (1 + np.tile([-0.5, 0.5], 15) * asymmetry + rng.normal(0, 0.04, 30))
     found = analysed(pelvis(movements.steps([length] * 30, durations))).strides
     assert_contacts(found, durations)
 
@@ -125,7 +125,7 @@ def test_running_is_told_from_walking():
     assert ((np.cos(2 * np.pi * 1.4 * (found.contact_s + 0.1)) > 0) == (found.side == "l")).all()
 
 
-def test_a_gap_puts_only_its_strides_in_doubt(walk, strides):
+def test_a_gap_flags_only_its_strides(walk, strides):
     lost = samples(walk)
     for values in lost:
         values[655:675] = np.nan
@@ -164,9 +164,9 @@ def test_nothing_gives_empty_tables_of_the_same_types(strides, n_samples, fill):
 
 @pytest.mark.parametrize("kind", ["car", "rocking chair", "bicycle", "squats", "bows"])
 def test_other_movements_give_no_steps_and_no_transitions(kind):
-    time, dice = np.arange(0, 40, 0.01), np.random.default_rng(0)
+    time, rng = np.arange(0, 40, 0.01), np.random.default_rng(0)
     beat, dips = 2 * np.pi * time, np.sin(np.pi * time / 2.5) ** 2
-    road = gaussian_filter1d(dice.normal(size=(len(time), 3)), 12, axis=0)
+    road = gaussian_filter1d(rng.normal(size=(len(time), 3)), 12, axis=0)
     pedals = np.c_[5 * time, 0.008 * np.sin(1.3 * beat), 0.003 * np.sin(2.6 * beat)]
     clip = {
         "car": moved(0.1 * road, 0.04 * road[:, 0], np.sin(time / 4), 0.04 * road[:, 1]),

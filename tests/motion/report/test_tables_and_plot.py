@@ -1,4 +1,4 @@
-"""The files for other programs, the printed figures, and the picture."""
+"""The files for other programs, the printed figures, and the plot."""
 
 import csv
 import dataclasses
@@ -108,9 +108,9 @@ def test_thinning_keeps_the_peaks(values, stride):
 def test_the_plot_is_drawn_whatever_the_names(tmp_path, knee):
     motion = dataclasses.replace(knee(), is_hinge=np.zeros(2, bool))
     report.plot_angles(tmp_path / "a.png", motion, [r"$\nope{$", "膝"], truth=motion.quaternions)
-    with Image.open(tmp_path / "a.png") as picture:
-        red, _, blue = np.asarray(picture.convert("RGB"), int).T
-    assert (blue > red + 100).any(axis=1).mean() > 0.7  # the blue curve crosses the picture
+    with Image.open(tmp_path / "a.png") as image:
+        red, _, blue = np.asarray(image.convert("RGB"), int).T
+    assert (blue > red + 100).any(axis=1).mean() > 0.7  # the blue curve crosses the image
 
 
 def test_wrong_names_or_truth_leave_no_file(tmp_path, knee):

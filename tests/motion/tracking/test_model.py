@@ -10,16 +10,18 @@ from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
 from trax_ring.motion.tracking.kernels import kalman
 from trax_ring.motion.tracking.kernels import state as st
-from trax_ring.motion.tracking.samples import Screen, checked
+from trax_ring.motion.tracking.samples import Preprocessor, checked
 
 SIZE = 2 * st.WIDTH
 
 
 @pytest.fixture(scope="module")
-def condensed(knee):
-    samples, edges = Screen(2, knee.rate)(checked(*knee[:2])), np.arange(100, 141, 10)
-    result = blocks.condense(samples, edges, knee.rate)
-    blocks.advise(result, samples, edges, knee.rate, rot.between(*knee.truth.swapaxes(0, 1)))
+def integrated(knee):
+    samples, edges = Preprocessor(2, knee.rate)(checked(*knee[:2])), np.arange(100, 141, 10)
+    result = blocks.preintegrate(samples, edges, knee.rate)
+    blocks.add_network_prior(
+        result, samples, edges, knee.rate, rot.between(*knee.truth.swapaxes(0, 1))
+    )
     return result
 
 
@@ -66,36 +68,38 @@ def differences(function, state, step=1e-6):
     return np.transpose(columns) / (2 * step)
 
 
-def test_the_transitions_derivative(condensed, state):
-    after, transition = advanced(state, condensed[0])
-    expected = differences(lambda s: minus(advanced(s, condensed[0])[0], after), state)
+def test_the_transitions_derivative(integrated, state):
+    after, transition = advanced(state, integrated[0])
+    expected = differences(lambda s: minus(advanced(s, integrated[0])[0], after), state)
     along = [st.AXIS + 1, st.WIDTH + st.AXIS + 1]
     expected[along, along] = 1  # An axis cannot move along itself.
     np.testing.assert_allclose(transition, expected, atol=1e-6)
 
 
-def test_the_constraints_derivatives(condensed, state):
-    condensed = condensed.copy()
-    condensed[0, 0, bl.NETWORK : bl.TRUST] = beliefs.relative(state)  # Exact only where they agree.
+def test_the_constraints_derivatives(integrated, state):
+    integrated = integrated.copy()
+    integrated[0, 0, bl.NETWORK : bl.TRUST] = beliefs.relative(
+        state
+    )  # Exact only where they agree.
     up = rot.rotate(rot.inverse(state[ORIENTATION]), st.GRAVITY * rot.UP)
-    condensed[0, :, bl.QUIET_FORCE : bl.QUIET_FORCE + 3] = up  # Likewise.
-    found = linearised(state, condensed[0])[1]
-    expected = differences(lambda s: linearised(s, condensed[0])[0], state)
+    integrated[0, :, bl.QUIET_FORCE : bl.QUIET_FORCE + 3] = up  # Likewise.
+    found = linearised(state, integrated[0])[1]
+    expected = differences(lambda s: linearised(s, integrated[0])[0], state)
     # What the gyroscope's errors do within one block is left out on purpose.
     kept = np.ones((2, st.WIDTH), bool)
     kept[:, st.GYR_BIAS : st.GYR_BIAS + 3] = kept[:, st.GAIN : st.GAIN + 9] = False
     np.testing.assert_allclose(found[:, kept.ravel()], expected[:, kept.ravel()], atol=3e-3)
 
 
-def test_advancing_the_truth_gives_the_truth(knee, condensed, state):
-    after = advanced(state, condensed[0])[0][ORIENTATION]
+def test_advancing_the_truth_gives_the_truth(knee, integrated, state):
+    after = advanced(state, integrated[0])[0][ORIENTATION]
     assert np.degrees(rot.angle(rot.between(after, knee.truth[110]))).max() < 0.6
 
 
-def test_a_step_is_the_dense_solution_of_the_linear_model(condensed, state):
-    n, rng = len(condensed), np.random.default_rng(0)
-    room, states = kalman.Room.of(n, 2), np.tile(state, (n + 1, 1, 1))
-    st.predict(states, condensed, room.change[0])
+def test_a_step_is_the_dense_solution_of_the_linear_model(integrated, state):
+    n, rng = len(integrated), np.random.default_rng(0)
+    workspace, states = kalman.Workspace.of(n, 2), np.tile(state, (n + 1, 1, 1))
+    st.predict(states, integrated, workspace.change[0])
     states = np.array([moved(state, rng.normal(0, 0.01, SIZE)) for state in states])
     states[0] = state
     variances = rng.uniform(0.01, 0.1, (n, cs.COUNT))
@@ -105,7 +109,7 @@ def test_a_step_is_the_dense_solution_of_the_linear_model(condensed, state):
     # Each row of this least-squares problem is divided by its noise.
     picks = np.eye((n + 1) * SIZE).reshape(n + 1, SIZE, -1)
     terms = [(picks[0], minus(state, states[0]), start)]
-    for k, block in enumerate(condensed):
+    for k, block in enumerate(integrated):
         after, transition = advanced(states[k], block)
         values, derivatives = linearised(states[k], block)
         terms.append((picks[k + 1] - transition @ picks[k], minus(after, states[k + 1]), walk[k]))
@@ -126,10 +130,10 @@ def test_a_step_is_the_dense_solution_of_the_linear_model(condensed, state):
     )
     costs, angles = np.empty(n), np.empty((n + 1, 2))
     n_gains = kalman.forward(
-        states, condensed, *model, prior, np.empty((SIZE, SIZE)), 0, prior, costs, room
+        states, integrated, *model, prior, np.empty((SIZE, SIZE)), 0, prior, costs, workspace
     )
     pulls, squares = np.zeros((SIZE + 1, SIZE)), np.zeros((n, cs.COUNT))
-    kalman.backward(states, condensed, *model, n_gains, pulls, squares, angles, room)
+    kalman.backward(states, integrated, *model, n_gains, pulls, squares, angles, workspace)
 
     np.testing.assert_allclose(states, expected, atol=1e-8)
     assert costs.sum() == pytest.approx((misfit + occam) / 2)

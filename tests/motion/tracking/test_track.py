@@ -90,7 +90,7 @@ print("loaded:", "jax" in sys.modules)
     assert "loaded: False" in processes.run("-c", program)
 
 
-def test_named_weights_advise_on_every_joint(knee):
+def test_named_weights_give_a_prior_on_every_joint(knee):
     motion = track(knee.acc[:40], knee.gyr[:40], 20, weights="rate")
     assert "not at 20 Hz" in motion.warnings[0]
 

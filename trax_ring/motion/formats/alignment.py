@@ -15,7 +15,7 @@ _TOGETHER = 0.25  # s: start times are stamped on arrival, so those this close c
 # Misfits below which the motion overrules an exact clock, shows a delay, and bears one out.
 _PROVES, _SHOWS, _BEARS_OUT = 0.25, 0.6, 0.8
 # Times the best misfit, for every other delay. Legs match each other half a stride apart, to 1.4.
-_RIVAL_TO_SHOW, _RIVAL_TO_PROVE = 1.5, 2.5
+_LEAD_TO_SHOW, _LEAD_TO_PROVE = 1.5, 2.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Timing:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Claim:
+class _Candidate:
     """What the files suggest to add to the second sensor's times.
 
     Attributes:
@@ -47,12 +47,12 @@ class _Claim:
 
 @dataclasses.dataclass(frozen=True)
 class _Link:
-    """The second sensor's timing on the first one's clock. Links of low `doubt` are used first."""
+    """The second sensor's timing on the first one's clock. Links of low `cost` are used first."""
 
     first: int
     second: int
     timing: Timing
-    doubt: float
+    cost: float
     warning: str = ""
 
 
@@ -61,7 +61,7 @@ def align(sensors: Sequence[Sensor], by: str | Sequence[float], notes: Notes) ->
     links = list(_found(sensors) if by == "auto" else _as_told(sensors, by))
     timings = {0: Timing()}
     while onward := [link for link in links if (link.first in timings) != (link.second in timings)]:
-        link = min(onward, key=lambda link: link.doubt)
+        link = min(onward, key=lambda link: link.cost)
         known, new, step = link.first, link.second, link.timing
         if new in timings:
             known, new, step = (
@@ -120,72 +120,74 @@ def _found(sensors: Sequence[Sensor]) -> Iterator[_Link]:
     for i, j in sorted(itertools.combinations(groups, 2), key=lambda pair: pair[1] - pair[0]):
         if groups[i] != groups[j] and (link := _link(sensors, i, j)):
             yield link
-            if link.doubt < _PROVES:
+            if link.cost < _PROVES:
                 groups = [groups[i] if group == groups[j] else group for group in groups]
 
 
 def _link(sensors: Sequence[Sensor], i: int, j: int) -> _Link | None:
     first, second = sensors[i], sensors[j]
-    claims = _claims(first, second)
-    shared = [claim for claim in claims if claim.is_shared]
-    chosen: _Claim | Timing
+    candidates = _candidates(first, second)
+    shared = [candidate for candidate in candidates if candidate.is_shared]
+    chosen: _Candidate | Timing
     if shared and _holds(first, second, shared):
-        chosen, doubt = shared[0], 0.0
-    elif verdict := _by_motion(first, second, claims):
-        chosen, doubt = verdict
+        chosen, cost = shared[0], 0.0
+    elif verdict := _by_motion(first, second, candidates):
+        chosen, cost = verdict
     elif shared:
-        chosen, doubt = shared[0], 0.0
+        chosen, cost = shared[0], 0.0
     else:
         return None
     timing = chosen if isinstance(chosen, Timing) else Timing(chosen.delay, 1, chosen.basis)
     start = second.clock.times[0]
-    off = float(timing(start) - start - claims[0].delay)
-    is_wrong = abs(off) > _TOGETHER / 5 and (claims[0].is_shared or isinstance(chosen, _Claim))
-    warning = (
-        f"by the {claims[0].basis} it is {off:+.2f} s out of step with {first.name}; aligned by "
-        f"{timing.basis} instead (--align clock overrules)."
+    off = float(timing(start) - start - candidates[0].delay)
+    is_wrong = abs(off) > _TOGETHER / 5 and (
+        candidates[0].is_shared or isinstance(chosen, _Candidate)
     )
-    return _Link(i, j, timing, 0 if shared else doubt, warning if is_wrong else "")
+    warning = (
+        f"by the {candidates[0].basis} it is {off:+.2f} s out of step with {first.name}; aligned "
+        f"by {timing.basis} instead (--align clock overrules)."
+    )
+    return _Link(i, j, timing, 0 if shared else cost, warning if is_wrong else "")
 
 
-def _holds(first: Sensor, second: Sensor, shared: Sequence[_Claim]) -> bool:
+def _holds(first: Sensor, second: Sensor, shared: Sequence[_Candidate]) -> bool:
     """Whether the first of the shared clocks is so plainly right that no search is needed."""
     if first.origin == second.origin and first.clock.times[0] == second.clock.times[0]:
         return True
-    if np.ptp([claim.delay for claim in shared]) > _TOGETHER:
+    if np.ptp([candidate.delay for candidate in shared]) > _TOGETHER:
         return False
     fit = delays.near(first, second, shared[0].delay)
     return bool(fit and fit.misfit < _SHOWS and fit.allows(shared[0].delay))
 
 
 def _by_motion(
-    first: Sensor, second: Sensor, claims: Sequence[_Claim]
-) -> tuple[_Claim | Timing, float] | None:
-    """The claim that the motion bears out or the timing that it shows, and the misfit."""
-    fits = delays.search(first, second, [claim.delay for claim in claims])
+    first: Sensor, second: Sensor, candidates: Sequence[_Candidate]
+) -> tuple[_Candidate | Timing, float] | None:
+    """The candidate that the motion bears out or the timing that it shows, and the misfit."""
+    fits = delays.search(first, second, [candidate.delay for candidate in candidates])
     if not fits or fits[0].misfit > _BEARS_OUT:
         return None
     fit = delays.refined(first, second, fits[0])
     lead = fits[1].misfit / fits[0].misfit if fits[1:] else np.inf
-    is_shown = fit.is_sharp and fit.misfit < _SHOWS and lead > _RIVAL_TO_SHOW + fit.misfit
-    if any(claim.is_exact for claim in claims):
-        is_shown &= fit.misfit < _PROVES and lead > _RIVAL_TO_PROVE
-    has_clock = any(claim.is_shared for claim in claims)
-    for claim in claims:
+    is_shown = fit.is_sharp and fit.misfit < _SHOWS and lead > _LEAD_TO_SHOW + fit.misfit
+    if any(candidate.is_exact for candidate in candidates):
+        is_shown &= fit.misfit < _PROVES and lead > _LEAD_TO_PROVE
+    has_clock = any(candidate.is_shared for candidate in candidates)
+    for candidate in candidates:
         # That the best of all delays is one that the files suggest is no chance.
-        is_backed = claim.is_shared or is_shown or (fit.is_sharp and not has_clock)
-        if is_backed and fit.allows(claim.delay):
-            return claim, fit.misfit
+        is_backed = candidate.is_shared or is_shown or (fit.is_sharp and not has_clock)
+        if is_backed and fit.allows(candidate.delay):
+            return candidate, fit.misfit
     pace = 1 / (1 - fit.drift)
     timing = Timing((fit.delay - fit.drift * fit.centre) * pace, pace, "motion")
     return (timing, fit.misfit) if is_shown else None
 
 
-def _claims(first: Sensor, second: Sensor) -> list[_Claim]:
+def _candidates(first: Sensor, second: Sensor) -> list[_Candidate]:
     """By the clocks, by the stated start times and by the first rows, the most exact first."""
     a, b = first.clock, second.clock
     by_rows = float(a.times[0] - b.times[0])
-    claims = []
+    candidates = []
     if (delay := _by_clock(first, second)) is not None:
         # Clocks that were started apart hardly ever tick together, unless each file starts at zero.
         ticks = (by_rows - delay) / a.period
@@ -194,16 +196,16 @@ def _claims(first: Sensor, second: Sensor) -> list[_Claim]:
         overlaps = b.times[0] + delay < a.times[-1] and a.times[0] < b.times[-1] + delay
         is_exact = bool(overlaps and (first.origin == second.origin or (in_step and is_running)))
         is_shared = is_exact or bool(overlaps and a.is_dated and b.is_dated)
-        claims.append(_Claim(delay, a.kind, is_shared, is_exact))
+        candidates.append(_Candidate(delay, a.kind, is_shared, is_exact))
     elif first.origin == second.origin:
-        claims.append(_Claim(by_rows, "rows", True))
+        candidates.append(_Candidate(by_rows, "rows", True))
     if a.started is not None and b.started is not None and not (a.is_dated and b.is_dated):
         later = (b.started - a.started + DAY / 2) % DAY - DAY / 2
         if abs(later) < _TOGETHER:
-            claims.append(_Claim(by_rows, "rows", True))
+            candidates.append(_Candidate(by_rows, "rows", True))
         elif -np.ptp(b.times) < later < np.ptp(a.times):
-            claims.append(_Claim(by_rows + later, "start times", True))
-    return [*claims, _Claim(by_rows, "rows", False)]
+            candidates.append(_Candidate(by_rows + later, "start times", True))
+    return [*candidates, _Candidate(by_rows, "rows", False)]
 
 
 def _by_clock(first: Sensor, second: Sensor) -> float | None:

@@ -11,7 +11,7 @@ from trax_ring.motion.formats.clocks import Clock
 from trax_ring.motion.formats.labels import INSTRUMENTS, WITHOUT_GRAVITY
 from trax_ring.motion.formats.physics import Evidence, Mismatch
 from trax_ring.motion.formats.recording import Notes
-from trax_ring.motion.formats.sensors import Channel, Wiring
+from trax_ring.motion.formats.sensors import Channel, SensorLayout
 from trax_ring.motion.formats.streams import Sensor, Stream, StreamReader
 from trax_ring.motion.formats.vendors import EXAMPLE_UNITS, Vendor
 
@@ -44,18 +44,18 @@ class _Reading:
 class _Draft:
     """A sensor whose accelerometer is settled."""
 
-    wiring: Wiring
+    layout: SensorLayout
     acc: _Reading
     gyr: _Reading
     evidence: Evidence
 
 
 def calibrated(
-    wirings: Sequence[Wiring | None], reader: StreamReader, given: Vendor, notes: Notes
+    layouts: Sequence[SensorLayout | None], reader: StreamReader, given: Vendor, notes: Notes
 ) -> list[Sensor | None]:
     """The sensors in SI units, checked against physics. One whose columns are empty is None."""
-    settler = _Settler(reader, given, notes)
-    drafts = [settler.draft(wiring) if wiring else None for wiring in wirings]
+    calibrator = _Calibrator(reader, given, notes)
+    drafts = [calibrator.draft(layout) if layout else None for layout in layouts]
     evident = [draft.evidence.unit() if draft and not draft.gyr.unit else None for draft in drafts]
     shown = set(evident) - {None}
     sensors: list[Sensor | None] = []
@@ -72,7 +72,7 @@ def calibrated(
             if not unit or draft.gyr.channel.unit:
                 raise _open_unit(draft)
             draft = dataclasses.replace(draft, gyr=dataclasses.replace(draft.gyr, unit=unit))
-        sensors.append(settler.sensor(draft) if draft else None)
+        sensors.append(calibrator.sensor(draft) if draft else None)
     return sensors
 
 
@@ -84,20 +84,20 @@ def check_samples_in_si(name: str, acc: Stream, gyr: Stream, notes: Notes) -> No
         notes.rule_out(name, _explained(mismatch, "rad/s", "x,y,z", 1 / gyr.period))
 
 
-class _Settler:
+class _Calibrator:
     def __init__(self, reader: StreamReader, given: Vendor, notes: Notes) -> None:
         self._reader, self._given, self._notes = reader, given, notes
 
-    def draft(self, wiring: Wiring) -> _Draft | None:
+    def draft(self, layout: SensorLayout) -> _Draft | None:
         """The first of the sensor's accelerations that has gravity in it, or can be given it."""
-        gyr = next(self._readings(wiring, "gyr"), None)
+        gyr = next(self._readings(layout, "gyr"), None)
         first, drafts, sound = None, [], []
-        for acc in self._readings(wiring, "acc"):
+        for acc in self._readings(layout, "acc"):
             first = first or acc
-            if gyr and (whole := self._with_gravity(acc, wiring)):
+            if gyr and (whole := self._with_gravity(acc, layout)):
                 whole = _on_clock_of(gyr, whole)
                 evidence = Evidence(whole.in_si, gyr.stream, faults.clipping_level(gyr.stream))
-                drafts.append(_Draft(wiring, whole, gyr, evidence))
+                drafts.append(_Draft(layout, whole, gyr, evidence))
                 if not _size_fault(whole.in_si) and evidence.has_gravity():
                     sound.append(drafts[-1])
                     is_last = acc.channel.rank > 0 or not faults.clips("acc", whole.in_si)
@@ -111,8 +111,8 @@ class _Settler:
         if not (gyr and first):
             empty = "acc" if gyr else "gyr"
             raise ValueError(
-                f"{wiring.of(empty)[0].table.place}: the {INSTRUMENTS[empty]} columns of "
-                f"{wiring.name} have no rows with all three axes."
+                f"{layout.of(empty)[0].table.place}: the {INSTRUMENTS[empty]} columns of "
+                f"{layout.name} have no rows with all three axes."
             )
         if drafts:
             return drafts[0]
@@ -130,7 +130,7 @@ class _Settler:
 
     def sensor(self, draft: _Draft) -> Sensor:
         """The sensor in SI units, unless physics objects."""
-        name, gyr = draft.wiring.name, draft.gyr
+        name, gyr = draft.layout.name, draft.gyr
         self._check_sign(draft.acc)
         readings = {"acc": draft.acc, "gyr": gyr}
         if mag := self._magnetometer(draft):
@@ -143,7 +143,7 @@ class _Settler:
         mismatch = draft.evidence.mismatch(scale)
         if fault := _size_fault(streams["acc"]):
             self._notes.rule_out(name, fault)
-        elif gyr.clock.is_doubtful and (mismatch or not draft.evidence.confirms(scale)):
+        elif gyr.clock.has_guessed_unit and (mismatch or not draft.evidence.confirms(scale)):
             raise ValueError(
                 f"{gyr.channel.table.place} gives its time stamps no unit. They could be "
                 f"{gyr.clock.basis}, at {1 / gyr.clock.period:.4g} Hz, but the motion does not "
@@ -158,8 +158,8 @@ class _Settler:
         }
         return Sensor(name, streams, gyr.clock, draft.acc.clock, columns, gyr.channel.table.origin)
 
-    def _readings(self, wiring: Wiring, instrument: str) -> Iterator[_Reading]:
-        for channel in wiring.of(instrument):
+    def _readings(self, layout: SensorLayout, instrument: str) -> Iterator[_Reading]:
+        for channel in layout.of(instrument):
             if found := self._reader.read(channel):
                 stream, clock = found
                 if axes := self._axes(channel):
@@ -181,9 +181,9 @@ class _Settler:
         )
         return next((unit for unit in options if units.factor(quantity, unit)), "")
 
-    def _with_gravity(self, acc: _Reading, wiring: Wiring) -> _Reading | None:
+    def _with_gravity(self, acc: _Reading, layout: SensorLayout) -> _Reading | None:
         """The reading with a unit, and with the file's gravity added if it lacks that."""
-        for gravity in self._readings(wiring, "gravity"):
+        for gravity in self._readings(layout, "gravity"):
             unit = _unit_by_size(gravity.stream)
             values = gravity.stream.at(acc.stream.thinned().times).T
             along = np.nansum(acc.stream.thinned().values * values) / np.nansum(values**2)
@@ -221,7 +221,7 @@ class _Settler:
         return bool(is_open and size and size == units.factor("acc", reading.unit))
 
     def _check_sign(self, acc: _Reading) -> None:
-        """No motion shows the sign of acceleration, so what casts doubt on it is refused."""
+        """No motion shows the sign of acceleration, so a file that contradicts it is refused."""
         table, axes = acc.channel.table, self._axes(acc.channel) or "x,y,z"
         if not acc.is_signed:
             raise ValueError(
@@ -241,10 +241,10 @@ class _Settler:
     def _magnetometer(self, draft: _Draft) -> _Reading | None:
         """Nothing needs it, so a fault in it only leaves it out."""
         try:
-            mag = next(self._readings(draft.wiring, "mag"), None)
+            mag = next(self._readings(draft.layout, "mag"), None)
             mag = mag and _on_clock_of(draft.gyr, mag)
         except ValueError as error:
-            self._notes.warn(draft.wiring.name, f"left out the magnetometer. {error}")
+            self._notes.warn(draft.layout.name, f"left out the magnetometer. {error}")
             return None
         if not (mag and mag.stream.thinned().values.any()):
             return None
@@ -253,7 +253,7 @@ class _Settler:
             axes := draft.evidence.better_axes(mag.stream, scale)
         ):
             self._notes.warn(
-                draft.wiring.name,
+                draft.layout.name,
                 "left out the magnetometer, whose axes are not the gyroscope's. They fit with "
                 f"--mag-axes={_composed(axes, self._axes(mag.channel))}, or with all three "
                 "reversed, which turns north around.",

@@ -34,7 +34,7 @@ class Clock:
       is_dated: Whether `times` are those of a wall clock.
       started: The wall-clock time of the first sample, if the file tells it.
       epoch: The moment from which that counts, if the file tells the date too.
-      is_doubtful: Whether the unit is one that only the motion can confirm.
+      has_guessed_unit: Whether the unit is one that only the motion can confirm.
     """
 
     kind: str
@@ -46,7 +46,7 @@ class Clock:
     is_dated: bool = False
     started: float | None = None
     epoch: pd.Timestamp | None = None
-    is_doubtful: bool = False
+    has_guessed_unit: bool = False
 
     @property
     def start_time(self) -> pd.Timestamp | None:
@@ -189,7 +189,7 @@ def _stamped(
     stated = vendors.stated_rate(table.preamble)
     others = [other for other in columns[1:] if other.tick]
     rate = stated or table.vendor.rate or given.rate
-    unit, is_doubtful = _unit(table, column, others, rows, step, rate, given, notes)
+    unit, has_guessed_unit = _unit(table, column, others, rows, step, rate, given, notes)
     tick = 1.0 if unit == DATE else units.factor("time", unit)
     if tick is None:
         lack = f"time stamps ({column.label}) of unknown unit"
@@ -203,7 +203,14 @@ def _stamped(
     basis = column.label + (f", in {unit}" if unit not in ("", DATE) else "")
     times, wrap = pieces.mapped(lambda part: part * tick, ticks), wrap and wrap * tick
     return Clock(
-        kind, basis, rows, times, step * tick, wrap, column.is_dated, is_doubtful=is_doubtful
+        kind,
+        basis,
+        rows,
+        times,
+        step * tick,
+        wrap,
+        column.is_dated,
+        has_guessed_unit=has_guessed_unit,
     )
 
 
@@ -281,7 +288,7 @@ def _unit(
     given: vendors.Vendor,
     notes: Notes,
 ) -> tuple[str, bool]:
-    """A time column's unit, empty if only a rate can tell, and whether it is in doubt."""
+    """A time column's unit, empty if only a rate can tell, and whether it is only a guess."""
     name = table.place.name
     if column.unit == DATE or (column.tick and "time" not in given.units):
         return column.unit, False

@@ -1,8 +1,8 @@
 """The delay and drift between two sensors' clocks, from the motion that linked bodies share.
 
-Their jolts suggest a few delays. Each is then put to an exact test: the joint between two bodies
-has one acceleration, whichever of them it is computed from. That fixes the delay to about a
-millisecond, together with each sensor's way to the joint.
+Cross-correlation suggests a few delays. Each is then put to an exact test: the joint between two
+bodies has one acceleration, whichever of them it is computed from. That fixes the delay to about a
+millisecond, together with each sensor's lever arm to the joint.
 """
 
 import dataclasses
@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trax_ring.motion.formats import jolts
-from trax_ring.motion.formats.jolts import Span
-from trax_ring.motion.formats.strapdown import HeldFrame, cross
+from trax_ring.motion.formats import cross_correlation
+from trax_ring.motion.formats.cross_correlation import Span
+from trax_ring.motion.formats.strapdown import InertialFrame, cross
 from trax_ring.motion.formats.streams import Sensor
 
 REACH = 120.0  # s, on either side of each delay that the files suggest
@@ -64,11 +64,11 @@ class Fit:
 
 
 def search(first: Sensor, second: Sensor, around: Sequence[float]) -> list[Fit]:
-    """Fits near those delays that are `around`, and wherever the jolts agree; the best first."""
+    """Fits near those delays that are `around`, and at the peaks of correlation; the best first."""
     seeds = [*_candidates(first, second, around), *((_LOW, delay, None) for delay in around)]
     fits: list[Fit] = []
     for height, delay, probe in seeds:
-        # Only motion that repeats itself exactly can rival an exact fit, and its peaks are as high.
+        # Only motion that repeats itself exactly can match an exact fit, and its peaks are as high.
         least = _HIGH if any(fit.misfit < _EXACT for fit in fits) else _LOW
         if height >= least and all(abs(delay - fit.delay) > 0.15 for fit in fits):
             span = probe or _liveliest(first, *_overlap(first, second, delay))
@@ -123,8 +123,8 @@ def _liveliest(sensor: Sensor, start: float, end: float) -> Span:
     if end - start <= 1.5 * _PROBE:
         return start, end
     starts = np.linspace(start, end - _PROBE, min(int(4 * (end - start) / _PROBE), 200))
-    glimpses = sensor.streams["gyr"].at(np.linspace(0, _PROBE, 50)[:, None] + starts)
-    best = starts[np.abs(np.nan_to_num(np.diff(glimpses, axis=1))).sum(axis=(0, 1)).argmax()]
+    probes = sensor.streams["gyr"].at(np.linspace(0, _PROBE, 50)[:, None] + starts)
+    best = starts[np.abs(np.nan_to_num(np.diff(probes, axis=1))).sum(axis=(0, 1)).argmax()]
     return best, best + _PROBE
 
 
@@ -144,7 +144,7 @@ def _candidates(
         probe = _liveliest(first, start, end)
         span = max(other[0], probe[0] - guess - REACH), min(other[-1], probe[1] - guess + REACH)
         if min(probe[1] - probe[0], span[1] - span[0]) >= _SHORTEST_OVERLAP:
-            peaks = jolts.peaks(first, probe, second, span, _SHORTEST_OVERLAP)
+            peaks = cross_correlation.peaks(first, probe, second, span, _SHORTEST_OVERLAP)
             found += [(height, delay, probe) for height, delay in peaks]
     return sorted(found, reverse=True)
 
@@ -160,7 +160,10 @@ def _fit(
     centre = sum(span) / 2
     starts = _window_starts(first, start, end, n_windows)
     times = starts + _MARGIN + _WINDOW / 2 - centre
-    a, b = _held(first, starts), _held(second, starts - delay - drift * times)
+    a, b = (
+        _in_inertial_frame(first, starts),
+        _in_inertial_frame(second, starts - delay - drift * times),
+    )
     if not (is_whole := np.isfinite(a + b).all(axis=(1, 2))).any():
         return None
     a, b, times = a[is_whole], b[is_whole], times[is_whole]
@@ -227,13 +230,13 @@ def _window_starts(sensor: Sensor, start: float, end: float, n_windows: int) -> 
     """The start of the liveliest window in each of `n_windows` parts of a span."""
     last = end - _WINDOW - 2 * _MARGIN
     starts = np.linspace(start, last, min(int((last - start) / _WINDOW) + 2, 8 * n_windows))
-    glimpses = sensor.streams["gyr"].at(np.linspace(0, _WINDOW + 2 * _MARGIN, 12)[:, None] + starts)
-    liveliness = np.nan_to_num(glimpses.std(axis=1).sum(axis=0))
+    probes = sensor.streams["gyr"].at(np.linspace(0, _WINDOW + 2 * _MARGIN, 12)[:, None] + starts)
+    liveliness = np.nan_to_num(probes.std(axis=1).sum(axis=0))
     parts = np.array_split(np.arange(len(starts)), min(n_windows, len(starts)))
     return starts[[part[liveliness[part].argmax()] for part in parts]]
 
 
-def _held(sensor: Sensor, starts: np.ndarray) -> np.ndarray:
+def _in_inertial_frame(sensor: Sensor, starts: np.ndarray) -> np.ndarray:
     """[W, length, 3 * 4] windows of a sensor's vectors, in the frames that its gyroscope holds.
 
     They are its acceleration, and the factors of r in gyr × r, the velocity of a joint at r.
@@ -243,19 +246,19 @@ def _held(sensor: Sensor, starts: np.ndarray) -> np.ndarray:
         sensor.streams[k].excerpts(starts, length, _STEP).astype("f4") for k in ("acc", "gyr")
     )
     vectors = np.stack([acc, *(cross(gyr, axis) for axis in np.eye(3, dtype="f4"))], axis=-1)
-    held = HeldFrame(gyr[..., None] * _STEP)(vectors)
-    return held.transpose(2, 1, 0, 3).reshape(len(starts), length, 12)
+    inertial = InertialFrame(gyr[..., None] * _STEP)(vectors)
+    return inertial.transpose(2, 1, 0, 3).reshape(len(starts), length, 12)
 
 
-def _terms(held: np.ndarray, shifts: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray]:
+def _terms(inertial: np.ndarray, shifts: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray]:
     """[W, n, 3, 4], whose product with (1, *r) is the joint's acceleration, and its slope."""
     moments = np.arange(_MARGIN, _MARGIN + _WINDOW, _SPACING) + shifts[:, None]
-    x = (moments[..., None].astype("f4") - np.arange(held.shape[1], dtype="f4") * _STEP) / blur
+    x = (moments[..., None].astype("f4") - np.arange(inertial.shape[1], dtype="f4") * _STEP) / blur
     bell = np.exp(-0.5 * np.minimum(x * x, 60))
     bell /= bell.sum(axis=-1, keepdims=True)
     x -= (bell * x).sum(axis=-1, keepdims=True)  # so that a cut-off tail makes no slope of gravity
     filters = (bell, bell * x / -blur, bell * (x * x - 1) / blur**2)
-    level, slope, bend = ((f @ held).reshape(len(held), -1, 3, 4) for f in filters)
+    level, slope, bend = ((f @ inertial).reshape(len(inertial), -1, 3, 4) for f in filters)
     is_acc = np.arange(4) == 0
     return np.where(is_acc, level, slope), np.where(is_acc, slope, bend)
 

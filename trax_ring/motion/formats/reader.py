@@ -181,16 +181,16 @@ def _sensors(
     notes: Notes,
 ) -> tuple[tuple[str, ...], list[Sensor | None]]:
     """The chosen bodies' names and sensors, each on its own clock."""
-    wirings = find_sensors(tables, notes)
-    names = distinct([wiring.name if wiring else f"body{i}" for i, wiring in enumerate(wirings)])
+    layouts = find_sensors(tables, notes)
+    names = distinct([layout.name if layout else f"body{i}" for i, layout in enumerate(layouts)])
     if bodies is not None:
         places, names = chosen(names, bodies)
-        wirings = [None if i is None else wirings[i] for i in places]
-    wirings = [
-        w and dataclasses.replace(w, name=name) for w, name in zip(wirings, names, strict=True)
+        layouts = [None if i is None else layouts[i] for i in places]
+    layouts = [
+        w and dataclasses.replace(w, name=name) for w, name in zip(layouts, names, strict=True)
     ]
     reader = StreamReader([channel for table in tables for channel in table or ()], given, notes)
-    sensors = calibration.calibrated(wirings, reader, given, notes)
+    sensors = calibration.calibrated(layouts, reader, given, notes)
     if not any(sensors):
         place = next(filter(None, tables))[0].table.place
         raise ValueError(f"{place} has empty columns in place of samples.")

@@ -35,7 +35,7 @@ class Channel:
 
 
 @dataclasses.dataclass(eq=False)
-class Wiring:
+class SensorLayout:
     """The channels of one sensor, or of the part of it that one table holds.
 
     Attributes:
@@ -106,16 +106,16 @@ def _channels_in(table: Table) -> list[Channel]:
     return channels
 
 
-def find_sensors(tables: Iterable[list[Channel] | None], notes: Notes) -> list[Wiring | None]:
+def find_sensors(tables: Iterable[list[Channel] | None], notes: Notes) -> list[SensorLayout | None]:
     """The sensors in the order of their files and columns. A None stays in its place.
 
     Each gyroscope makes a sensor. Every other channel joins the gyroscope whose labels and file's
     name are most like its own.
     """
-    parts: list[Wiring | None] = []
+    parts: list[SensorLayout | None] = []
     for channels in tables:
         parts += [None] if channels is None else _parts(channels)
-    hosts: list[Wiring] = []
+    hosts: list[SensorLayout] = []
     for part in filter(None, parts):
         if not part.of("gyr"):
             continue
@@ -170,7 +170,7 @@ def _folded(words: Iterable[str]) -> frozenset[str]:
     return frozenset(word.casefold() for word in words)
 
 
-def _parts(channels: Sequence[Channel]) -> Iterator[Wiring]:
+def _parts(channels: Sequence[Channel]) -> Iterator[SensorLayout]:
     table = channels[0].table
     by_words = collections.defaultdict(list)
     for channel in channels:
@@ -178,10 +178,10 @@ def _parts(channels: Sequence[Channel]) -> Iterator[Wiring]:
     is_whole = {"acc", "gyr"} <= {channel.instrument for channel in channels}
     for group in by_words.values():
         of_file = () if is_whole else labels.parse_name(table.name)[2]
-        yield Wiring(table, (*of_file, *group[0].words), group)
+        yield SensorLayout(table, (*of_file, *group[0].words), group)
 
 
-def _is_variant(part: Wiring, host: Wiring) -> bool:
+def _is_variant(part: SensorLayout, host: SensorLayout) -> bool:
     """Whether two lone gyroscopes are one, as in Gyroscope.csv and GyroscopeUncalibrated.csv."""
     is_alike = (part.folder, _folded(part.words)) == (host.folder, _folded(host.words))
     is_lone = not (part.of("acc") or host.of("acc"))
@@ -189,10 +189,12 @@ def _is_variant(part: Wiring, host: Wiring) -> bool:
     return is_alike and is_lone and (is_other_kind or not part.table.file.is_named)
 
 
-def _join(guests: Sequence[Wiring], hosts: Sequence[Wiring]) -> dict[Wiring, Wiring]:
+def _join(
+    guests: Sequence[SensorLayout], hosts: Sequence[SensorLayout]
+) -> dict[SensorLayout, SensorLayout]:
     """Gives each guest to the host that it is most like, unless another is more like that host."""
 
-    def likeness(guest: Wiring, host: Wiring) -> tuple[bool, bool, float]:
+    def likeness(guest: SensorLayout, host: SensorLayout) -> tuple[bool, bool, float]:
         a, b = _folded(guest.words), _folded(host.words)
         return (
             guest.table is host.table,
@@ -216,7 +218,9 @@ def _join(guests: Sequence[Wiring], hosts: Sequence[Wiring]) -> dict[Wiring, Wir
     return joined
 
 
-def _complete(hosts: Sequence[Wiring], strays: Sequence[Wiring], notes: Notes) -> list[Wiring]:
+def _complete(
+    hosts: Sequence[SensorLayout], strays: Sequence[SensorLayout], notes: Notes
+) -> list[SensorLayout]:
     """The hosts that have an accelerometer. A lone instrument that the user named is refused."""
     complete = [host for host in hosts if host.of("acc")]
     for host in (host for host in hosts if host not in complete):
@@ -232,7 +236,7 @@ def _complete(hosts: Sequence[Wiring], strays: Sequence[Wiring], notes: Notes) -
     return complete
 
 
-def _lacking(part: Wiring, missing: str, hint: str) -> ValueError:
+def _lacking(part: SensorLayout, missing: str, hint: str) -> ValueError:
     instrument, label = labels.INSTRUMENTS[missing], missing.title()
     whose = f" for {'_'.join(part.channels[0].words)}" if part.channels[0].words else ""
     return ValueError(
@@ -242,7 +246,7 @@ def _lacking(part: Wiring, missing: str, hint: str) -> ValueError:
     )
 
 
-def _name(sensor: Wiring, words: Sequence[str]) -> str:
+def _name(sensor: SensorLayout, words: Sequence[str]) -> str:
     """By its labels, if they name it, or else by its file or its folder."""
     tables = {channel.table for channel in sensor.channels if channel.instrument in ("acc", "gyr")}
     folder = sensor.folder.resolve()
@@ -250,7 +254,7 @@ def _name(sensor: Wiring, words: Sequence[str]) -> str:
     return "_".join(words) or (sensor.table.name if len(tables) == 1 else "") or outer
 
 
-def _tell_apart(sensors: Sequence[Wiring]) -> None:
+def _tell_apart(sensors: Sequence[SensorLayout]) -> None:
     """Names sensors after their files or folders too, where their names are alike."""
     counts = collections.Counter(sensor.name for sensor in sensors)
     for sensor in sensors:

@@ -1,4 +1,4 @@
-"""The frame that a gyroscope holds still. Vectors have their three components on the first axis."""
+"""Strapdown integration of a gyroscope. Vectors have their three components on the first axis."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ def cross(u: np.ndarray, v: np.ndarray) -> np.ndarray:
     return np.array([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)])
 
 
-class HeldFrame:
+class InertialFrame:
     """A sensor's orientations relative to its first, from [3, T, ...] `turns` in radians a step."""
 
     def __init__(self, turns: np.ndarray) -> None:
@@ -27,6 +27,6 @@ class HeldFrame:
         self._real, self._vector = a.real, np.array([b.imag, b.real, a.imag])
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        """The sensor's [3, T, ...] vectors in the held frame."""
+        """The sensor's [3, T, ...] vectors in the inertial frame."""
         twice = 2 * cross(self._vector, vectors)
         return vectors + self._real * twice + cross(self._vector, twice)

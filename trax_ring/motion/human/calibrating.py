@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from trax_ring.motion.human import anatomy, angles, facing, figures, posture, standing
+from trax_ring.motion.human import anatomy, angles, figures, headings, posture, standing
 from trax_ring.motion.human.calibration import Calibration, Mounting
 from trax_ring.motion.human.findings import Finding
 from trax_ring.motion.human.orienting import Poses, Samples, orient, steadied
@@ -66,11 +66,11 @@ def calibrate(
     level = rot.multiply(levelling, rough)
 
     directions = {s: _levelled_hint(level[segments.index(s)], s, v) for s, v in hints.items()}
-    found = facing.find(
+    found = headings.find(
         samples.turned(level), poses.turned(levelling, parents), here, directions, inference
     )
     rotations = rot.multiply(rot.exp(np.outer(-found.angles, rot.UP)), level)
-    mountings = map(Mounting, rotations, found.spreads.tolist(), found.doubts.tolist())
+    mountings = map(Mounting, rotations, found.spreads.tolist(), found.flip_probabilities.tolist())
     calibration = Calibration(dict(zip(segments, mountings, strict=True)), bool(static or here))
 
     poses = orient(samples.turned(rotations), progress=progress)
@@ -86,7 +86,7 @@ def _about_zeros(kind: str, calibration: Calibration, segments: tuple[str, ...])
     empty = calibration.left_empty(segments)
     given = tuple(name for name in figures.angles_from(segments, segments) if name not in empty)
     is_of_all = kind == "restless standing"
-    return Finding(kind, figures=given if is_of_all else figures.posed_by_sitting(given))
+    return Finding(kind, figures=given if is_of_all else figures.changed_by_sitting(given))
 
 
 def _seconds(pause: slice, rate: float) -> dict[str, float]:
@@ -169,11 +169,11 @@ def _zeroed(calibration: Calibration, poses: Poses, here: slice | None) -> Calib
     for joint in angles.joints_of(orientations):
         if anatomy.kind_of(joint.child) == "hand":
             forearm, hand = orientations[joint.parent], orientations[joint.child]
-            palms[joint.name] = facing.palm(forearm, hand, joint.child)
+            palms[joint.name] = headings.palm(forearm, hand, joint.child)
         if here:
             split = joint.split(orientations, palms.get(joint.name, 0.0))
             zeros[joint.name] = np.angle(np.nansum(np.exp(1j * split[here]), 0))
         else:
             relative = rot.between(orientations[joint.parent], orientations[joint.child])
-            zeros[joint.name] = np.multiply(joint.signs, [0, 0, facing.mean_twist(relative)])
+            zeros[joint.name] = np.multiply(joint.signs, [0, 0, headings.mean_twist(relative)])
     return dataclasses.replace(calibration, zeros=zeros, palms=palms)

@@ -14,7 +14,7 @@ from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_format_version
 
 _FORMAT = 1
-_UNDECIDED, _DOUBTFUL = 0.2, 0.02  # Chances that a segment faces backward.
+_UNDECIDED, _UNSURE = 0.2, 0.02  # Chances that a segment faces backward.
 _VAGUE = np.radians(25)
 
 
@@ -25,7 +25,7 @@ class Mounting:
     Attributes:
       rotation: [4], the quaternion that turns a vector from the sensor's frame into the segment's.
       spread: In rad, how well the data fixed the forward direction about the segment's length.
-      doubt: The chance that forward and backward are mixed up.
+      doubt: The chance that forward and backward are mixed up. Files store it by this name.
     """
 
     rotation: np.ndarray
@@ -34,8 +34,8 @@ class Mounting:
 
     @property
     def is_sure(self) -> bool:
-        """Whether forward is told from backward beyond reasonable doubt."""
-        return self.doubt <= _DOUBTFUL
+        """Whether forward is told from backward reliably."""
+        return self.doubt <= _UNSURE
 
     @property
     def flaw(self) -> str | None:

@@ -30,7 +30,9 @@ def find(samples: Samples, poses: Poses, calibration: Calibration) -> list[Findi
     swaps = swaps or list(_mirrored(samples, poses, calibration))
     swaps += _on_a_limb(samples)
     found = [
-        dataclasses.replace(finding, figures=figures.resting_on(finding.subjects, samples.segments))
+        dataclasses.replace(
+            finding, figures=figures.depending_on(finding.subjects, samples.segments)
+        )
         for finding in (*swaps, *poses.findings)
     ]
     if calibration.has_standing and not swaps:
@@ -43,7 +45,7 @@ def seated(curves: Mapping[str, np.ndarray], standing: slice) -> list[Finding]:
     knees = [curve[standing] for name, curve in curves.items() if name.startswith("knee")]
     sits = any(np.mean(knee > _SEATED) > 0.5 for knee in knees)
     given = [name for name, curve in curves.items() if np.isfinite(curve).any()]
-    return [Finding("seated", figures=figures.posed_by_sitting(given))] if sits else []
+    return [Finding("seated", figures=figures.changed_by_sitting(given))] if sits else []
 
 
 def relevant(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -122,12 +122,12 @@ class Clip:
         names = self.segments if segments is None else anatomy.checked_segments(segments)
         if lacking := [name for name in names if name not in self.segments]:
             raise ValueError(f"The clip has no {', '.join(lacking)}.")
-        dice, chosen = np.random.default_rng(seed), [self.segments.index(name) for name in names]
-        rotations = rot.unit(dice.normal(size=(len(names), 4)))
+        rng, chosen = np.random.default_rng(seed), [self.segments.index(name) for name in names]
+        rotations = rot.unit(rng.normal(size=(len(names), 4)))
         places = [
             np.multiply(_PLACES[anatomy.kind_of(s)], [1, -anatomy.inward(s), 1]) for s in names
         ]
-        offsets = dice.normal(places, scatter)
+        offsets = rng.normal(places, scatter)
 
         time = np.arange(len(self.positions)) / self.rate
         skin = self.quaternions[:, chosen]
@@ -135,7 +135,7 @@ class Clip:
         if softness:
             load = gaussian_filter1d(CubicSpline(time, path)(time, 2), 0.03 * self.rate, axis=0)
             load = rot.rotate(rot.inverse(skin), load / GRAVITY + rot.UP) - rot.UP
-            give, bulge = softness * dice.normal(size=(2, len(names), 3, 3))
+            give, bulge = softness * rng.normal(size=(2, len(names), 3, 3))
             turns = rot.apply(0.02 * give, load) + rot.apply(0.03 * bulge, self._bends()[:, chosen])
             path = path - softness * 0.004 * rot.rotate(skin, load)
             skin = rot.multiply(skin, rot.exp(turns))
@@ -147,8 +147,8 @@ class Clip:
         still[0] = rot.rotate(rot.inverse(rotations), GRAVITY * rot.UP)
 
         white, biased = noise * np.array([[0.03, 0.005], [0.05, 0.005]])[..., None, None, None]
-        bias = biased * dice.normal(size=(2, 1, len(names), 3))
-        moving, still = (x + bias + white * dice.normal(size=x.shape) for x in (moving, still))
+        bias = biased * rng.normal(size=(2, 1, len(names), 3))
+        moving, still = (x + bias + white * rng.normal(size=x.shape) for x in (moving, still))
         static = still[0], still[1]
         return Simulated(moving[0], moving[1], self.rate, names, static, rotations, frames)
 

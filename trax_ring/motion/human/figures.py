@@ -1,23 +1,23 @@
-"""Which figures depend on which sensors, so that a finding can name those that it puts in doubt."""
+"""Which figures depend on which sensors, so that a finding can name those that it concerns."""
 
 import functools
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from trax_ring.motion.human import anatomy, angles
-from trax_ring.motion.human.gait import footpaths
+from trax_ring.motion.human.gait import trajectories
 
 
 class _Sources(NamedTuple):
-    """The sensors that an angle comes from, and those of them whose facing gives its sign."""
+    """The sensors that an angle comes from, and those of them whose heading gives its sign."""
 
     sensors: frozenset[str]
     signing: frozenset[str]
 
 
-def resting_on(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
+def depending_on(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str, ...]:
     """All figures that the readings of the suspects among the sensors go into."""
-    walkers = [sensors[i] for i in footpaths.walkers(sensors).values()]
+    walkers = [sensors[i] for i in trajectories.walkers(sensors).values()]
     walks = any(s in suspects for s in walkers) if walkers else angles.base_of(sensors) in suspects
     return angles_from(suspects, sensors) + (("strides",) if walks else ())
 
@@ -32,7 +32,7 @@ def signed_by(suspects: Collection[str], sensors: tuple[str, ...]) -> tuple[str,
     return tuple(name for name, of in _sources(sensors).items() if of.signing & {*suspects})
 
 
-def posed_by_sitting(names: Iterable[str]) -> tuple[str, ...]:
+def changed_by_sitting(names: Iterable[str]) -> tuple[str, ...]:
     """Those of the angles that sitting is sure to change."""
     return tuple(n for n in names if n.startswith(("pelvis", "trunk", "hip", "knee", "ankle")))
 

@@ -1,4 +1,4 @@
-"""What is doubtful or was assumed about a person's trial, and the words for it.
+"""The warnings and assumptions about a person's trial, and the words for them.
 
 A kind is one entry of a table: its statement, and then its remedy if it has one. These may use the
 finding's numbers by name, and the following fields.
@@ -35,10 +35,12 @@ WARNINGS: dict[str, tuple[str, ...]] = {
         "Give gyr in rad/s, not °/s (--gyr-unit).",
     ),
     "gap": ("The sensor on {0} lacks samples for up to {seconds:.1f} s, which have no result.",),
-    "jump": ("The gyroscope on {0} jumps at {time:.1f} s, so results around there are doubtful.",),
+    "jump": (
+        "The gyroscope on {0} jumps at {time:.1f} s, so results around there are unreliable.",
+    ),
     "jumps": (
         "The gyroscope on {0} jumps {count} times, first at {time:.1f} s, so results around there "
-        "are doubtful.",
+        "are unreliable.",
     ),
     "no standing": (
         "The person is not seen to stand upright and still, so the angles have no zero and are "
@@ -161,7 +163,7 @@ class Finding(tracking.Finding[str]):
     """What a check found about a person's segments, or what was assumed about them.
 
     Attributes:
-      figures: The names of the angles and gait figures that it puts in doubt or leaves empty.
+      figures: The names of the angles and gait figures that it makes unreliable or leaves empty.
     """
 
     figures: tuple[str, ...] = ()

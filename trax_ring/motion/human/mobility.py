@@ -7,7 +7,7 @@ import pandas as pd
 
 from trax_ring.motion.human import trunk
 from trax_ring.motion.human.angles import base_of
-from trax_ring.motion.human.gait import feet, footpaths, strides
+from trax_ring.motion.human.gait import feet, strides, trajectories
 from trax_ring.motion.human.orienting import Samples
 from trax_ring.motion.human.trunk import NOTHING, Mobility
 
@@ -18,7 +18,7 @@ _SEAM = 10  # s around the border of two pieces, within which the events of one 
 
 def sensors_among(segments: tuple[str, ...]) -> tuple[str, ...]:
     """Those that tell of it."""
-    wanted = [base_of(segments), *(segments[i] for i in footpaths.walkers(segments).values())]
+    wanted = [base_of(segments), *(segments[i] for i in trajectories.walkers(segments).values())]
     return tuple(segment for segment in segments if segment in wanted)
 
 
@@ -46,7 +46,7 @@ def in_piece(
     if base := base_of(segments):
         i = segments.index(base)
         tables = trunk.analyse(acc[:, i], gyr[:, i], quaternions[:, i], rate, height)
-    if walkers := footpaths.walkers(segments).values():
+    if walkers := trajectories.walkers(segments).values():
         found = [feet.find(samples, quaternions, i) for i in walkers]
         tables = tables._replace(strides=pd.concat(found, ignore_index=True))
     return Mobility(*(_delayed(table, start) for table in tables))

@@ -138,11 +138,10 @@ def at_start(acc: np.ndarray, gyr: np.ndarray, segments: Sequence[str]) -> np.nd
         if parent >= 0 and np.isfinite(first[[i, parent]] + gyr[0, i]).all():
             turns[i] = turns[parent]
             if anatomy.kind_of(segments[i]) in ("thigh", "foot"):
-                doubt = (rot.length(first[i]) / GRAVITY - 1) ** 2 + gyr[0, i] @ gyr[
-                    0, i
-                ] / _BRISK**2
+                turning = gyr[0, i] @ gyr[0, i] / _BRISK**2
+                variance = (rot.length(first[i]) / GRAVITY - 1) ** 2 + turning
                 straight = rot.shortest_arc(first[i], first[parent])
-                turns[i] = rot.blend(turns[i], straight, doubt / (doubt + _BENT**2))
+                turns[i] = rot.blend(turns[i], straight, variance / (variance + _BENT**2))
             first[i] = rot.rotate(turns[i], first[i])
     return np.concatenate([first[None], acc[1:]])
 
@@ -170,8 +169,8 @@ def steadied(
     parents, is_below = _legs(tuple(segments))
     sides = rot.matrix(quaternions)[..., :2, 1] @ [1, 1j]
     apart = sides[..., parents] * np.conj(sides)
-    doubt = (np.abs(apart) * uncertainty) ** 2
-    turns = np.angle(apart) * doubt / (doubt + _SPLAY**2)
+    variance = (np.abs(apart) * uncertainty) ** 2
+    turns = np.angle(apart) * variance / (variance + _SPLAY**2)
     turns = np.where(np.isfinite(turns), turns, 0) @ is_below
     turned = rot.multiply(rot.exp(turns[..., None] * rot.UP), quaternions)
     return {segment: turned[..., i, :] for i, segment in enumerate(segments)}

@@ -4,14 +4,14 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from trax_ring.motion.human import anatomy, trunk
-from trax_ring.motion.human.gait import footpaths
+from trax_ring.motion.human.gait import trajectories
 from trax_ring.motion.human.orienting import GRAVITY, Poses, Samples
 from trax_ring.motion.tracking import rotations as rot
 
 _HANGING = 0.12  # m of a thigh that show as height, which is more than its thickness can give
 _TURNING = 2.0  # rad²/s³, the squared angular acceleration over time that shows half of an arm
 _ALIKE, _UNLIKE = np.radians([12, 25])  # Between a pause's posture and that of walking.
-_JOLT = 0.07  # s, over which a foot's landing is smoothed out
+_IMPACT = 0.07  # s, over which a foot's landing is smoothed out
 _WALK = 1.5  # m that a foot must get ahead, which it cannot from a chair
 
 
@@ -56,7 +56,7 @@ def _bone(samples: Samples, poses: Poses, i: int) -> np.ndarray:
 def _pivot(samples: Samples, ups: np.ndarray, i: int) -> np.ndarray:
     """[3] in m, from the point that a segment turns about to its sensor, or zero if it is still."""
     rate, moving = samples.rate, (samples.acc[:, i] - GRAVITY * ups[:, i], samples.gyr[:, i])
-    acc, gyr = (gaussian_filter1d(values, _JOLT * rate, axis=0) for values in moving)
+    acc, gyr = (gaussian_filter1d(values, _IMPACT * rate, axis=0) for values in moving)
     spin, change = rot.skew(gyr[1:]), rot.skew(np.diff(gyr, axis=0) * rate)
     carrier = change + spin @ spin
     is_known = np.isfinite(carrier.sum(2) + acc[1:]).all(1)
@@ -83,8 +83,8 @@ def _is_up(moments: list[float], moves: trunk.Mobility) -> np.ndarray:
 def _stances(samples: Samples, poses: Poses) -> dict[int, np.ndarray]:
     """The position of each sensor that is seen to walk → the samples at which its foot is flat."""
     found = {}
-    for i in footpaths.walkers(samples.segments).values():
-        starts, ways = footpaths.own_ways(samples, poses.quaternions, i)
+    for i in trajectories.walkers(samples.segments).values():
+        starts, ways = trajectories.own_displacements(samples, poses.quaternions, i)
         if np.linalg.norm(np.nansum(ways, axis=0)) > _WALK:
             found[i] = starts
     return found

@@ -39,7 +39,7 @@ class Result:
       coverage: For each second, the share that is `recorded_s`, and that a sensor is `worn_s`.
       sensors: The segments that carry one. A thigh without one is inferred if its shank has one.
       inferred: The name of each angle that such a thigh goes into → [T], its 95% bound in rad.
-      findings: What is doubtful, and what was taken for granted or chosen.
+      findings: What the quality checks found, and what was taken for granted or chosen.
     """
 
     angles: dict[str, np.ndarray]
@@ -63,12 +63,12 @@ class Result:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What is doubtful and what to do about it, in sentences."""
+        """What the quality checks found and what to do about it, in sentences."""
         return tuple(str(finding) for finding in self.findings if not finding.is_assumption)
 
     @property
     def doubts(self) -> dict[str, tuple[Finding, ...]]:
-        """The name of each figure that is in doubt or left empty → the findings that say why."""
+        """The name of each figure that failed a quality check → the findings that say why."""
         names = dict.fromkeys(name for finding in self.findings for name in finding.figures)
         return {name: tuple(f for f in self.findings if name in f.figures) for name in names}
 

@@ -23,13 +23,13 @@ def restlessness(gyr: np.ndarray, segments: tuple[str, ...]) -> np.ndarray:
 
 def pauses(samples: Samples) -> list[slice]:
     """The calmest part of each stretch in which all sensors are still, the longest first."""
-    unrest, rate = restlessness(samples.gyr, samples.segments), samples.rate
+    motion, rate = restlessness(samples.gyr, samples.segments), samples.rate
     found = []
     for start, stop in runs(
-        uniform_filter1d(unrest, max(1, round(rate / 4))) < 1, _SHORTEST * rate
+        uniform_filter1d(motion, max(1, round(rate / 4))) < 1, _SHORTEST * rate
     ):
         length = min(stop - start, round(_LONGEST * rate))
-        sums = np.concatenate([[0], np.cumsum(unrest[start:stop])])
+        sums = np.concatenate([[0], np.cumsum(motion[start:stop])])
         first = int(start + np.argmin((sums[length:] - sums[:-length]).round(6)))
         found.append(slice(first, first + int(length)))
     return sorted(found, key=lambda pause: pause.start - pause.stop)

@@ -24,7 +24,7 @@ class Chart {
   // `view` has the time of the `start`, the `frame`, the `first` and `last` in sight, and the
   // methods `seek` and `zoom`.
   constructor(canvas, curves, keys, band, step, view) {
-    Object.assign(this, { canvas, curves, band, step, view, drag: null, picture: null });
+    Object.assign(this, { canvas, curves, band, step, view, drag: null, image: null });
     this.keys = keys.filter((key) => key in curves);
     this.legend = canvas.nextElementSibling;
     canvas.addEventListener("pointerdown", (event) => {
@@ -81,8 +81,8 @@ class Chart {
     const columns = [...under, ...over, ...lines.flatMap(([, each]) => each)];
     const values = columns.flatMap(([, ...pair]) => pair).filter(isFinite);
     const [least, most] = [Math.min(...values), Math.max(...values)];
-    const room = 0.04 * (most - least) + 0.1;
-    const [low, high, bottom] = [least - room, most + room, height - MARGIN.bottom];
+    const padding = 0.04 * (most - least) + 0.1;
+    const [low, high, bottom] = [least - padding, most + padding, height - MARGIN.bottom];
     const yOf = (value) => bottom - ((value - low) / (high - low)) * (bottom - MARGIN.top);
 
     for (const value of ticks(low, high, height / 28)) {
@@ -111,15 +111,15 @@ class Chart {
       const points = each.flatMap(([x, a, b]) => [[x, yOf(a)], [x, yOf(b)]]);
       line(pen, points, color(style.hue), style.width);
     }
-    this.picture = new OffscreenCanvas(this.canvas.width, this.canvas.height);
-    this.picture.getContext("2d").drawImage(this.canvas, 0, 0);
+    this.image = new OffscreenCanvas(this.canvas.width, this.canvas.height);
+    this.image.getContext("2d").drawImage(this.canvas, 0, 0);
   }
 
   draw() {
     const { pen, width, height } = prepare(this.canvas);
     const { frame, first, last } = this.view;
     const bottom = height - MARGIN.bottom;
-    pen.drawImage(this.picture, 0, 0, width, height);
+    pen.drawImage(this.image, 0, 0, width, height);
     if (first <= frame && frame <= last) {
       line(pen, [[this.xOf(frame), MARGIN.top], [this.xOf(frame), bottom]], color("text"), 1);
     }

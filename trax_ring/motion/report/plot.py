@@ -1,4 +1,4 @@
-"""The joint angles as a picture."""
+"""The joint angles as a plot."""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A recording's samples as a picture."""
+"""A recording's samples as a plot."""
 
 from trax_ring.motion.formats import Recording
 from trax_ring.motion.formats.units import DEGREE

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from trax_ring.motion.simulator.dice import Dice
 from trax_ring.motion.simulator.motion_config import MotionConfig, PerAxis, sigmoid_slope
+from trax_ring.motion.simulator.random_pool import RandomPool
 
 _N_TRIES = 6  # Draws of a knot; the last is kept even if it breaks a limit.
 _DAMPING_RATIO = 0.7
@@ -108,10 +108,10 @@ def n_draws(n_knots: int, max_bins: int) -> int:
 
 
 def draw(
-    dice: Dice, schedule: Schedule, dt: Array, *, n_samples: int, n_knots: int, max_bins: int
+    pool: RandomPool, schedule: Schedule, dt: Array, *, n_samples: int, n_knots: int, max_bins: int
 ) -> Array:
     """Curves `[curves, n_samples]`, `dt` seconds apart. `n_knots` must be enough to span them."""
-    times, values, phases = _knots(dice, schedule, dt, n_knots)
+    times, values, phases = _knots(pool, schedule, dt, n_knots)
     curves = jnp.arange(times.shape[1])
 
     # Each sample's interval is the count of knots up to it.
@@ -120,7 +120,7 @@ def draw(
     start, end = times[interval, curves], times[interval + 1, curves]
     fraction = (jnp.arange(n_samples)[:, None] - start) / (end - start)
     if max_bins > 1:
-        fraction = _warp(dice, fraction, interval, schedule.limits.bins[phases, curves], max_bins)
+        fraction = _warp(pool, fraction, interval, schedule.limits.bins[phases, curves], max_bins)
     cosine = schedule.limits.cosine[phases, curves][interval, curves]
     fraction = jnp.where(cosine, (1 - jnp.cos(jnp.pi * fraction)) / 2, fraction)
     before, after = values[interval, curves], values[interval + 1, curves]
@@ -152,10 +152,12 @@ def between(bounds: ArrayLike, fraction: ArrayLike) -> Array:
     return bounds[..., 0] + (bounds[..., 1] - bounds[..., 0]) * fraction
 
 
-def _knots(dice: Dice, schedule: Schedule, dt: Array, n_knots: int) -> tuple[Array, Array, Array]:
+def _knots(
+    pool: RandomPool, schedule: Schedule, dt: Array, n_knots: int
+) -> tuple[Array, Array, Array]:
     """Sample numbers and values `[n_knots + 1, curves]`, and the phase of each interval."""
     curves = jnp.arange(schedule.limits.first.shape[1])
-    randoms = dice.uniform(n_knots + 1, 3 * _N_TRIES + 1, len(curves))
+    randoms = pool.uniform(n_knots + 1, 3 * _N_TRIES + 1, len(curves))
     first = between(schedule.limits.first[0], randoms[0, 0])
 
     def step(knot: tuple[Array, Array], uniform: Array) -> tuple[Any, Any]:
@@ -193,10 +195,10 @@ def _next_knot(uniform: Array, now: Limits, value: Array, first: Array) -> tuple
     return jnp.where(rests, rest, duration[chosen]), jnp.where(rests, value, tries[chosen])
 
 
-def _warp(dice: Dice, fraction: Array, interval: Array, bins: Array, max_bins: int) -> Array:
+def _warp(pool: RandomPool, fraction: Array, interval: Array, bins: Array, max_bins: int) -> Array:
     """Bends each interval's `fraction` by its own random, rising, piecewise-linear map."""
     curves = jnp.arange(fraction.shape[1])
-    uniform = dice.uniform(*bins.shape[:2], max_bins + 1)
+    uniform = pool.uniform(*bins.shape[:2], max_bins + 1)
     n_bins = jnp.floor(between(bins + np.array([0, 1]), uniform[..., 0]))
     rises = jnp.where(jnp.arange(max_bins) < n_bins[..., None], uniform[..., 1:], 0)
     edges = rises @ np.triu(np.ones((max_bins, max_bins + 1), np.float32), 1)

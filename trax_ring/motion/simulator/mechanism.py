@@ -12,8 +12,8 @@ from jax import Array
 
 from trax_ring.models.ring import check_parents
 from trax_ring.motion import quaternions
-from trax_ring.motion.simulator.dice import Dice
 from trax_ring.motion.simulator.paths import Rotation, Vector, of_bodies, stored
+from trax_ring.motion.simulator.random_pool import RandomPool
 from trax_ring.support.config import configurable
 
 
@@ -118,7 +118,7 @@ class Poses(NamedTuple):
     positions: Vector
 
 
-def move(dice: Dice, mechanism: Mechanism, curves: Array) -> tuple[Poses, Array]:
+def move(pool: RandomPool, mechanism: Mechanism, curves: Array) -> tuple[Poses, Array]:
     """Draws a geometry and drives it with `curves [coordinates, T]`.
 
     Returns:
@@ -126,8 +126,8 @@ def move(dice: Dice, mechanism: Mechanism, curves: Array) -> tuple[Poses, Array]
     """
     parents = np.asarray(mechanism.parents)
     n_bodies = len(parents)
-    axes = _rotation_axes(dice, mechanism)
-    uniform = dice.uniform(n_bodies, 4)
+    axes = _rotation_axes(pool, mechanism)
+    uniform = pool.uniform(n_bodies, 4)
     low, high = (per_body(mechanism, name, (n_bodies, 3)) for name in ("offset_min", "offset_max"))
     offsets = Vector.constant((low + (high - low) * uniform[:, :3]) * (parents >= 0)[:, None])
 
@@ -152,7 +152,7 @@ def _fill_slots(mechanism: Mechanism, curves: Array) -> list[Array]:
     return [padded[source] for source in sources]
 
 
-def _rotation_axes(dice: Dice, mechanism: Mechanism) -> Array:
+def _rotation_axes(pool: RandomPool, mechanism: Mechanism) -> Array:
     """Unit axes `[N, 3, 3]` of each body's three rotations."""
     n_bodies = len(mechanism.parents)
     names = np.full((n_bodies, 3, 1), "x", object)
@@ -162,7 +162,7 @@ def _rotation_axes(dice: Dice, mechanism: Mechanism) -> Array:
     fixed = (names == np.array(["x", "y", "z"])).astype(np.float32)
     fixed[:, 0] += per_body(mechanism, "joint_axes", (n_bodies, 3)) * (names[:, 0] == "any")
 
-    axes = jnp.where(fixed.any(-1, keepdims=True), fixed, dice.normal(*fixed.shape))
+    axes = jnp.where(fixed.any(-1, keepdims=True), fixed, pool.normal(*fixed.shape))
     return quaternions.normalize(jnp.where(names == "across", jnp.cross(axes[:, :1], axes), axes))
 
 

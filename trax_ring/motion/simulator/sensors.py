@@ -11,9 +11,9 @@ from jax import Array
 
 from trax_ring.motion import quaternions
 from trax_ring.motion.simulator.curves import Range, between, follow
-from trax_ring.motion.simulator.dice import Dice
 from trax_ring.motion.simulator.mechanism import Poses, per_body
 from trax_ring.motion.simulator.paths import Rotation, Vector, during, stacked, stored
+from trax_ring.motion.simulator.random_pool import RandomPool
 from trax_ring.support.config import configurable
 
 # Samples lost at each end: one to find the forces on the mount, one to read the sensor.
@@ -71,17 +71,17 @@ class Sensors:
                 raise ValueError(f"Sensors: {name}={span} must be a pair of positive numbers.")
 
 
-def mount(dice: Dice, sensors: Sensors, bodies: Poses, axes: Array) -> tuple[Poses, Array]:
+def mount(pool: RandomPool, sensors: Sensors, bodies: Poses, axes: Array) -> tuple[Poses, Array]:
     """The poses of rigidly mounted IMUs, and the hinge axes `[N, 3]` as told to a tracker."""
     n_bodies = len(axes)
-    uniform = dice.uniform(6, n_bodies)
+    uniform = pool.uniform(6, n_bodies)
     low, high = (per_body(sensors, name, (n_bodies, 3)) for name in ("offset_min", "offset_max"))
     orientations, positions = bodies
     positions += orientations.apply(Vector.constant(low + (high - low) * uniform[:3].T))
 
     largest = per_body(sensors, "mounting_angle", (n_bodies,))
     if largest.any():
-        direction = quaternions.normalize(dice.normal(n_bodies, 3))
+        direction = quaternions.normalize(pool.normal(n_bodies, 3))
         turn = Rotation.about(Vector.constant(direction), (largest * uniform[3])[:, None])
         orientations @= turn
         axes = stacked(turn.inverse.apply(Vector.constant(axes)))[0]
@@ -90,21 +90,21 @@ def mount(dice: Dice, sensors: Sensors, bodies: Poses, axes: Array) -> tuple[Pos
     return stored(Poses(orientations, positions)), axes * (sign * known)[:, None]
 
 
-def measure(dice: Dice, sensors: Sensors, poses: Poses, dt: Array) -> tuple[Array, Array]:
+def measure(pool: RandomPool, sensors: Sensors, poses: Poses, dt: Array) -> tuple[Array, Array]:
     """Accelerometer and gyroscope `[T - 2 MARGIN, N, 3]` of IMUs mounted at `poses`."""
     n_bodies = len(poses.positions.x)
     loose_prob = per_body(sensors, "loose_prob", (n_bodies,))
     if loose_prob.any():
-        poses = _loosen(dice, sensors, loose_prob, poses, dt)
+        poses = _loosen(pool, sensors, loose_prob, poses, dt)
     else:
         poses = during(poses, 1, -1)
 
     before, after = _turn_rates(poses, dt)
     readings = stacked(stored((_specific_force(poses, dt), (before + after) * 0.5)))
-    uniform = dice.uniform(n_bodies, 7)
+    uniform = pool.uniform(n_bodies, 7)
     bias = np.repeat([sensors.acc_bias, sensors.gyr_bias], 3) * (2 * uniform[:, :6] - 1)
     missing = uniform[:, 6:] < per_body(sensors, "imu_dropout", (n_bodies,))[:, None]
-    noise = dice.normal(*readings.shape)
+    noise = pool.normal(*readings.shape)
     readings += jnp.where(missing, jnp.nan, bias)
     readings += np.repeat([sensors.acc_noise, sensors.gyr_noise], 3) * noise
     return readings[..., :3], readings[..., 3:]
@@ -123,9 +123,11 @@ def _turn_rates(poses: Poses, dt: Array) -> tuple[Vector, Vector]:
     return during(rates, None, -1), during(rates, 1, None)
 
 
-def _loosen(dice: Dice, sensors: Sensors, chance: np.ndarray, poses: Poses, dt: Array) -> Poses:
+def _loosen(
+    pool: RandomPool, sensors: Sensors, chance: np.ndarray, poses: Poses, dt: Array
+) -> Poses:
     """The poses, less their end samples, of IMUs that sag and swing on linear springs."""
-    uniform = dice.uniform(len(chance), 16)
+    uniform = pool.uniform(len(chance), 16)
     ranges = [sensors.loose_rotation_stiffness, sensors.loose_translation_stiffness]
     stiffness = jnp.exp(between(np.log(np.repeat(ranges, 3, axis=0)), uniform[:, :6]))
     lag = jnp.exp(between(np.log(sensors.loose_damping), uniform[:, 6:12]))

@@ -12,10 +12,10 @@ from jax import Array
 
 from trax_ring.core.products import full_precision
 from trax_ring.motion.simulator import curves
-from trax_ring.motion.simulator.dice import Dice
 from trax_ring.motion.simulator.mechanism import JOINTS, Mechanism, coordinates, move
 from trax_ring.motion.simulator.motion_config import MotionConfig, as_config
 from trax_ring.motion.simulator.paths import during, stacked
+from trax_ring.motion.simulator.random_pool import RandomPool
 from trax_ring.motion.simulator.sensors import MARGIN, Sensors, measure, mount
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
@@ -101,16 +101,16 @@ class Simulator:
 
     @full_precision()
     def _simulate(self, key: Array) -> Simulation:
-        dice = Dice(key, self._n_draws)
+        pool = RandomPool(key, self._n_draws)
         counts = np.array([len(self.rates), len(self._schedules.starts)])
-        rate_index, config_index = (dice.uniform(2) * counts).astype(int)
+        rate_index, config_index = (pool.uniform(2) * counts).astype(int)
         rate = jnp.asarray(self.rates)[rate_index]
         schedule = jax.tree.map(lambda field: jnp.asarray(field)[config_index], self._schedules)
 
-        drawn = curves.draw(dice, schedule, 1 / rate, **self._sizes)
-        bodies, axes = move(dice, self._mechanism, drawn)
-        imus, axes = mount(dice, self._sensors, bodies, axes)
-        acc, gyr = measure(dice, self._sensors, imus, 1 / rate)
+        drawn = curves.draw(pool, schedule, 1 / rate, **self._sizes)
+        bodies, axes = move(pool, self._mechanism, drawn)
+        imus, axes = mount(pool, self._sensors, bodies, axes)
+        acc, gyr = measure(pool, self._sensors, imus, 1 / rate)
         return Simulation(acc, gyr, rate, axes, *map(stacked, during(imus, MARGIN, -MARGIN)))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.calibration import Learnt
+from trax_ring.motion.tracking.calibration import Learned
 from trax_ring.motion.tracking.samples import Samples
 from trax_ring.motion.tracking.setup import Report, Setup, silent
 from trax_ring.motion.tracking.skeleton import UNKNOWN, Poses
@@ -13,7 +13,7 @@ _TYPICAL_TILT, _TYPICAL_JOINT = 0.04, 0.1
 _SETTLING_SECONDS = 0.7
 
 
-class Bare:
+class NetworkOnly:
     """Causal unless `low_pass`, which needs the whole recording in one call."""
 
     def __init__(self, setup: Setup, low_pass: bool = False) -> None:
@@ -28,9 +28,9 @@ class Bare:
         self._is_root = np.less(setup.parents, 0)
 
     @property
-    def learnt(self) -> Learnt:
+    def learned(self) -> Learned:
         """Only its findings."""
-        return Learnt({}, {}, list(self._network.findings))
+        return Learned({}, {}, list(self._network.findings))
 
     def push(
         self,

@@ -1,4 +1,4 @@
-"""What is believed about a link at one moment, and where its rival solutions start."""
+"""What is believed about a link at one moment, and where its hypotheses start."""
 
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Belief(NamedTuple):
         return Belief(state, self.covariance)
 
     def about_pose(self, state: np.ndarray) -> "Belief":
-        """With a heading that is only a rival's start moved to that of a state."""
+        """With a heading that is only a hypothesis's start moved to that of a state."""
         is_free = self.covariance.diagonal()[_HEADING :: st.WIDTH] == _HEADING_SPREAD**2
         moved = self.state.copy()
         moved[ORIENTATION][is_free] = state[ORIENTATION][is_free]
@@ -83,7 +83,7 @@ def drift_variance(states: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 
 def starts(link: Link, belief: Belief, is_new: np.ndarray, force: np.ndarray) -> list[Belief]:
-    """The rival beliefs when sensors first report or come back, the likeliest first.
+    """Each hypothesis's belief when sensors first report or come back, the likeliest first.
 
     Args:
       link: The link.
@@ -114,19 +114,19 @@ def starts(link: Link, belief: Belief, is_new: np.ndarray, force: np.ndarray) ->
     first, second = rot.rotate(orientations, axes)[:, :2] @ np.array([1, 1j])
     likeliest = np.angle(np.exp(1j * parallel) + 10 * first * np.conj(second))
 
-    rivals = []
+    hypotheses = []
     for heading in likeliest + (_HEADINGS if link.is_joint else _HEADINGS[:1]):
-        rival = state.copy()
+        hypothesis = state.copy()
         turn = rot.exp((heading if turning else -heading) * rot.UP)
-        rival[turning][ORIENTATION] = rot.multiply(turn, orientations[turning])
+        hypothesis[turning][ORIENTATION] = rot.multiply(turn, orientations[turning])
         if not belief.knows_axis:
             axis = given if given.any() else rot.unit(np.ones(3))
-            rival[AXIS] = rot.rotate(relative(rival), axis), axis
-        rivals.append(Belief(rival, covariance))
+            hypothesis[AXIS] = rot.rotate(relative(hypothesis), axis), axis
+        hypotheses.append(Belief(hypothesis, covariance))
     if link.is_joint and not belief.knows_axis:
         # One more takes the sensors as mounted alike, which gives a heading where little else does.
         alike, places = covariance.copy(), np.arange(st.AXIS, st.AXIS + 3)
         alike[places, st.WIDTH + places] = alike[st.WIDTH + places, places] = SPREAD[places] ** 2
         alike[places, places] += _ALIKE**2
-        rivals.append(Belief(rivals[0].state, alike))
-    return rivals
+        hypotheses.append(Belief(hypotheses[0].state, alike))
+    return hypotheses

@@ -23,10 +23,10 @@ def returns(is_lost: np.ndarray, was_lost: np.ndarray) -> np.ndarray:
     return np.concatenate([was_lost[None], is_lost[:-1]]) & ~is_lost
 
 
-def condense(samples: Samples, edges: np.ndarray, rate: float) -> np.ndarray:
+def preintegrate(samples: Samples, edges: np.ndarray, rate: float) -> np.ndarray:
     """The blocks [n, S, LENGTH] between n + 1 sample numbers."""
     blocks = np.zeros((len(edges) - 1, samples.age.shape[1], bl.LENGTH))
-    bl.condense(samples.readings, samples.doubt, samples.is_lost, edges, rate, blocks)
+    bl.preintegrate(samples.readings, samples.error_scale, samples.is_lost, edges, rate, blocks)
     blocks[:, 0, bl.NETWORK] = 1
     return blocks
 
@@ -40,7 +40,7 @@ def mean_force(blocks: np.ndarray) -> np.ndarray:
     return total
 
 
-def advise(
+def add_network_prior(
     blocks: np.ndarray, samples: Samples, edges: np.ndarray, rate: float, network: np.ndarray
 ) -> None:
     """Enters the network's second-to-first rotations [T, 4] in the blocks."""

@@ -28,8 +28,8 @@ _AGEING[st.ARM : st.ARM + 3] = 0.01
 _AGEING[st.AXIS : st.AXIS + 3] = 0.03
 
 
-class Learnt(NamedTuple):
-    """What an estimator has learnt besides the poses."""
+class Learned(NamedTuple):
+    """What an estimator has learned besides the poses."""
 
     links: dict[tuple[int, ...], Belief]  # By `Link.path`.
     irons: dict[int, Belief]  # Each magnetometer's distortions.
@@ -67,16 +67,16 @@ class Calibration:
 
     @classmethod
     def of(
-        cls, parents: tuple[int, ...], has_sensor: np.ndarray, joints: Frames, learnt: Learnt
+        cls, parents: tuple[int, ...], has_sensor: np.ndarray, joints: Frames, learned: Learned
     ) -> "Calibration":
-        """From what an estimator has learnt, of which it keeps what does not follow the motion."""
+        """From what an estimator has learned, of which it keeps what does not follow the motion."""
         links = {}
-        for path, belief in learnt.links.items():
+        for path, belief in learned.links.items():
             n_sensors = len(belief.state)
             links[path] = Belief.blank(n_sensors).taking(
                 belief, beliefs.parts(n_sensors, st.MOVING)
             )
-        return cls(parents, has_sensor.copy(), joints, links, dict(learnt.irons))
+        return cls(parents, has_sensor.copy(), joints, links, dict(learned.irons))
 
     def prior(self, path: tuple[int, ...]) -> Belief | None:
         """The belief with which a link starts a new recording, if it is known."""

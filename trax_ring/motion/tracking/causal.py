@@ -6,15 +6,15 @@ import numpy as np
 
 from trax_ring.motion.tracking import beliefs, blocks, compass, hidden, noise, north
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.advice import Adviser
 from trax_ring.motion.tracking.beliefs import AXIS, ORIENTATION, Belief
 from trax_ring.motion.tracking.blocks import Path
-from trax_ring.motion.tracking.calibration import Learnt
+from trax_ring.motion.tracking.calibration import Learned
+from trax_ring.motion.tracking.hypotheses import MultiHypothesisFilter
 from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
 from trax_ring.motion.tracking.link import Realignment, chain_poses, joint_poses, steady_variances
-from trax_ring.motion.tracking.race import Race
-from trax_ring.motion.tracking.samples import Samples, in_hindsight, joined
+from trax_ring.motion.tracking.network_prior import NetworkPrior
+from trax_ring.motion.tracking.samples import Samples, joined, with_lookahead
 from trax_ring.motion.tracking.setup import Report, Setup, silent
 from trax_ring.motion.tracking.skeleton import Link, LinkPoses, Poses, Skeleton
 
@@ -29,18 +29,18 @@ class Causal:
 
     def __init__(self, setup: Setup, skeleton: Skeleton) -> None:
         self._setup, self._skeleton = setup, skeleton
-        self._adviser = Adviser(setup, skeleton.links)
-        self._links = [_Follower(setup, link) for link in skeleton.links]
-        self._compasses: dict[int, tuple[_Follower, compass.Live]] = {}
+        self._network_prior = NetworkPrior(setup, skeleton.links)
+        self._links = [_LinkTracker(setup, link) for link in skeleton.links]
+        self._compasses: dict[int, tuple[_LinkTracker, compass.Live]] = {}
 
     @property
-    def learnt(self) -> Learnt:
+    def learned(self) -> Learned:
         """As they stand."""
-        followers = [*(alone for alone, _ in self._compasses.values()), *self._links]
-        return Learnt(
-            {follower.link.path: follower.belief for follower in followers},
+        trackers = [*(alone for alone, _ in self._compasses.values()), *self._links]
+        return Learned(
+            {tracker.link.path: tracker.belief for tracker in trackers},
             {body: live.iron for body, (_, live) in self._compasses.items() if live.iron},
-            list(self._adviser.findings),
+            list(self._network_prior.findings),
         )
 
     def push(
@@ -62,12 +62,12 @@ class Causal:
         return joined(pieces)
 
     def _follow(self, samples: Samples, mag: np.ndarray | None, is_last: bool) -> Poses:
-        advice = self._adviser(samples.readings[:, None], is_last)
+        predictions = self._network_prior(samples.readings[:, None], is_last)
         links = [
             joined(
                 [piece[0] for piece in link.push(samples, None if steps is None else steps[:, 0])]
             )
-            for link, steps in zip(self._links, advice, strict=True)
+            for link, steps in zip(self._links, predictions, strict=True)
         ]
         poses = self._skeleton.assemble(links, len(samples.age))
         if mag is None and not self._compasses:
@@ -79,7 +79,7 @@ class Causal:
         for body in map(int, np.flatnonzero(self._skeleton.has_sensor)):
             if body not in self._compasses:
                 live = compass.Live(self._setup.rate, self._setup.iron(body))
-                self._compasses[body] = _Follower(self._setup, Link.alone(body)), live
+                self._compasses[body] = _LinkTracker(self._setup, Link.alone(body)), live
             alone, live = self._compasses[body]
             _, paths, variances = zip(*alone.push(samples, None), strict=True)
             own = compass.Readings.of(joined(paths), np.concatenate(variances), samples, mag, body)
@@ -87,11 +87,11 @@ class Causal:
         return north.oriented(self._skeleton, poses, bearings)
 
 
-class _Follower:
-    """One link. It integrates the gyroscopes from the best rival's last state."""
+class _LinkTracker:
+    """One link. It integrates the gyroscopes from the best hypothesis's last state."""
 
     # Set by `_take_over`, from the first sample on.
-    _race: Race
+    _filter: MultiHypothesisFilter
     _state: np.ndarray
     _variances: np.ndarray
     _hidden_axes: np.ndarray
@@ -114,7 +114,7 @@ class _Follower:
     @property
     def belief(self) -> Belief:
         """At the end of the last block."""
-        return self._race.conclusion() if self._block else self._prior
+        return self._filter.conclusion() if self._block else self._prior
 
     def push(
         self, samples: Samples, network: np.ndarray | None
@@ -150,9 +150,8 @@ class _Follower:
         path = Path(*(field[-n_new:] for field in path))
         self._state[ORIENTATION] = path.orientations[-1]
         variances = self._variances.repeat(n_new, 0)
-        variances[:, :2] += ((samples.doubt[:, [0, -1], 1] * blocks.BLOCK_SECONDS / 2) ** 2).cumsum(
-            1
-        )
+        turn_errors = samples.error_scale[:, [0, -1], 1] * blocks.BLOCK_SECONDS / 2
+        variances[:, :2] += (turn_errors**2).cumsum(1)
         if network is not None and self.link.has_hidden:
             poses = chain_poses(self.link, path, variances, network, self._hidden_axes)
         else:
@@ -169,18 +168,18 @@ class _Follower:
         self._n_intervals += len(samples.age)
 
     def _restart(self, first: Samples, network: np.ndarray | None, is_new: np.ndarray) -> None:
-        """Starts new rivals at a sample in which sensors first report or come back."""
+        """Starts new hypotheses at a sample in which sensors first report or come back."""
         if self._block:
             self._gather(first, network)
             self._update()
         starts = beliefs.starts(self.link, self.belief, is_new, first.readings[0, :, :3])
-        self._race = Race(self.link, starts)
+        self._filter = MultiHypothesisFilter(self.link, starts)
         self._take_over(first, network)
 
     def _update(self) -> None:
         samples, edges = joined(self._block), np.array([0, self._n_intervals])
-        bridged = in_hindsight(samples, self._rate)
-        block = blocks.condense(bridged, edges, self._rate)
+        bridged = with_lookahead(samples, self._rate)
+        block = blocks.preintegrate(bridged, edges, self._rate)
         seconds = self._n_intervals / self._rate
         self._seconds += seconds
         self._rattle += (block[..., bl.RATTLE] - self._rattle) * min(
@@ -188,21 +187,21 @@ class _Follower:
         )
         network = np.concatenate(self._network) if self._network else None
         if network is not None:
-            blocks.advise(block, bridged, edges, self._rate, hidden.product(network))
+            blocks.add_network_prior(block, bridged, edges, self._rate, hidden.product(network))
             self._seconds_moved += seconds * noise.activity(block).item()
             block[:, 0, bl.TRUST] = min(1, self._seconds_moved / _SETTLING_SECONDS) ** 4
-        self._race.extend(block, n_steps=1)
-        self._race.forget()
+        self._filter.extend(block, n_steps=1)
+        self._filter.forget()
         self._take_over(samples.at(slice(-1, None)), None if network is None else network[-1:])
 
     def _take_over(self, first: Samples, network: np.ndarray | None) -> None:
-        """Takes over the best rival's estimate for the block that starts with a sample."""
+        """Takes over the best hypothesis's estimate for the block that starts with a sample."""
         self._block, self._n_intervals = [first], 0
         self._network = [] if network is None else [network]
-        best = self._race.best
+        best = self._filter.best
         self._state = best.states[-1].copy()
         drift = beliefs.drift_variance(best.states[-1:], best.covariance)
-        spread = self._race.spread(slice(-1, None))
+        spread = self._filter.spread(slice(-1, None))
         self._variances = steady_variances(best.variances[-1:], self._rattle, spread, drift)
         kept = 1 - blocks.BLOCK_SECONDS / _POSE_SECONDS
         if network is not None and self.link.has_hidden:

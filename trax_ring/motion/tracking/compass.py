@@ -2,8 +2,8 @@
 
 Turned into that IMU's world, the readings are the Earth's field plus terms that are linear in the
 magnetometer's errors, so a small Kalman filter follows both. The field turns slowly as the IMU's
-heading drifts. Two rivals run side by side: one takes the magnetometer as calibrated, and the other
-does not.
+heading drifts. Two hypotheses run side by side: one takes the magnetometer as calibrated, and the
+other does not.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 from trax_ring.motion.tracking import blocks
 from trax_ring.motion.tracking import rotations as rot
 from trax_ring.motion.tracking.beliefs import Belief
-from trax_ring.motion.tracking.race import CREDIBLE
+from trax_ring.motion.tracking.hypotheses import CREDIBLE
 from trax_ring.motion.tracking.samples import Samples, joined
 from trax_ring.motion.tracking.skeleton import UNKNOWN
 
@@ -24,21 +24,21 @@ _SOFT_BASIS = np.zeros((5, 3, 3))
 _SOFT_BASIS[[0, 1, 2], [0, 0, 1], [1, 2, 2]] = _SOFT_BASIS[[0, 1, 2], [1, 2, 2], [0, 0, 1]] = 1
 _SOFT_BASIS[3:] = np.diag([1.0, -1, 0]), np.diag([1.0, 1, -2]) / np.sqrt(3)
 
-# For each rival, the spreads of hard iron as a share of the first reading, and of soft iron.
+# For each hypothesis, the spreads of hard iron as a share of the first reading, and of soft iron.
 _IRON_SPREADS = np.array([[0.003, 0.003], [1.0, 0.1]])
 _LAG_SPREAD = 0.02  # s
-_UNCALIBRATED_COST = 3.0  # The log-likelihood by which the second rival starts behind.
-_CAUTION = 6.0  # Divides its lag in the uncertainty, since it pays early for its freedom.
+_UNCALIBRATED_COST = 3.0  # The log-likelihood by which the second hypothesis starts behind.
+_TEMPERATURE = 6.0  # Divides its lag in the uncertainty, since it pays early for its freedom.
 
 # Shares of the field: how uneven even a good room is, and from where on it counts as disturbed.
 _UNEVEN, _DISTURBED = 0.01, 0.03
 _ERROR_SECONDS = 3.0  # How long such an error lasts.
-_FRESH_SECONDS = 1.0  # After which its size says something new about the rivals.
+_FRESH_SECONDS = 1.0  # After which its size says something new about the hypotheses.
 _NEW_FIELD_SECONDS = 100.0  # Of motion, in which a lasting disturbance becomes the field.
 
 _HEADING_WALK, _WALK_PER_SPEED = 1e-3, 1e-3  # rad in a second, and more per rad/s of turning
 _DRIFT_SECONDS = 30.0  # How long a rate of drift lasts.
-_LEVELLED = 0.1  # rad; a vertical that is more doubtful, as at the start, blurs the readings
+_LEVELLED = 0.1  # rad; a vertical that is more uncertain, as at the start, blurs the readings
 _NORTH = 0.015  # rad between the field and north that no reading shows
 _TILT = 0.01  # rad by which the vertical is off, which turns a steep field sideways
 
@@ -51,7 +51,7 @@ class Readings(NamedTuple):
     mag: np.ndarray  # [T, 3], NaN where missing
     drift: np.ndarray  # [T], the variance of the rate at which that heading drifts
     tilt: np.ndarray  # [T], the variance of its vertical
-    turn_doubt: np.ndarray  # [T] in rad/s, infinite while the sensor is lost
+    gyr_error: np.ndarray  # [T] in rad/s, infinite while the sensor is lost
 
     @classmethod
     def of(
@@ -65,7 +65,7 @@ class Readings(NamedTuple):
             np.where(is_lost[:, None], np.nan, mag[:, body]),
             variances[:, 2],
             variances[:, 0],
-            np.where(is_lost, np.inf, samples.doubt[:, body, 1]),
+            np.where(is_lost, np.inf, samples.error_scale[:, body, 1]),
         )
 
 
@@ -76,7 +76,7 @@ class Bearing(NamedTuple):
     variance: np.ndarray  # [T] in rad², of its heading
 
 
-class _Sightings(NamedTuple):
+class _Observations(NamedTuple):
     """The readings in n blocks."""
 
     field: np.ndarray  # [n, 3], their mean in the IMU's world
@@ -85,10 +85,10 @@ class _Sightings(NamedTuple):
     drift: np.ndarray  # [n]
     tilt: np.ndarray  # [n]
     speed: np.ndarray  # [n] in (rad/s)²
-    turn_doubt: np.ndarray  # [n]
+    gyr_error: np.ndarray  # [n]
 
     @classmethod
-    def of(cls, readings: Readings, length: int) -> "_Sightings":
+    def of(cls, readings: Readings, length: int) -> "_Observations":
         starts = np.arange(0, len(readings.mag), length)
         is_seen = ~np.isnan(readings.mag[:, 0])
         counts = np.add.reduceat(is_seen, starts, dtype=int)
@@ -106,22 +106,22 @@ class _Sightings(NamedTuple):
         model[..., _SOFT] = mean(frames @ np.einsum("bij,tj->tib", _SOFT_BASIS, mag))
         model[..., _LAG] = mean(rot.apply(frames, rot.apply(rot.skew(readings.gyr), mag)))
         speed = np.add.reduceat(np.vecdot(readings.gyr, readings.gyr), starts) / length
-        doubts = (
+        errors = (
             largest(readings.drift),
             largest(readings.tilt),
             speed,
-            largest(readings.turn_doubt),
+            largest(readings.gyr_error),
         )
-        return cls(mean(rot.apply(frames, mag)), model, counts > 0, *doubts)
+        return cls(mean(rot.apply(frames, mag)), model, counts > 0, *errors)
 
-    def at(self, index: int) -> "_Sightings":
-        return _Sightings(*(field[index] for field in self))
+    def at(self, index: int) -> "_Observations":
+        return _Observations(*(field[index] for field in self))
 
 
 class _Filter:
-    """The R rivals' states [R, _SIZE] and covariances, from a first sighting on."""
+    """The R hypotheses' states [R, _SIZE] and covariances, from a first observation on."""
 
-    def __init__(self, first: _Sightings, seconds: float, iron: Belief | None) -> None:
+    def __init__(self, first: _Observations, seconds: float, iron: Belief | None) -> None:
         self._seconds, size = seconds, np.linalg.norm(first.field)
         spreads = np.empty((len(_IRON_SPREADS), _SIZE))
         spreads[:, _FIELD], spreads[:, _DRIFT] = 2 * size, np.sqrt(first.drift)
@@ -141,7 +141,7 @@ class _Filter:
         best = self.costs.argmin()
         return Belief(self.states[best, _IRON].copy(), self.covariances[best, _IRON, _IRON].copy())
 
-    def predict(self, sighting: _Sightings) -> np.ndarray:
+    def predict(self, observation: _Observations) -> np.ndarray:
         """Moves on by a block, and gives the transition matrices."""
         seconds, field = self._seconds, self.states[:, _FIELD]
         sideways = field @ rot.skew(rot.UP).T
@@ -154,34 +154,36 @@ class _Filter:
         self.covariances = transition @ self.covariances @ transition.mT
 
         walk = (
-            _HEADING_WALK**2 + _WALK_PER_SPEED**2 * sighting.speed + sighting.drift * _ERROR_SECONDS
+            _HEADING_WALK**2
+            + _WALK_PER_SPEED**2 * observation.speed
+            + observation.drift * _ERROR_SECONDS
         )
-        walk = walk * seconds + min(1, sighting.turn_doubt * seconds) ** 2
+        walk = walk * seconds + min(1, observation.gyr_error * seconds) ** 2
         self.covariances[:, _FIELD, _FIELD] += walk * sideways[:, :, None] * sideways[:, None]
-        changing = self._scatter * np.minimum(1, sighting.speed) * seconds / _NEW_FIELD_SECONDS
-        if np.isinf(sighting.turn_doubt):  # The IMU's heading may come back as anything.
+        changing = self._scatter * np.minimum(1, observation.speed) * seconds / _NEW_FIELD_SECONDS
+        if np.isinf(observation.gyr_error):  # The IMU's heading may come back as anything.
             changing = np.vecdot(sideways, sideways)
         self.covariances[:, _FIELD, _FIELD] += changing[:, None, None] * np.eye(3)
 
         # The rate of drift wanders, but stays within what the IMU allows.
         share, rates = seconds / _DRIFT_SECONDS, self.covariances[:, _DRIFT, _DRIFT]
-        kept = np.minimum(1 - share, np.sqrt(sighting.drift / rates))
+        kept = np.minimum(1 - share, np.sqrt(observation.drift / rates))
         transition[:, _DRIFT, _DRIFT] = kept
         self.states[:, _DRIFT] *= kept
         self.covariances[:, _DRIFT] *= kept[:, None]
         self.covariances[:, :, _DRIFT] *= kept[:, None]
-        self.covariances[:, _DRIFT, _DRIFT] += 2 * share * sighting.drift
+        self.covariances[:, _DRIFT, _DRIFT] += 2 * share * observation.drift
         return transition
 
-    def observe(self, sighting: _Sightings, known_scatter: float = 0.0) -> None:
+    def observe(self, observation: _Observations, known_scatter: float = 0.0) -> None:
         """Takes in a block, trusting it the less the more the field has lately been off."""
-        if not sighting.is_seen:
+        if not observation.is_seen:
             return
-        innovations = sighting.field - self.states @ sighting.model.T
-        shared = sighting.model @ self.covariances
-        expected = shared @ sighting.model.T
+        innovations = observation.field - self.states @ observation.model.T
+        shared = observation.model @ self.covariances
+        expected = shared @ observation.model.T
         size = np.vecdot(self.states[:, _FIELD], self.states[:, _FIELD])
-        floor = (_UNEVEN**2 + max(0.0, sighting.tilt.item() - _LEVELLED**2)) * size
+        floor = (_UNEVEN**2 + max(0.0, observation.tilt.item() - _LEVELLED**2)) * size
         uneven = floor[:, None, None] * np.eye(3)
         unexplained = rot.apply(uneven @ np.linalg.inv(expected + uneven), innovations)
         squares = np.maximum(np.vecdot(unexplained, innovations) / 3, known_scatter)
@@ -203,12 +205,12 @@ class _Filter:
 def _heading(
     states: np.ndarray, covariances: np.ndarray, costs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The turn [...] about the vertical that puts north on y, and its variance, from R rivals."""
+    """The turn [...] about the vertical that puts north on y, and its variance, over hypotheses."""
     x, y = states[..., 0], states[..., 1]
     angles, across = np.arctan2(x, y), np.stack([y, -x], -1) / (x * x + y * y + 1e-60)[..., None]
     variances = np.vecdot(across, rot.apply(covariances[..., :2, :2], across))
     best = costs.argmin()
-    chances = np.exp((costs[best] - costs) / _CAUTION)
+    chances = np.exp((costs[best] - costs) / _TEMPERATURE)
     off = np.angle(np.exp(1j * (angles - angles[..., [best]])))
     shares = np.minimum(1, chances / chances.sum() / CREDIBLE)
     variance = (shares**2 * np.minimum(variances + off**2 / 4, UNKNOWN**2)).max(-1)
@@ -218,22 +220,22 @@ def _heading(
 
 def _bearing(readings: Readings, angles: np.ndarray, variances: np.ndarray) -> Bearing:
     turned = rot.multiply(rot.exp(angles[:, None] * rot.UP), readings.orientation)
-    return Bearing(turned, np.where(np.isinf(readings.turn_doubt), np.inf, variances))
+    return Bearing(turned, np.where(np.isinf(readings.gyr_error), np.inf, variances))
 
 
 def smooth(readings: Readings, rate: float, iron: Belief | None) -> tuple[Bearing, Belief | None]:
     """The bearing for a whole recording, and the magnetometer's errors."""
     length, times = blocks.block_length(rate), np.arange(len(readings.mag))
-    sightings = _Sightings.of(readings, length)
-    seen = sightings.is_seen
+    observations = _Observations.of(readings, length)
+    seen = observations.is_seen
     if not seen.any():
         return _bearing(readings, 0.0 * times, np.inf + times), iron
     scatter = np.zeros(len(seen))
     for _ in range(2):
-        bank, states, covariances = _smoothed(sightings, scatter, length / rate, iron)
+        bank, states, covariances = _smoothed(observations, scatter, length / rate, iron)
         # The second round knows the usual field, even if the recording starts in another.
         best = states[-1, bank.costs.argmin(), _IRON]
-        field = sightings.field - sightings.model[..., _IRON] @ best
+        field = observations.field - observations.model[..., _IRON] @ best
         shape = np.stack([np.hypot(field[:, 0], field[:, 1]), field[:, 2]], 1)
         scatter = ((shape - np.median(shape[seen], 0)) ** 2).mean(1)
     angles, variances = _heading(states, covariances, bank.costs)
@@ -243,18 +245,20 @@ def smooth(readings: Readings, rate: float, iron: Belief | None) -> tuple[Bearin
 
 
 def _smoothed(
-    sightings: _Sightings, scatter: np.ndarray, seconds: float, iron: Belief | None
+    observations: _Observations, scatter: np.ndarray, seconds: float, iron: Belief | None
 ) -> tuple[_Filter, np.ndarray, np.ndarray]:
     """Rauch, Tung and Striebel's states [n, R, _SIZE], and covariances of the field."""
-    usual = np.where(sightings.is_seen, scatter, np.inf) <= np.median(scatter[sightings.is_seen])
-    bank, stages = _Filter(sightings.at(int(usual.argmax())), seconds, iron), []
+    usual = np.where(observations.is_seen, scatter, np.inf) <= np.median(
+        scatter[observations.is_seen]
+    )
+    bank, stages = _Filter(observations.at(int(usual.argmax())), seconds, iron), []
     for k, known in enumerate(scatter):
-        sighting, before = sightings.at(k), (bank.states, bank.covariances)
-        transition = bank.predict(sighting)
+        observation, before = observations.at(k), (bank.states, bank.covariances)
+        transition = bank.predict(observation)
         gain = np.linalg.solve(bank.covariances, transition @ before[1]).mT
         rest = before[1] - gain @ bank.covariances @ gain.mT
         stages.append((gain, before[0] - rot.apply(gain, bank.states), rest))
-        bank.observe(sighting, known)
+        bank.observe(observation, known)
     state, covariance = bank.states, bank.covariances
     states, covariances = [], []
     while stages:
@@ -290,16 +294,16 @@ class Live:
             self._block.append(Readings(*(field[start:stop] for field in readings)))
             self._n_wanted -= stop - start
             if not self._n_wanted:
-                self._update(_Sightings.of(joined(self._block), self._length).at(0))
+                self._update(_Observations.of(joined(self._block), self._length).at(0))
                 self._block, self._n_wanted = [], self._length
                 headings[stop - 1] = self._heading
             start = stop
         return _bearing(readings, *headings.T)
 
-    def _update(self, sighting: _Sightings) -> None:
-        if self._bank is None and sighting.is_seen:
-            self._bank = _Filter(sighting, self._seconds, self._iron)
+    def _update(self, observation: _Observations) -> None:
+        if self._bank is None and observation.is_seen:
+            self._bank = _Filter(observation, self._seconds, self._iron)
         if bank := self._bank:
-            bank.predict(sighting)
-            bank.observe(sighting)
+            bank.predict(observation)
+            bank.observe(observation)
             self._heading = np.array(_heading(bank.states, bank.covariances, bank.costs))

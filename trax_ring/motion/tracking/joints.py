@@ -12,7 +12,7 @@ from trax_ring.motion.tracking import rotations as rot
 # than a share of its swing, counted up to a limit.
 _LEAST_SWING, _STRAY_SHARE, _SWING_LIMIT = 0.02, 0.25, 0.6
 _GIVEN_WEIGHT = 1e-4  # In rad²: a given axis decides only if the joint hardly moves.
-NEAR_TIE = 0.1  # An axis's sign is in doubt if its largest components differ by less.
+NEAR_TIE = 0.1  # An axis's sign is ambiguous if its largest components differ by less.
 
 
 class Frames(NamedTuple):
@@ -64,7 +64,7 @@ def describe(
 
     Args:
       relative: The rotations.
-      uncertainty: [T] in rad; doubtful samples have less say in the axis. Where it is NaN, so is
+      uncertainty: [T] in rad; uncertain samples have less say in the axis. Where it is NaN, so is
         the angle, and that must not be everywhere or throughout `zero`.
       given: [3], the user's axis or zeros.
       zero: The samples of the zero pose, if there is one.
@@ -89,7 +89,7 @@ def describe(
 
 
 def _unwrapped(angles: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
-    """Continuous angles, in which no whole turn is due to a stretch of doubtful ones."""
+    """Continuous angles, in which no whole turn is due to a stretch of uncertain ones."""
     is_sure = uncertainty <= max(_SWING_LIMIT, np.median(uncertainty))
     times = np.arange(len(angles))
     guide = np.interp(times, times[is_sure], np.unwrap(angles[is_sure]))
@@ -117,7 +117,7 @@ class Live:
         self._length, self._n_samples = blocks.block_length(rate), 0
         self._latest = np.tile(rot.IDENTITY, (len(parents), 1))
         self._zero_pose: np.ndarray | None = None
-        self._guide = np.zeros(len(parents))  # The last angles that were not in doubt.
+        self._guide = np.zeros(len(parents))  # The last angles that were reliable.
 
     def zero(self) -> None:
         """Makes the latest rotations the zero pose."""
@@ -142,7 +142,7 @@ class Live:
         return self._guide + _wrapped(self.frames.angles(relative) - self._guide)
 
     def _learn(self, relative: np.ndarray, uncertainty: np.ndarray) -> None:
-        # Steep, so that the first sure samples outweigh a long time of doubt.
+        # Steep, so that the first sure samples outweigh a long run of uncertain ones.
         weights = np.nan_to_num(1 / (uncertainty**4 + _LEAST_SWING**3))
         self._sums += weights[:, None, None] * rot.matrix(relative)
         mean = self._sums / np.abs(self._sums).max((1, 2), keepdims=True)

@@ -52,9 +52,9 @@ def steady_variances(
     """The mean squares [n, 3] of the first sensor's tilt, the angle between the two, and `drift`.
 
     Args:
-      modelled: [n, 2], those of the best rival, to which this adds what no reading shows.
+      modelled: [n, 2], those of the best hypothesis, to which this adds what no reading shows.
       rattle: [n, S], the mean of the blocks' over some seconds.
-      spread: [n], from `Race.spread`.
+      spread: [n], from `MultiHypothesisFilter.spread`.
       drift: [n], from `beliefs.drift_variance`.
     """
     # The tilt depends on the first sensor alone, and the joint on both.

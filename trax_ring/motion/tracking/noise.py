@@ -91,7 +91,7 @@ class Evidence:
     def __init__(self, blocks: np.ndarray, is_joint: bool) -> None:
         n_sensors = blocks.shape[1]
         self._seconds = blocks[:, :1, bl.SECONDS]
-        seen, doubt = blocks[..., bl.SEEN], blocks[..., bl.ACC_DOUBT : bl.GYR_DOUBT + 1]
+        seen, error_scale = blocks[..., bl.SEEN], blocks[..., bl.ACC_ERROR : bl.GYR_ERROR + 1]
         self._gyr = gyr = blocks[..., bl.MEAN_GYR : bl.MEAN_GYR + 3]
         speed = np.vecdot(gyr, gyr)
 
@@ -107,22 +107,22 @@ class Evidence:
         self._kept = np.exp(-self._freshness * self._seconds / _MEMORY)
 
         # How much of an independent observation each block is.
-        self._unrest = unrest = _unrest(blocks)
-        rests = seen / (1 + (unrest / _REST_SPEED**2) ** 4 + (speed / _LARGEST_BIAS**2) ** 8)
+        self._motion_energy = motion_energy = _motion_energy(blocks)
+        rests = seen / (1 + (motion_energy / _REST_SPEED**2) ** 4 + (speed / _LARGEST_BIAS**2) ** 8)
         shares = self._freshness.copy()
         shares[:, cs.STILL : cs.STILL + n_sensors] = rests * (rests > 1e-3)
         self._shares = shares * np.minimum(1, self._seconds / (2 * _LASTS))
 
         self._walk = np.full((len(blocks), n_sensors, st.WIDTH), _WALK**2)
-        doubted = doubt**2 * self._seconds[..., None]
-        turn = _TURN_PER_SPEED**2 * speed + doubted[..., 1]
-        velocity = _VELOCITY_PER_SHOCK**2 * blocks[..., bl.SHOCK] + doubted[..., 0]
-        # A doubtful turn carries gravity into the velocity before the block is over.
-        velocity += doubted[..., 1] * (st.GRAVITY * self._seconds / 2) ** 2
+        error_density = error_scale**2 * self._seconds[..., None]
+        turn = _TURN_PER_SPEED**2 * speed + error_density[..., 1]
+        velocity = _VELOCITY_PER_SHOCK**2 * blocks[..., bl.SHOCK] + error_density[..., 0]
+        # An error in the turn carries gravity into the velocity before the block is over.
+        velocity += error_density[..., 1] * (st.GRAVITY * self._seconds / 2) ** 2
         self._walk[..., st.TURN : st.TURN + 3] += turn[..., None]
         self._walk[..., st.VELOCITY : st.VELOCITY + 3] += velocity[..., None]
         self._blur = np.zeros(shares.shape)  # And it spoils the block's own means.
-        self._blur[:, cs.HINGE] = (doubted[..., 1] * self._seconds).sum(1) / 4
+        self._blur[:, cs.HINGE] = (error_density[..., 1] * self._seconds).sum(1) / 4
         self._blur[:, cs.CENTRE] = self._blur[:, cs.HINGE] * SPREAD[st.ARM] ** 2
 
     def weights(
@@ -158,7 +158,7 @@ class Evidence:
         level[:n_fitted] += _OWN_SHARE * (squares - scatter)[:n_fitted]
         unexplained = states[:-1, :, st.GYR_BIAS : st.GYR_BIAS + 3] - self._gyr
         unexplained = np.vecdot(unexplained, unexplained) / 3
-        level[:, cs.STILL : cs.STILL + states.shape[1]] = self._unrest + unexplained
+        level[:, cs.STILL : cs.STILL + states.shape[1]] = self._motion_energy + unexplained
         level[:, cs.LEVEL : cs.LEVEL + states.shape[1]] += self._lean
         level += _FLOOR**2 + self._blur
         # The axis of a joint that is no hinge says nothing, however well it can be made to fit.
@@ -210,7 +210,7 @@ def activity(blocks: np.ndarray) -> np.ndarray:
     return speed / (speed + _FULL_SPEED**2)
 
 
-def _unrest(blocks: np.ndarray) -> np.ndarray:
+def _motion_energy(blocks: np.ndarray) -> np.ndarray:
     """[n, S] in (rad/s)², how far each sensor is from lying still around each block."""
     if len(blocks) < _REST_BLOCKS:
         return np.ones(blocks.shape[:2])
@@ -222,7 +222,7 @@ def _unrest(blocks: np.ndarray) -> np.ndarray:
     windows -= windows.sum(0) / _REST_BLOCKS
     spans = np.vecdot(windows, windows).sum(0) / _REST_BLOCKS
     nearest = (np.arange(len(blocks)) - _REST_BLOCKS // 2).clip(0, len(spans) - 1)
-    return spans[nearest] + blocks[..., bl.GYR_DOUBT] ** 2
+    return spans[nearest] + blocks[..., bl.GYR_ERROR] ** 2
 
 
 def _fading_sums(values: np.ndarray, kept: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -8,15 +8,15 @@ import numpy as np
 
 from trax_ring.motion.tracking import beliefs, blocks, compass, hidden, north
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.advice import Adviser
 from trax_ring.motion.tracking.beliefs import Belief
 from trax_ring.motion.tracking.blocks import Path
-from trax_ring.motion.tracking.calibration import Learnt
+from trax_ring.motion.tracking.calibration import Learned
+from trax_ring.motion.tracking.hypotheses import MAX_STEPS, OPEN_BLOCKS, MultiHypothesisFilter
 from trax_ring.motion.tracking.kernels import blocks as bl
 from trax_ring.motion.tracking.kernels import constraints as cs
 from trax_ring.motion.tracking.kernels import state as st
 from trax_ring.motion.tracking.link import Realignment, chain_poses, joint_poses, steady_variances
-from trax_ring.motion.tracking.race import MAX_STEPS, OPEN_BLOCKS, Race
+from trax_ring.motion.tracking.network_prior import NetworkPrior
 from trax_ring.motion.tracking.samples import Samples, joined
 from trax_ring.motion.tracking.setup import Report, Setup, silent
 from trax_ring.motion.tracking.skeleton import Link, LinkPoses, Poses, Skeleton
@@ -40,38 +40,40 @@ class _Smoothed(NamedTuple):
 
 def estimate(
     setup: Setup, skeleton: Skeleton, samples: Samples, mag: np.ndarray | None, report: Report
-) -> tuple[Poses, Learnt]:
-    """The poses for samples `in_hindsight` and magnetometer readings [T, N, 3]."""
-    learnt, rate = Learnt({}, {}, []), setup.rate
-    adviser = Adviser(setup, skeleton.links, batch_size=2)
-    learnt.findings.extend(adviser.findings)
-    network_share = 0.9 * adviser.is_needed
-    advice = _both_ways(adviser, samples, rate, lambda share: report(share * network_share))
+) -> tuple[Poses, Learned]:
+    """The poses for samples `with_lookahead` and magnetometer readings [T, N, 3]."""
+    learned, rate = Learned({}, {}, []), setup.rate
+    network_prior = NetworkPrior(setup, skeleton.links, batch_size=2)
+    learned.findings.extend(network_prior.findings)
+    network_share = 0.9 * network_prior.is_needed
+    predictions = _both_ways(
+        network_prior, samples, rate, lambda share: report(share * network_share)
+    )
 
     def report_link(share: float) -> None:
         report(share * (1 - network_share) / len(skeleton.links))
 
     poses = []
-    for link, steps in zip(skeleton.links, advice, strict=True):
+    for link, steps in zip(skeleton.links, predictions, strict=True):
         smoothed = _smooth(setup, link, samples, steps, report_link)
-        learnt.links[link.path] = smoothed.belief
+        learned.links[link.path] = smoothed.belief
         poses.append(_link_poses(link, smoothed, steps))
     assembled = skeleton.assemble(poses, len(samples.age))
     if mag is None:
-        return assembled, learnt
+        return assembled, learned
 
     bearings = {}
     for body in map(int, np.flatnonzero(skeleton.has_sensor & np.isfinite(mag).any((0, 2)))):
         alone = _smooth(setup, Link.alone(body), samples, None, silent)
         own = compass.Readings.of(alone.path, alone.variances, samples, mag, body)
-        learnt.links[body,] = alone.belief
+        learned.links[body,] = alone.belief
         bearings[body], iron = compass.smooth(own, rate, setup.iron(body))
-        learnt.irons.update({body: iron} if iron else {})
-    return north.oriented(skeleton, assembled, bearings), learnt
+        learned.irons.update({body: iron} if iron else {})
+    return north.oriented(skeleton, assembled, bearings), learned
 
 
 def _both_ways(
-    adviser: Adviser, samples: Samples, rate: float, report: Report
+    network_prior: NetworkPrior, samples: Samples, rate: float, report: Report
 ) -> list[np.ndarray | None]:
     """Each link's joint rotations [T, J, 4]: the mean of the network run forwards and backwards.
 
@@ -79,13 +81,13 @@ def _both_ways(
     """
     n_samples = len(samples.age)
     n_warm = min(round(_WARM_UP_SECONDS * rate), n_samples - 1)
-    signed = np.arange(-n_warm, n_samples if adviser.is_needed else -n_warm)
+    signed = np.arange(-n_warm, n_samples if network_prior.is_needed else -n_warm)
     runs = samples.readings[np.stack([np.abs(signed), n_samples - 1 - np.abs(signed)], 1)]
     runs[:n_warm, 0, :, 3:] *= -1
     runs[n_warm:, 1, :, 3:] *= -1
     return [
         None if steps is None else rot.blend(steps[n_warm:, 0], steps[n_warm:][::-1, 1], 0.5)
-        for steps in adviser(runs, True, report)
+        for steps in network_prior(runs, True, report)
     ]
 
 
@@ -103,27 +105,27 @@ def _smooth(
 
     def solve(start: int, stop: int, belief: Belief, is_new: np.ndarray) -> tuple[_Smoothed, bool]:
         span = slice(start, stop + 1)
-        advised = None if network is None else network[span]
+        predicted = None if network is None else network[span]
         share = (stop - start) / n_samples / MAX_STEPS
         return _stretch(
-            link, samples.at(span), advised, setup.rate, belief, is_new, lambda: report(share)
+            link, samples.at(span), predicted, setup.rate, belief, is_new, lambda: report(share)
         )
 
     belief, is_decided = setup.prior(link), True
     stretches: list[_Smoothed] = []
-    doubtful = []
+    undecided = []
     for start, stop in pairwise(cuts):
         is_new = returns[start] | (start == 0)
         is_new[-1] |= not (is_decided or is_new.any())
         before = belief
         stretch, is_decided = solve(start, stop, belief, is_new)
         if not (is_decided or before.knows_axis):
-            doubtful.append((len(stretches), start, stop, before, is_new))
+            undecided.append((len(stretches), start, stop, before, is_new))
         belief = stretch.belief
         stretches.append(stretch)
     # What later stretches have shown of the joint may settle the earlier ones.
     calibration = beliefs.parts(len(link.sensors), st.MOVING)
-    for index, start, stop, before, is_new in doubtful if belief.knows_axis else ():
+    for index, start, stop, before, is_new in undecided if belief.knows_axis else ():
         stretches[index] = solve(start, stop, before.taking(belief, calibration), is_new)[0]
 
     paths, variances, wobbles, _ = zip(*stretches, strict=True)
@@ -139,34 +141,38 @@ def _stretch(
     is_new: np.ndarray,
     on_step: Callable[[], object],
 ) -> tuple[_Smoothed, bool]:
-    """All samples but the last, and whether the rivals have been decided."""
+    """All samples but the last, and whether the hypotheses have been decided."""
     n_samples = len(samples.age) - 1
     edges = np.append(np.arange(0, n_samples, blocks.block_length(rate)), n_samples)
-    condensed = blocks.condense(samples, edges, rate)
+    integrated = blocks.preintegrate(samples, edges, rate)
     if network is not None:
-        blocks.advise(condensed, samples, edges, rate, network)
-    force = blocks.mean_force(condensed[:_FEWEST_AT_ONCE])
-    race = Race(link, beliefs.starts(link, belief, is_new, force) if is_new.any() else [belief])
+        blocks.add_network_prior(integrated, samples, edges, rate, network)
+    force = blocks.mean_force(integrated[:_FEWEST_AT_ONCE])
+    hypothesis_filter = MultiHypothesisFilter(
+        link, beliefs.starts(link, belief, is_new, force) if is_new.any() else [belief]
+    )
 
     done, most = 0, _MOST_AT_ONCE if len(link.sensors) > 1 else _MOST_ALONE
-    while done < len(condensed):
+    while done < len(integrated):
         size = min(max(_FEWEST_AT_ONCE, done // 2), most)
         n_open = OPEN_BLOCKS if done < OPEN_BLOCKS else 0
-        race.extend(condensed[done : done + size], n_steps=2, n_open=n_open)
+        hypothesis_filter.extend(integrated[done : done + size], n_steps=2, n_open=n_open)
         done += size
     on_step()
-    race.finish(condensed, on_step)
+    hypothesis_filter.finish(integrated, on_step)
 
-    best, spread = race.best, race.spread()
+    best, spread = hypothesis_filter.best, hypothesis_filter.spread()
     modelled = np.maximum(best.variances[:-1], best.variances[1:])  # At either end of a block.
-    rattle = _local_mean(condensed[..., bl.RATTLE], _RATTLE_BLOCKS)
+    rattle = _local_mean(integrated[..., bl.RATTLE], _RATTLE_BLOCKS)
     drift = beliefs.drift_variance(best.states[:-1], best.covariance)
     variances = steady_variances(modelled, rattle, spread[:-1], drift)
     path = Path(*(field[:-1] for field in blocks.follow(best.states, edges, samples, rate)))
     variances, wobble = (
         np.repeat(x, np.diff(edges), 0) for x in (variances, best.scatter[:, cs.HINGE])
     )
-    return _Smoothed(path, variances, wobble, race.conclusion()), race.is_decided
+    return _Smoothed(
+        path, variances, wobble, hypothesis_filter.conclusion()
+    ), hypothesis_filter.is_decided
 
 
 def _local_mean(values: np.ndarray, width: int) -> np.ndarray:

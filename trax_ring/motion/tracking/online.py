@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from trax_ring.motion.tracking import joints, samples
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.bare import Bare
+from trax_ring.motion.tracking.bare import NetworkOnly
 from trax_ring.motion.tracking.calibration import Calibration
 from trax_ring.motion.tracking.causal import Causal
 from trax_ring.motion.tracking.setup import checked_setup
@@ -30,7 +30,7 @@ class Tracker:
       joint_axes: As for `track`.
       method: As for `track`.
       weights: As for `track`.
-      calibration: As for `track`. Without one, the joints' axes are learnt on the way.
+      calibration: As for `track`. Without one, the joints' axes are learned on the way.
 
     Attributes:
       joint_angles: [N] in rad, `Motion.joint_angles` at the latest sample.
@@ -55,7 +55,7 @@ class Tracker:
     def reset(self) -> None:
         """Forgets all samples so far."""
         setup, n_bodies = self._setup, len(self._setup.parents)
-        self._screen = samples.Screen(n_bodies, setup.rate)
+        self._preprocess = samples.Preprocessor(n_bodies, setup.rate)
         self._n_samples = 0
         known = setup.calibration
         self._has_reported = np.zeros(n_bodies, bool) if known is None else known.has_sensor.copy()
@@ -69,9 +69,9 @@ class Tracker:
 
     @property
     def calibration(self) -> Calibration:
-        """What has been learnt so far, for a later `Tracker` or `track` to start from."""
-        has_sensor, learnt = self._skeleton.has_sensor, self._estimator.learnt
-        return Calibration.of(self._setup.parents, has_sensor, self._joints.frames, learnt)
+        """What has been learned so far, for a later `Tracker` or `track` to start from."""
+        has_sensor, learned = self._skeleton.has_sensor, self._estimator.learned
+        return Calibration.of(self._setup.parents, has_sensor, self._joints.frames, learned)
 
     def zero(self) -> None:
         """Makes the present pose the one in which all joint angles are zero."""
@@ -99,16 +99,16 @@ class Tracker:
         field = samples.checked_field(mag, readings, setup.method)
         if not len(readings):
             return np.empty((*readings.shape[:2], 4))
-        screened = self._screen(readings)
-        reported = self._has_reported | np.isfinite(screened.age)
-        poses = samples.joined(self._follow(screened, field, reported))
+        cleaned = self._preprocess(readings)
+        reported = self._has_reported | np.isfinite(cleaned.age)
+        poses = samples.joined(self._follow(cleaned, field, reported))
         self._has_reported = reported[-1]
         self._n_samples += len(readings)
 
         quaternions, uncertainty, heading = poses
         relative = rot.joint_rotations(quaternions, setup.parents)
         uncertainty[~reported.any(1)] = UNKNOWN
-        is_missing = screened.is_lost & reported
+        is_missing = cleaned.is_lost & reported
         if is_missing.any():
             bodies, rows = self._skeleton.blanks(is_missing)
             quaternions[bodies] = heading[bodies] = uncertainty[rows] = np.nan
@@ -118,16 +118,16 @@ class Tracker:
         return quaternions
 
     def _follow(
-        self, screened: samples.Samples, mag: np.ndarray | None, reported: np.ndarray
+        self, cleaned: samples.Samples, mag: np.ndarray | None, reported: np.ndarray
     ) -> list[Poses]:
         """Starts afresh wherever the set of bodies with a sensor changes."""
         if self._setup.method == "ring" or (
             (reported[0] == self._skeleton.has_sensor).all()
             and ((reported[-1] == reported[0]).all())
         ):
-            return [self._estimator.push(screened, mag)]
+            return [self._estimator.push(cleaned, mag)]
         seconds = (self._n_samples + np.arange(len(reported))[:, None]) / self._setup.rate
-        is_awaited = (seconds <= samples.LONGEST_HOLE) & (self._setup.calibration is None)
+        is_awaited = (seconds <= samples.LONGEST_GAP) & (self._setup.calibration is None)
         has_sensor = reported | is_awaited
         changes = 1 + np.flatnonzero((has_sensor[1:] != has_sensor[:-1]).any(1))
         pieces = []
@@ -136,11 +136,13 @@ class Tracker:
                 self._start(has_sensor[start])
             span = slice(start, stop)
             pieces.append(
-                self._estimator.push(screened.at(span), None if mag is None else mag[span])
+                self._estimator.push(cleaned.at(span), None if mag is None else mag[span])
             )
         return pieces
 
     def _start(self, has_sensor: np.ndarray) -> None:
         setup = self._setup
         self._skeleton = Skeleton(setup.parents, setup.axes, has_sensor)
-        self._estimator = Bare(setup) if setup.method == "ring" else Causal(setup, self._skeleton)
+        self._estimator = (
+            NetworkOnly(setup) if setup.method == "ring" else Causal(setup, self._skeleton)
+        )

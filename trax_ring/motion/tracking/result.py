@@ -38,7 +38,7 @@ class Motion:
       findings: What may make this result less accurate than usual. `warnings` words them.
       heading_uncertainty: [T, N] in rad, the typical error of each body's turn from north, if a
         magnetometer was given.
-      calibration: What was learnt about sensors and joints, for other recordings to start from.
+      calibration: What was learned about sensors and joints, for other recordings to start from.
     """
 
     quaternions: np.ndarray

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from trax_ring.motion.tracking.findings import Finding
 from trax_ring.motion.tracking.kernels.state import GRAVITY
 
-LONGEST_HOLE = 0.25  # s. After this long without a sample, a sensor is lost.
+LONGEST_GAP = 0.25  # s. After this long without a sample, a sensor is lost.
 
 # No sensor reads this much, in m/s² or rad/s, and squares of it would overflow in the network.
 _ABSURD = 1e6
@@ -23,21 +23,21 @@ _STRAIGHT = 1e-3  # The share by which interpolated values may bend. Any noise b
 
 # A jump is a step of the angular velocity in rad/s that dwarfs the steps on both of its sides.
 _LEAST_JUMP, _JUMP_RATIO, _JUMP_SIDE = 1.0, 10.0, 3
-_JUMP_SECONDS, _JUMP_DOUBT = 0.5, 3.0  # How long it is doubted on either side, and in rad/s.
+_JUMP_SECONDS, _JUMP_ERROR = 0.5, 3.0  # Its reach in s on either side, and its size in rad/s.
 
 
 class Samples(NamedTuple):
-    """Readings without holes, with time first."""
+    """Readings without gaps, with time first."""
 
     readings: np.ndarray  # [T, N, 6], the accelerometer's and the gyroscope's
-    doubt: np.ndarray  # [T, N, 2], how far each of the two may be off, in its own unit
+    error_scale: np.ndarray  # [T, N, 2], how far each of the two may be off, in its own unit
     age: np.ndarray  # [T, N], s since the last real sample; infinite before the first
     has_jumped: np.ndarray  # [T, N], whether the gyroscope jumps at about this time
 
     @property
     def is_lost(self) -> np.ndarray:
         """[T, N], whether the last real sample is too long ago to go on from."""
-        return self.age > LONGEST_HOLE
+        return self.age > LONGEST_GAP
 
     def at(self, index: slice | np.ndarray | tuple) -> "Samples":
         """The samples at an index of the leading axes."""
@@ -90,17 +90,17 @@ def is_present(readings: np.ndarray) -> np.ndarray:
     return ~np.isnan(readings[..., 0])
 
 
-class Screen:
+class Preprocessor:
     """Makes `Samples` of `checked` readings, piece by piece and without looking ahead.
 
-    A hole holds the last real sample, or zeros before the first. Samples that lie on a straight
-    line in all axes were made up by a logger, and count as a hole.
+    A gap holds the last real sample, or zeros before the first. Samples that lie on a straight
+    line in all axes were made up by a logger, and count as a gap.
     """
 
     def __init__(self, n_bodies: int, rate: float) -> None:
         self._rate = rate
         self._recent = np.zeros((2 * _JUMP_SIDE + 1, n_bodies, 6))
-        self._given = np.full_like(self._recent, np.nan)  # The same samples, with their holes.
+        self._given = np.full_like(self._recent, np.nan)  # The same samples, with their gaps.
         self._peak = np.tile(_LEAST_RANGES, (n_bodies, 1))
         # The numbers of the last samples that were real, missing, unclipped and after a jump.
         self._last = np.full((n_bodies, 5), -np.inf)
@@ -128,10 +128,10 @@ class Screen:
         self._n_samples += n_new
 
         age = since[..., 0] / self._rate
-        straying = np.minimum(age[..., None] + since[..., 2:] / self._rate, LONGEST_HOLE)
-        doubt = _STRAYING * straying
-        doubt[..., 1] += _JUMP_DOUBT * has_jumped
-        return Samples(held[n_old:], doubt, age, has_jumped)
+        straying = np.minimum(age[..., None] + since[..., 2:] / self._rate, LONGEST_GAP)
+        error_scale = _STRAYING * straying
+        error_scale[..., 1] += _JUMP_ERROR * has_jumped
+        return Samples(held[n_old:], error_scale, age, has_jumped)
 
     def _samples_since(self, events: np.ndarray, kinds: slice) -> np.ndarray:
         times = self._n_samples + np.arange(len(events))[:, None, None]
@@ -167,26 +167,26 @@ def _jumps(gyr: np.ndarray) -> np.ndarray:
     return (middle > _LEAST_JUMP**2) & (middle > _JUMP_RATIO**2 * np.max(shifted, 0))
 
 
-def in_hindsight(samples: Samples, rate: float) -> Samples:
-    """Bridges short holes from both sides, and doubts what led up to a jump as well."""
+def with_lookahead(samples: Samples, rate: float) -> Samples:
+    """Bridges short gaps from both sides, and distrusts what led up to a jump as well."""
     if not (samples.age.any() or samples.has_jumped.any()):
         return samples
-    readings, doubt, age, has_jumped = (field.copy() for field in samples)
+    readings, error_scale, age, has_jumped = (field.copy() for field in samples)
     times = np.arange(len(age))
     for body in np.flatnonzero(age.any(0) & ~age.all(0)):
         real = times[age[:, body] == 0]
-        holes = times[real[0] : real[-1]][age[real[0] : real[-1], body] > 0]
-        ends = real[np.searchsorted(real, holes)]
-        is_short = age[ends - 1, body] <= LONGEST_HOLE
-        holes, ends = holes[is_short], ends[is_short]
+        gaps = times[real[0] : real[-1]][age[real[0] : real[-1], body] > 0]
+        ends = real[np.searchsorted(real, gaps)]
+        is_short = age[ends - 1, body] <= LONGEST_GAP
+        gaps, ends = gaps[is_short], ends[is_short]
         for column in readings[:, body].T:
-            column[holes] = np.interp(holes, real, column[real])
-        # A line strays from a smooth curve with the square of the hole's length.
-        doubt[holes, body] *= (age[ends - 1, body] / LONGEST_HOLE / 2)[:, None]
+            column[gaps] = np.interp(gaps, real, column[real])
+        # A line strays from a smooth curve with the square of the gap's length.
+        error_scale[gaps, body] *= (age[ends - 1, body] / LONGEST_GAP / 2)[:, None]
     next_jump = np.minimum.accumulate(np.where(has_jumped, times[:, None], np.inf)[::-1])[::-1]
     has_jumped = next_jump - times[:, None] <= _JUMP_SIDE + _JUMP_SECONDS * rate
-    doubt[..., 1] += _JUMP_DOUBT * (has_jumped & ~samples.has_jumped)
-    return Samples(readings, doubt, age, has_jumped)
+    error_scale[..., 1] += _JUMP_ERROR * (has_jumped & ~samples.has_jumped)
+    return Samples(readings, error_scale, age, has_jumped)
 
 
 def implausible(readings: np.ndarray, rate: float) -> list[Finding[int]]:
@@ -201,7 +201,7 @@ def implausible(readings: np.ndarray, rate: float) -> list[Finding[int]]:
         if (fast := np.quantile(speed, 0.98)) > _FASTEST_TURN:
             found.append(Finding("gyr unit", (body,), {"fastest": float(fast)}))
         gap = (np.diff(np.flatnonzero([True, *present, True])).max() - 1) / rate
-        if gap > LONGEST_HOLE:
+        if gap > LONGEST_GAP:
             found.append(Finding("gap", (body,), {"seconds": float(gap)}))
     return found
 

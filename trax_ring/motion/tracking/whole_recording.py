@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from trax_ring.motion.tracking import joints, offline, samples
 from trax_ring.motion.tracking import rotations as rot
-from trax_ring.motion.tracking.bare import Bare
+from trax_ring.motion.tracking.bare import NetworkOnly
 from trax_ring.motion.tracking.calibration import Calibration
 from trax_ring.motion.tracking.causal import Causal
 from trax_ring.motion.tracking.findings import Finding
@@ -58,7 +58,7 @@ def track(
         bodies without a sensor. "ring" is the bare network, run forwards once.
       low_pass: Whether to smooth the bare network's output as its authors do.
       weights: The network's, as for `load_ring`. The default is the published set "rate", or
-        "100hz" for the bare network at that rate. If you name weights, the network also advises
+        "100hz" for the bare network at that rate. If you name weights, the network is also a prior
         on joints with a sensor on both sides, which helps where sensors are loose.
       zero_pose: The time in s, or the times from and to which, all joint angles are zero.
       progress: Whether to show a progress bar on a terminal or in a notebook.
@@ -82,8 +82,8 @@ def track(
             f"zero_pose={zero_pose} lies in a gap of body {lacking.argmax()} or its parent. "
             "Name another time."
         )
-    screened = samples.Screen(n_bodies, setup.rate)(readings)
-    findings = samples.implausible(readings, setup.rate) + samples.jumps(screened, setup.rate)
+    cleaned = samples.Preprocessor(n_bodies, setup.rate)(readings)
+    findings = samples.implausible(readings, setup.rate) + samples.jumps(cleaned, setup.rate)
     del readings
 
     with progress_bar("Tracking", total=_BAR_STEPS, bar_format=_BAR, shown=progress) as bar:
@@ -92,19 +92,21 @@ def track(
             bar.update(min(share * _BAR_STEPS, _BAR_STEPS - bar.n))
 
         if method == "fused" and not online:
-            screened = samples.in_hindsight(screened, setup.rate)
-            poses, learnt = offline.estimate(setup, skeleton, screened, field, report)
+            cleaned = samples.with_lookahead(cleaned, setup.rate)
+            poses, learned = offline.estimate(setup, skeleton, cleaned, field, report)
         else:
-            estimator = Bare(setup, low_pass) if method == "ring" else Causal(setup, skeleton)
-            poses = estimator.push(screened, field, True, report)
-            learnt = estimator.learnt
-    findings += learnt.findings
+            estimator = (
+                NetworkOnly(setup, low_pass) if method == "ring" else Causal(setup, skeleton)
+            )
+            poses = estimator.push(cleaned, field, True, report)
+            learned = estimator.learned
+    findings += learned.findings
     findings += skeleton.findings() if method == "fused" else []
 
     quaternions, uncertainty, heading = poses
     relative = rot.continuous(rot.joint_rotations(quaternions, setup.parents))
     uncertainty[no_joint] = np.nan
-    trusted = np.where(skeleton.blanks(screened.has_jumped)[1], np.nan, uncertainty)
+    trusted = np.where(skeleton.blanks(cleaned.has_jumped)[1], np.nan, uncertainty)
     frames, is_hinge, angles = _joints(setup, relative, trusted, zero)
     quaternions[no_body] = heading[no_body] = relative[no_joint] = np.nan
     return Motion(
@@ -114,12 +116,12 @@ def track(
         is_hinge=is_hinge,
         joint_angles=angles,
         uncertainty=uncertainty,
-        lever_arms=learnt.lever_arms(n_bodies),
+        lever_arms=learned.lever_arms(n_bodies),
         rate=setup.rate,
         parents=setup.parents,
         findings=(*findings, *_axis_findings(setup, frames.axes, is_hinge)),
         heading_uncertainty=None if mag is None else heading,
-        calibration=Calibration.of(setup.parents, skeleton.has_sensor, frames, learnt),
+        calibration=Calibration.of(setup.parents, skeleton.has_sensor, frames, learned),
     )
 
 

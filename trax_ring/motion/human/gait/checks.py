@@ -1,4 +1,4 @@
-"""What puts the figures of gait in doubt."""
+"""Quality checks for the figures of gait."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ import pandas as pd
 
 from trax_ring.motion.human import anatomy
 from trax_ring.motion.human.findings import Finding
-from trax_ring.motion.human.gait import footpaths, summary
 from trax_ring.motion.human.gait import strides as stride_table
+from trax_ring.motion.human.gait import summary, trajectories
 
 _FEW = 5  # Strides of a foot, below which variability and asymmetry are mostly chance.
 _LEAST_USED = 0.2  # The share of the strides, below which the steady ones are not typical.
@@ -23,7 +23,7 @@ def find(strides: pd.DataFrame, sensors: tuple[str, ...], has_height: bool) -> I
     figures = summary.figures(strides, activity)
     names = tuple(figures.index)
     lengths = ("speed_m_s", *(name for name in names if name.startswith("length")))
-    walkers = {side: sensors[i] for side, i in footpaths.walkers(sensors).items()}
+    walkers = {side: sensors[i] for side, i in trajectories.walkers(sensors).items()}
 
     if count := int((strides.activity != activity).sum()):
         yield Finding("other activity", numbers={"count": count})

@@ -6,8 +6,8 @@ from scipy.ndimage import binary_opening
 
 from trax_ring.motion.formats.recording import runs
 from trax_ring.motion.human import anatomy
-from trax_ring.motion.human.gait import footpaths, strides
-from trax_ring.motion.human.gait.footpaths import Swing
+from trax_ring.motion.human.gait import strides, trajectories
+from trax_ring.motion.human.gait.trajectories import Swing
 from trax_ring.motion.human.orienting import Samples
 
 # The shares of a swing's top speed at toe-off and at contact, and how many m ahead of the sole's or
@@ -26,7 +26,7 @@ _RUNNING_STANCE, _RUNNING_TIME = 0.54, 0.95  # A runner's share of stance and se
 def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame:
     """The `strides.MEASURED` columns for one sensor, given the orientations of all."""
     segment, rate = samples.segments[sensor], samples.rate
-    swings = footpaths.swings(samples, quaternions, sensor)
+    swings = trajectories.swings(samples, quaternions, sensor)
     rows = [_measured(swing, anatomy.kind_of(segment), rate) for swing in swings]
     table = pd.DataFrame(rows, columns=[*strides.MEASURED, "heading"]).astype(strides.MEASURED)
     if table.empty:
@@ -34,12 +34,12 @@ def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame
     # The seconds since the last swing in which further ones may have gone unseen.
     is_hidden = binary_opening(np.isnan(samples.acc[:, sensor, 0]), np.ones(1 + int(_BLIND * rate)))
     for swing in swings:
-        is_hidden[swing.start : swing.end] |= swing.doubt == "gap"
+        is_hidden[swing.start : swing.end] |= swing.fault == "gap"
     hidden = np.diff(np.cumsum(is_hidden)[[swing.end for swing in swings]], prepend=0) / rate
 
     follows = _follows(table, hidden)
     table["previous_contact_s"] = table.contact_s.shift().where(follows)
-    turns = np.diff([swing.facing for swing in swings], prepend=0)
+    turns = np.diff([swing.heading for swing in swings], prepend=0)
     table["turn_rad"] = table.turn_rad.mask(follows, turns).mask(table.doubt == "gap")
     table = _with_unseen(table, hidden * follows, follows | np.roll(follows, -1))
     table = table.assign(side=anatomy.side_of(segment), activity=_activities(table))
@@ -47,16 +47,16 @@ def find(samples: Samples, quaternions: np.ndarray, sensor: int) -> pd.DataFrame
 
 
 def _measured(swing: Swing, kind: str, rate: float) -> dict[str, float | str]:
-    start, end, length = swing.start / rate, swing.end / rate, np.hypot(*swing.way[:2])
+    start, end, length = swing.start / rate, swing.end / rate, np.hypot(*swing.displacement[:2])
     is_possible = length / _FASTEST < end - start < _LONGEST_SWING
-    doubt = swing.doubt or ("" if is_possible else "impossible")
-    row: dict[str, float | str] = {"start_s": start, "end_s": end, "doubt": doubt}
+    fault = swing.fault or ("" if is_possible else "impossible")
+    row: dict[str, float | str] = {"start_s": start, "end_s": end, "doubt": fault}
     row["turn_rad"] = swing.turn
-    if doubt in ("", "clipped"):
+    if fault in ("", "clipped"):
         row["toe_off_s"], row["contact_s"] = _events(swing, kind) / rate
-    if not doubt:
-        row["length_m"], row["rise_m"] = length, swing.way[2]
-        row["heading"] = np.arctan2(swing.way[1], swing.way[0])
+    if not fault:
+        row["length_m"], row["rise_m"] = length, swing.displacement[2]
+        row["heading"] = np.arctan2(swing.displacement[1], swing.displacement[0])
     return row
 
 

@@ -5,7 +5,7 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.linalg import solveh_banded
 
 _VELOCITY_WALK = 0.003  # m/s per √s
-_JOLT = 0.0015  # m/s for each m/s² between two samples, which are too coarse for an impact
+_IMPACT = 0.0015  # m/s for each m/s² between two samples, which are too coarse for an impact
 _TILT_WALK = 0.001  # rad per √s
 _TILT_SHARE = 0.002  # Likewise, for each rad/s of turning.
 _LOST = 0.3  # m/s and rad by which each sample that is not to be trusted may be off
@@ -34,9 +34,9 @@ def without_drift(
       rate: Samples per second.
     """
     unsure = _LOST**2 * (is_unsure[1:] | is_unsure[:-1])
-    jolts = np.square(_JOLT * np.diff(force, axis=0)).sum(1)
+    impacts = np.square(_IMPACT * np.diff(force, axis=0)).sum(1)
     turning = _TILT_SHARE**2 * np.vecdot(gyr, gyr)[1:]
-    keeps_velocity = 1 / (_VELOCITY_WALK**2 / rate + jolts + unsure)
+    keeps_velocity = 1 / (_VELOCITY_WALK**2 / rate + impacts + unsure)
     keeps_tilt = 1 / ((_TILT_WALK**2 + turning) / rate + unsure)
     leak = (force[1:, 2] + force[:-1, 2]) / (2 * rate)
 

@@ -56,7 +56,7 @@ class BySide(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """The strides that share a fate: when they were, and how many on each side."""
+    """The strides that share a status: when they were, and how many on each side."""
 
     label: str
     paths: list[tuple[str, str]]
@@ -124,30 +124,30 @@ def accounts(visits: Sequence[Visit]) -> Iterator[Account]:
         sides = [side for side in anatomy.SIDES if (strides.side == side).any()]
         lanes = [
             Lane(
-                fate,
+                status,
                 _dots(own, np.where(own.side == "l", 32, 68), is_dense),
                 [int((own.side == side).sum()) for side in sides],
             )
-            for fate, own in strides.groupby(_fates(strides, visit.result.activity))
+            for status, own in strides.groupby(_statuses(strides, visit.result.activity))
         ]
         lanes.sort(key=lambda lane: (not lane.label.startswith("Used"), -sum(lane.counts)))
         yield Account(visit, sides, plots, lanes, is_dense)
 
 
-def _fates(strides: pd.DataFrame, activity: str) -> np.ndarray:
+def _statuses(strides: pd.DataFrame, activity: str) -> np.ndarray:
     """For each stride how it was used, or the first reason why not."""
-    is_unsteady, is_doubtful = strides.kind != "steady", strides.quality != "measured"
-    reasons = strides.doubt.map(lambda doubt: _REASONS.get(doubt, "not measured reliably"))
-    fates = [
-        (strides.used & is_doubtful, "Used in part: " + reasons),
+    is_unsteady, is_flagged = strides.kind != "steady", strides.quality != "measured"
+    reasons = strides.doubt.map(lambda fault: _REASONS.get(fault, "not measured reliably"))
+    statuses = [
+        (strides.used & is_flagged, "Used in part: " + reasons),
         (strides.used & is_unsteady, "Used, though not steady"),
         (strides.used, "Used"),
-        (is_doubtful, "Left out: " + reasons),
+        (is_flagged, "Left out: " + reasons),
         (strides.activity != activity, "Left out: " + strides.activity),
         (is_unsteady, "Left out: " + strides.kind.replace("turning", "in or beside a turn")),
         (strides.duration_s.notna(), "Left out: stairs the other way"),
     ]
-    conditions, labels = zip(*fates, strict=True)
+    conditions, labels = zip(*statuses, strict=True)
     return np.select(conditions, labels, "Left out: no whole cycle")
 
 

@@ -28,7 +28,7 @@ def write_report(
       result: What `track` returned. Its own assumptions and findings are always shown.
       title: The page's heading.
       assumptions: For the folded technical notes at the end, such as a `Recording`'s assumptions.
-      warnings: Likewise, what was doubtful in reading the files.
+      warnings: Likewise, the warnings from reading the files.
       baseline: The result of another visit. It is shown beside this one, with the changes.
       baseline_title: What that visit is called.
     """

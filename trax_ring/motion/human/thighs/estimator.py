@@ -49,12 +49,12 @@ class Estimator:
         has_pelvis, has_shank = (x[..., frames.PRESENT] > 0.99 for x in (pelvis, shank))
         tilts, swings = (frames.swings(x[..., frames.UP]) for x in (pelvis, shank))
         pushes = (pelvis - shank)[..., frames.ACCELERATION] @ [1, 0, 1j]
-        doubts = _MISSED + _MISSED_SHARE * np.abs(pushes) + _UNSEEN * ~(has_pelvis & has_shank)
+        push_errors = _MISSED + _MISSED_SHARE * np.abs(pushes) + _UNSEEN * ~(has_pelvis & has_shank)
         slacks = np.where(has_shank, _SLACK, 1e3)
         to_pelvis = _TO_PELVIS * np.exp(1j * tilts)
         errors, steps = np.empty(knees.shape), []
         for k in range(knees.shape[1]):
-            self._predict(pushes[:, k], doubts[:, k])
+            self._predict(pushes[:, k], push_errors[:, k])
             guess = swings[:, k] + knees[:, k]
             step = self._update(swings[:, k], guess, spreads[:, k], to_pelvis[:, k], slacks[:, k])
             errors[:, k] = self._mean[:, _ERROR]
@@ -65,12 +65,12 @@ class Estimator:
             pull = (own_pull + np.vecdot(kept.mT, pull[:, None])) @ _TRANSITION
         return knees + spreads * errors
 
-    def _predict(self, push: np.ndarray, doubt: np.ndarray) -> None:
+    def _predict(self, push: np.ndarray, push_error: np.ndarray) -> None:
         self._mean = self._mean @ _TRANSITION.T
         self._mean[:, :4] += _real((push + self._earlier) / 2) @ _PUSH.T
         self._earlier = push
         self._covariance = _TRANSITION @ self._covariance @ _TRANSITION.T + _WANDERING
-        self._covariance[:, :4, :4] += np.multiply.outer(doubt**2, _PUSH @ _PUSH.T)
+        self._covariance[:, :4, :4] += np.multiply.outer(push_error**2, _PUSH @ _PUSH.T)
 
     def _update(
         self,

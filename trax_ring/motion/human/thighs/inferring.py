@@ -71,7 +71,7 @@ class Inference:
         return Guess(*curves(np.clip(time / samples.rate, centres[0], centres[-1])))
 
     def plausibility(
-        self, samples: Samples, quaternions: np.ndarray, facings: np.ndarray
+        self, samples: Samples, quaternions: np.ndarray, headings: np.ndarray
     ) -> np.ndarray:
         """The log-likelihoods [H] that the frames of `LEGS` face at each of these angles [H, 7].
 
@@ -85,7 +85,7 @@ class Inference:
         has_shank = frames.by_leg(whole[judged])[:, :, frames.SHANK, frames.PRESENT]
         weights = has_shank * liveliness[judged]
         weights /= weights.sum(1, keepdims=True) + 1e-12
-        views = (frames.by_leg(frames.turned(whole[judged], facing)) for facing in facings)
+        views = (frames.by_leg(frames.turned(whole[judged], heading)) for heading in headings)
         odds = np.array([self._prior.offline(view)[..., frames.JUMBLED] for view in views])
         return -np.sum(odds * weights, (1, 2))
 

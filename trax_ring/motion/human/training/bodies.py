@@ -35,15 +35,15 @@ class Body:
     ball: np.ndarray
 
     @classmethod
-    def random(cls, dice: np.random.Generator) -> "Body":
+    def random(cls, rng: np.random.Generator) -> "Body":
         """An adult or an older child, whose bones are not quite upright when standing."""
-        size, bones = dice.uniform(0.8, 1.15), np.zeros((len(LEGS), 3))
-        lean, bend = np.radians(dice.normal([-3, 2], [2, 3]))
-        bones[THIGHS, 1] = OUTWARD * dice.uniform(0.075, 0.11)
+        size, bones = rng.uniform(0.8, 1.15), np.zeros((len(LEGS), 3))
+        lean, bend = np.radians(rng.normal([-3, 2], [2, 3]))
+        bones[THIGHS, 1] = OUTWARD * rng.uniform(0.075, 0.11)
         for joints, swing in ((SHANKS, lean + bend / 2), (FEET, lean - bend / 2)):
-            bones[joints] = dice.normal(0.42, 0.015) * np.array([np.sin(swing), 0, -np.cos(swing)])
-            bones[joints, 1] = OUTWARD * dice.normal(0, 0.015)
-        heel, ball = size * dice.normal([[-0.05, 0, -0.08], [0.14, 0, -0.08]], 0.01)
+            bones[joints] = rng.normal(0.42, 0.015) * np.array([np.sin(swing), 0, -np.cos(swing)])
+            bones[joints, 1] = OUTWARD * rng.normal(0, 0.015)
+        heel, ball = size * rng.normal([[-0.05, 0, -0.08], [0.14, 0, -0.08]], 0.01)
         return cls(size * bones, heel, ball)
 
     def joints(self, orientations: np.ndarray) -> np.ndarray:
@@ -72,17 +72,17 @@ class Body:
         steps = gaussian_filter1d(steps, smoothing * RATE, axis=0)
         return Clip(LEGS, orientations, joints + (steps.cumsum(0) - steps / 2)[:, None], RATE)
 
-    def following(self, clip: Clip, seconds: float, dice: np.random.Generator) -> Clip:
+    def following(self, clip: Clip, seconds: float, rng: np.random.Generator) -> Clip:
         """Up to so many seconds of an `upright` clip, at a speed and in a manner of its own."""
-        speed, time = dice.uniform(0.7, 1.25), np.arange(len(clip.positions)) / clip.rate
-        start = dice.uniform(0, max(time[-1] - speed * seconds, 0))
+        speed, time = rng.uniform(0.7, 1.25), np.arange(len(clip.positions)) / clip.rate
+        start = rng.uniform(0, max(time[-1] - speed * seconds, 0))
         times = np.arange(start, min(time[-1], start + speed * seconds), speed / RATE)
         near = slice(int(start * clip.rate), int(times[-1] * clip.rate) + 2)
         turns, path = (
             CubicSpline(time[near], x[near])(times)
             for x in (clip.quaternions, clip.positions[:, 0])
         )
-        manner = np.radians(2.5) * (wander(dice, len(times), 0.4, 7) + dice.normal(size=7))
+        manner = np.radians(2.5) * (wander(rng, len(times), 0.4, 7) + rng.normal(size=7))
         manner[:, FEET] = 0
         orientations = rot.multiply(rot.unit(turns), rot.exp(manner[..., None] * _AXES[1]))
         own, theirs = self.bones, clip.positions[0] - clip.positions[0, _PARENTS]
@@ -115,14 +115,14 @@ def upright(clip: Clip) -> Clip:
     return Clip(LEGS, rot.multiply(turns, rot.exp(np.outer(offsets, _AXES[1]))), places, clip.rate)
 
 
-def oriented(pelvis: np.ndarray, legs: np.ndarray, dice: np.random.Generator) -> np.ndarray:
+def oriented(pelvis: np.ndarray, legs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """[T, 7, 4] from angles in degrees against the ground, with a person's small irregularities.
 
     Args:
       pelvis: [T, 3], its forward tilt, the rise of its left side, and its heading.
       legs: [T, 2, 5], the forward swing of thigh, shank and foot, the leg's swing to the left, and
         its heading.
-      dice: For the irregularities.
+      rng: For the irregularities.
     """
     n_samples = len(pelvis)
     angles = np.empty((n_samples, len(LEGS), 3))  # About x, y and z.
@@ -132,21 +132,21 @@ def oriented(pelvis: np.ndarray, legs: np.ndarray, dice: np.random.Generator) ->
     # Feet stay flat sideways and point outward, and a bent knee is not quite a hinge.
     bends = np.abs(legs[..., 0] - legs[..., 1]) / 60
     angles[:, FEET, 0] *= 0.3
-    angles[:, 1:, 2] += np.repeat(OUTWARD, 3) * dice.normal(2, 5)
+    angles[:, 1:, 2] += np.repeat(OUTWARD, 3) * rng.normal(2, 5)
     for segments in (THIGHS, SHANKS, FEET):
-        angles[:, segments, ::2] += bends[..., None] * dice.normal(0, [2.5, 4], (2, 2))
+        angles[:, segments, ::2] += bends[..., None] * rng.normal(0, [2.5, 4], (2, 2))
     lively = gaussian_filter1d(np.abs(np.gradient(legs[..., :2], axis=0)).sum((1, 2)), RATE / 3)
-    unrest = (0.15 + np.tanh(lively))[:, None, None] * wander(dice, n_samples, 0.2, len(LEGS), 3)
-    unrest[:, FEET] *= np.tanh(np.abs(legs[..., 2:3]) / 15)
-    angles += dice.uniform(0.3, 1.5) * unrest * [1, 1, 2]
+    jitter = (0.15 + np.tanh(lively))[:, None, None] * wander(rng, n_samples, 0.2, len(LEGS), 3)
+    jitter[:, FEET] *= np.tanh(np.abs(legs[..., 2:3]) / 15)
+    angles += rng.uniform(0.3, 1.5) * jitter * [1, 1, 2]
     roll, pitch, heading = (rot.exp(np.radians(angles[..., i, None]) * _AXES[i]) for i in range(3))
     return rot.multiply(rot.multiply(heading, roll), pitch)
 
 
-def wander(dice: np.random.Generator, n_samples: int, seconds: float, *shape: int) -> np.ndarray:
+def wander(rng: np.random.Generator, n_samples: int, seconds: float, *shape: int) -> np.ndarray:
     """Smooth random curves [n_samples, *shape] of unit spread, which change within `seconds`."""
-    knots = np.arange(n_samples) / (2 * seconds * RATE) + dice.random()
-    values, whole = dice.normal(size=(int(knots[-1]) + 4, *shape)), knots.astype(int)
+    knots = np.arange(n_samples) / (2 * seconds * RATE) + rng.random()
+    values, whole = rng.normal(size=(int(knots[-1]) + 4, *shape)), knots.astype(int)
     share = knots - whole
     rest = 1 - share
     basis = np.stack(

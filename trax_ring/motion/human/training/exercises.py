@@ -115,51 +115,49 @@ EXERCISES = {
 }
 
 
-def exercise(
-    body: Body, seconds: float, dice: np.random.Generator, kind: str | None = None
-) -> Clip:
+def exercise(body: Body, seconds: float, rng: np.random.Generator, kind: str | None = None) -> Clip:
     """Repetitions of one of the `EXERCISES` in a person's own way, or else a random movement."""
-    poses = EXERCISES[kind] if kind else [_any_pose(dice) for _ in range(8)]
+    poses = EXERCISES[kind] if kind else [_any_pose(rng) for _ in range(8)]
     keys = np.array([(p.tilt, 0, 0, *p.lead, *(p.trail or p.lead)) for p in poses], float)
     is_seated = any(pose.support == _SEAT and pose.pause for pose in poses)
-    keys *= dice.uniform(0.85, 1.08) if is_seated else dice.triangular(0.45, 1, 1.2)
+    keys *= rng.uniform(0.85, 1.08) if is_seated else rng.triangular(0.45, 1, 1.2)
     # Poses stray the more, the further they are from standing. Both legs often stray alike.
     spread = np.tanh(np.abs(keys) / 20) * [8, 0, 0, *[7, 7, 7, 4] * 2]
     spread += np.tanh(np.abs(keys).max(1, keepdims=True) / 30) * [5, 3, 5, *[3, 3, 0, 3] * 2]
-    manner = 0.7 * (dice.normal(size=keys.shape) + dice.normal(size=keys.shape[1]))
+    manner = 0.7 * (rng.normal(size=keys.shape) + rng.normal(size=keys.shape[1]))
     is_even = [pose.trail is None for pose in poses]
     manner[is_even, 7:] = manner[is_even, 3:7]
     keys += spread * manner
 
-    tempo, patience = dice.lognormal(-0.08, 0.22), dice.exponential()
-    first = dice.uniform(0, 2 * sum(pose.seconds + pose.pause for pose in poses))
+    tempo, patience = rng.lognormal(-0.08, 0.22), rng.exponential()
+    first = rng.uniform(0, 2 * sum(pose.seconds + pose.pause for pose in poses))
     times, values, supports = [0.0], [keys[-1]], [_FEET]
     while times[-1] < first + seconds:
         for pose, key, strays in zip(poses, keys, spread, strict=True):
-            key = key + 0.25 * strays * dice.normal(size=len(key))
+            key = key + 0.25 * strays * rng.normal(size=len(key))
             for lapse in (pose.seconds * tempo, pose.pause * patience)[: 1 + bool(pose.pause)]:
-                times.append(times[-1] + lapse * dice.lognormal(0, 0.2) + 1e-3)
+                times.append(times[-1] + lapse * rng.lognormal(0, 0.2) + 1e-3)
                 values.append(key)
                 supports.append(pose.support)
     time = first + np.arange(0, seconds, 1 / RATE)
     curves = PchipInterpolator(times, values)(time)
-    curves = gaussian_filter1d(curves, dice.uniform(0.03, 0.07) * RATE, axis=0, mode="nearest")
+    curves = gaussian_filter1d(curves, rng.uniform(0.03, 0.07) * RATE, axis=0, mode="nearest")
     # Each angle is a little early or late.
-    curves += np.gradient(curves, axis=0) * RATE * 0.02 * wander(dice, len(time), 1.0, len(key))
+    curves += np.gradient(curves, axis=0) * RATE * 0.02 * wander(rng, len(time), 1.0, len(key))
     support = np.array(supports, float)[np.searchsorted(times, time)]
 
     legs = np.dstack([curves[:, 3:].reshape(-1, 2, 4), np.zeros((len(time), 2))])
     legs[..., 0] += np.logaddexp(0, (legs[..., 1] - legs[..., 0] - 6) / 2) * 2  # Knees lock.
     legs[..., 3] *= OUTWARD
-    return body.supported(oriented(curves[:, :3], legs, dice), support, dice.uniform(0.05, 0.12))
+    return body.supported(oriented(curves[:, :3], legs, rng), support, rng.uniform(0.05, 0.12))
 
 
-def _any_pose(dice: np.random.Generator) -> _Pose:
+def _any_pose(rng: np.random.Generator) -> _Pose:
     """With these, the network has to learn geometry and not only habits."""
     legs = []
-    for thigh, knee in dice.triangular([-30, 0], [10, 5], [95, 120], (2, 2)):
-        foot = (thigh - knee + dice.normal(0, 15)) * (dice.random() < 0.7)
-        legs.append((thigh, thigh - knee, foot, dice.normal(3, 7)))
-    support = (_LEAD, _TRAIL, _FEET, _SEAT)[dice.integers(4)]
-    pause = dice.exponential(0.5) * (dice.random() < 0.3 and support != _SEAT)
-    return _Pose(dice.uniform(0.4, 1.4), support, dice.normal(5, 12), legs[0], legs[1], pause)
+    for thigh, knee in rng.triangular([-30, 0], [10, 5], [95, 120], (2, 2)):
+        foot = (thigh - knee + rng.normal(0, 15)) * (rng.random() < 0.7)
+        legs.append((thigh, thigh - knee, foot, rng.normal(3, 7)))
+    support = (_LEAD, _TRAIL, _FEET, _SEAT)[rng.integers(4)]
+    pause = rng.exponential(0.5) * (rng.random() < 0.3 and support != _SEAT)
+    return _Pose(rng.uniform(0.4, 1.4), support, rng.normal(5, 12), legs[0], legs[1], pause)

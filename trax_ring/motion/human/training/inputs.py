@@ -12,8 +12,8 @@ from trax_ring.motion.human import trials
 from trax_ring.motion.human.clips import Clip
 from trax_ring.motion.human.orienting import Samples
 from trax_ring.motion.human.thighs import frames
-from trax_ring.motion.human.training import bodies, takes
-from trax_ring.motion.human.training.takes import Take
+from trax_ring.motion.human.training import bodies, sequences
+from trax_ring.motion.human.training.sequences import LabelledSequence
 from trax_ring.motion.human.whole_recording import track
 from trax_ring.storage.files import PathLike
 from trax_ring.support.config import configurable
@@ -44,28 +44,32 @@ def thigh_inputs(
     """
     captured = list(_clips_in(Path(clips).expanduser())) if clips is not None else []
     paths = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
-    recorded = list(_takes_in(paths, segments, reading or {})) if paths else []
-    cuts = [len(take.frames) - len(take.frames) // _EVERY for take in recorded]
+    recorded = list(_sequences_in(paths, segments, reading or {})) if paths else []
+    cuts = [len(sequence.frames) - len(sequence.frames) // _EVERY for sequence in recorded]
     training = _Rows(
         _N_ROWS,
         [clip for i, clip in enumerate(captured, 1) if i % _EVERY],
-        [take.part(slice(cut)) for take, cut in zip(recorded, cuts, strict=True)],
+        [sequence.part(slice(cut)) for sequence, cut in zip(recorded, cuts, strict=True)],
         recorded_share=0.5,
     )
     held_out = _Rows(
         _N_HELD_OUT,
         captured[_EVERY - 1 :: _EVERY],
-        [take.part(slice(cut, None)) for take, cut in zip(recorded, cuts, strict=True)],
+        [sequence.part(slice(cut, None)) for sequence, cut in zip(recorded, cuts, strict=True)],
         recorded_share=1.0,
     )
     return data.IndexedInputs(training, held_out, batch_size, has_weights=True)
 
 
 class _Rows:
-    """Each row is a few takes with a gap between them, which teaches the network to start anew."""
+    """Each row is a few sequences with gaps between, which teach the network to start anew."""
 
     def __init__(
-        self, n_rows: int, clips: list[Clip], recorded: list[Take], recorded_share: float
+        self,
+        n_rows: int,
+        clips: list[Clip],
+        recorded: list[LabelledSequence],
+        recorded_share: float,
     ) -> None:
         self._n_rows, self._clips, self._recorded = n_rows, clips, recorded
         self._recorded_share = recorded_share if recorded else 0.0
@@ -74,44 +78,44 @@ class _Rows:
         return self._n_rows
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        dice, start = np.random.default_rng((self._n_rows, index)), 0
+        rng, start = np.random.default_rng((self._n_rows, index)), 0
         inputs = np.zeros((2, _N_FRAMES, frames.N_SENSORS, frames.N_FEATURES), np.float32)
         targets = np.full((2, _N_FRAMES, frames.JUMBLED + 1), np.nan, np.float32)
-        while (room := _N_FRAMES - start) >= _SHORTEST:
-            wanted = int(dice.integers(_SHORTEST, _N_FRAMES))
-            take = self._take(wanted if wanted < room - _SHORTEST else room, dice)
-            span = slice(start, start + len(take.frames))
+        while (n_free := _N_FRAMES - start) >= _SHORTEST:
+            wanted = int(rng.integers(_SHORTEST, _N_FRAMES))
+            sequence = self._sequence(wanted if wanted < n_free - _SHORTEST else n_free, rng)
+            span = slice(start, start + len(sequence.frames))
             for leg in range(2):
-                seen, is_jumbled = take.frames, dice.random() < _JUMBLED
+                seen, is_jumbled = sequence.frames, rng.random() < _JUMBLED
                 targets[leg, span, frames.JUMBLED] = is_jumbled
                 if is_jumbled:  # As before a calibration knows where forward is.
-                    halves = np.repeat(dice.integers(2, size=2), 3)
-                    seen = frames.turned(seen, np.pi * np.append(dice.uniform(0, 2), halves))
+                    halves = np.repeat(rng.integers(2, size=2), 3)
+                    seen = frames.turned(seen, np.pi * np.append(rng.uniform(0, 2), halves))
                 else:
-                    targets[leg, span, : frames.JUMBLED] = take.targets[:, leg]
-                inputs[leg, span] = frames.by_leg(seen)[leg] * _worn(len(seen), dice)
+                    targets[leg, span, : frames.JUMBLED] = sequence.targets[:, leg]
+                inputs[leg, span] = frames.by_leg(seen)[leg] * _worn(len(seen), rng)
             start = span.stop + 2
         is_known = np.isfinite(targets) & (inputs[:, :, frames.SHANK, :1] > 0.99)
         return inputs, np.nan_to_num(targets), is_known.astype(np.float32)
 
-    def _take(self, n_frames: int, dice: np.random.Generator) -> Take:
-        if dice.random() < self._recorded_share:
-            lengths = np.array([len(take.frames) for take in self._recorded])
-            take = self._recorded[dice.choice(len(lengths), p=lengths / lengths.sum())]
-            start = int(dice.integers(max(len(take.frames) - n_frames, 0) + 1))
-            return take.part(slice(start, start + n_frames))
-        clip = takes.movement(self._clips, (n_frames + 7) / frames.RATE, dice)
-        return takes.simulated(clip, dice).part(slice(n_frames))
+    def _sequence(self, n_frames: int, rng: np.random.Generator) -> LabelledSequence:
+        if rng.random() < self._recorded_share:
+            lengths = np.array([len(sequence.frames) for sequence in self._recorded])
+            sequence = self._recorded[rng.choice(len(lengths), p=lengths / lengths.sum())]
+            start = int(rng.integers(max(len(sequence.frames) - n_frames, 0) + 1))
+            return sequence.part(slice(start, start + n_frames))
+        clip = sequences.movement(self._clips, (n_frames + 7) / frames.RATE, rng)
+        return sequences.simulated(clip, rng).part(slice(n_frames))
 
 
-def _worn(n_frames: int, dice: np.random.Generator) -> np.ndarray:
+def _worn(n_frames: int, rng: np.random.Generator) -> np.ndarray:
     """[K, 6, 1], which sensors the network is given for a leg."""
-    pelvis, feet, other_leg, other_thigh = dice.random(4) < [0.6, 0.65, 0.7, 0.12]
+    pelvis, feet, other_leg, other_thigh = rng.random(4) < [0.6, 0.65, 0.7, 0.12]
     has = [pelvis, True, feet, other_leg and other_thigh, other_leg, other_leg and feet]
     worn = np.tile(has, (n_frames, 1))
-    if dice.random() < 0.15:  # One of them drops out for a while, or throughout.
-        start, stop = np.sort(dice.integers(-n_frames, 2 * n_frames, 2)).clip(0)
-        worn[start:stop, dice.choice(np.delete(range(len(has)), frames.SHANK))] = False
+    if rng.random() < 0.15:  # One of them drops out for a while, or throughout.
+        start, stop = np.sort(rng.integers(-n_frames, 2 * n_frames, 2)).clip(0)
+        worn[start:stop, rng.choice(np.delete(range(len(has)), frames.SHANK))] = False
     return worn[..., None]
 
 
@@ -129,9 +133,9 @@ def _clips_in(folder: Path) -> Iterator[Clip]:
             raise ValueError(f"{path}: {error}") from None
 
 
-def _takes_in(
+def _sequences_in(
     paths: Sequence[PathLike], mapping: Mapping[str, str] | None, reading: Mapping[str, Any]
-) -> Iterator[Take]:
+) -> Iterator[LabelledSequence]:
     """The thighs' sensors give the truth. A recording of standing serves the trials beside it."""
     found = trials.find_trials(paths, mapping)
     statics = trials.statics_among(found)
@@ -157,4 +161,4 @@ def _takes_in(
         samples = Samples.checked(*arrays)
         samples = samples.turned(result.calibration.rotations(samples.segments))
         tracked = np.stack([result.orientations[segment] for segment in samples.segments], 1)
-        yield takes.measured(samples, tracked, tracked)
+        yield sequences.measured(samples, tracked, tracked)

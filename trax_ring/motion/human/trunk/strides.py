@@ -1,4 +1,4 @@
-"""Strides, each from a foot's contact to its next, and what is doubtful about them."""
+"""Strides, each from a foot's contact to its next, and their quality checks."""
 
 import numpy as np
 import pandas as pd

@@ -23,7 +23,7 @@ def among(steps: pd.DataFrame, signals: Signals, transitions: pd.DataFrame) -> p
     is_transition = _within(steps.contact_s, transitions.start_s, transitions.end_s + _SETTLING)
     steps = steps[~(is_transition | _is_carried(steps, signals) | _is_pedalling(steps))]
 
-    # A walk has some steps that are beyond doubt, and reaches as far as firm ones follow.
+    # A walk has some steps that are certain, and reaches as far as firm ones follow.
     is_sure = _is_sure(steps)
     is_firm = is_sure | ((steps.impact > _FIRM) & (steps.heave_m < _HIGHEST_HEAVE))
     contacts, impacts = steps.contact_s[is_firm], steps.impact[is_firm]

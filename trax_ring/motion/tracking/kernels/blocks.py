@@ -1,4 +1,4 @@
-"""Condenses samples into blocks, the estimator's unit of time.
+"""Pre-integrates samples into blocks, the estimator's unit of time.
 
 A block's samples are integrated once, in the frame that the sensor had at the block's start, so
 the result holds whatever the orientation turns out to be (pre-integration). A sensor's block is a
@@ -38,8 +38,8 @@ MEAN_ACC = 52
 MEAN_GYR = 55
 SHOCK = 58  # The squared part of the force that is too quick for the rate, times the interval.
 RATTLE = 59  # (rad/s)², how far the angular velocity is from changing steadily
-ACC_DOUBT = 60  # The means of `Samples.doubt`.
-GYR_DOUBT = 61
+ACC_ERROR = 60  # The means of `Samples.error_scale`.
+GYR_ERROR = 61
 SEEN = 62  # 0 if the sensor is lost at any time in the block, else 1
 SECONDS = 63
 QUIET_FORCE = 64  # The mean specific force, each sample weighted by its precision as a vertical,
@@ -66,9 +66,9 @@ def turned(q: Quaternion, before: Vector, after: Vector, interval: float) -> Qua
 
 
 @kernel
-def condense(
+def preintegrate(
     readings: np.ndarray,
-    doubt: np.ndarray,
+    error_scale: np.ndarray,
     is_lost: np.ndarray,
     edges: np.ndarray,
     rate: float,
@@ -86,7 +86,7 @@ def condense(
             for t in range(first, last + 1):
                 block[SEEN] *= 0.0 if is_lost[t, sensor] else 1.0
                 for i in range(2):
-                    block[ACC_DOUBT + i] += _weight(t, first, last) * doubt[t, sensor, i]
+                    block[ACC_ERROR + i] += _weight(t, first, last) * error_scale[t, sensor, i]
 
 
 @part

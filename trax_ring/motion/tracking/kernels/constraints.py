@@ -57,8 +57,8 @@ def linearise(state: np.ndarray, block: np.ndarray, rows: np.ndarray) -> Vector:
     other_centre, other_pointing = _joint(state[1], block[1], rows, st.WIDTH, -1.0)
     put_column(rows, 3 * CENTRE, value, plus(centre, other_centre, -1.0), 1.0)
     put_column(rows, 3 * HINGE, value, plus(pointing, other_pointing, -1.0), 1.0)
-    advised = multiply(quaternion(state[0], st.ORIENTATION), quaternion(block[0], bl.NETWORK))
-    disagreement = multiply(advised, inverse(quaternion(state[1], st.ORIENTATION)))
+    predicted = multiply(quaternion(state[0], st.ORIENTATION), quaternion(block[0], bl.NETWORK))
+    disagreement = multiply(predicted, inverse(quaternion(state[1], st.ORIENTATION)))
     put_column(rows, 3 * NETWORK, value, log(disagreement), 1.0)
     for i in range(3):
         # One direction for both, lest a turn of the whole pair seem to change their distance.
@@ -132,7 +132,7 @@ def _joint(
 
 @kernel
 def locate(states: np.ndarray, blocks: np.ndarray, rows: np.ndarray, centres: np.ndarray) -> None:
-    """Fills in the joint's centre [n, 3] in each block. `rows` is room for `linearise`."""
+    """Fills in the joint's centre [n, 3] in each block. `rows` is workspace for `linearise`."""
     for k in range(len(blocks)):
         put(centres[k], 0, linearise(states[k], blocks[k], rows))
 

@@ -24,7 +24,7 @@ class Prior(NamedTuple):
     covariance: np.ndarray  # [D, D]
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """The memory for steps over up to n blocks of S sensors, whose errors have D numbers."""
 
     rows: np.ndarray  # For `linearise`.
@@ -36,7 +36,7 @@ class Room(NamedTuple):
     gains: np.ndarray  # [3 COUNT n, D + 2], each with its innovation's pull and precision
 
     @classmethod
-    def of(cls, n_blocks: int, n_sensors: int) -> "Room":
+    def of(cls, n_blocks: int, n_sensors: int) -> "Workspace":
         """Fresh memory."""
         size = n_sensors * st.WIDTH
         return cls(
@@ -108,11 +108,11 @@ def _observe(
 
 @part
 def _transition(
-    states: np.ndarray, blocks: np.ndarray, idle: np.ndarray, k: int, room: Room
+    states: np.ndarray, blocks: np.ndarray, idle: np.ndarray, k: int, workspace: Workspace
 ) -> None:
     """Advances both sensors through a block, and hides an idle centre's motion from the heading."""
     for sensor in range(states.shape[1]):
-        state, change = room.state[sensor], room.change[sensor]
+        state, change = workspace.state[sensor], workspace.change[sensor]
         st.advance(states[k, sensor], blocks[k, sensor], state, change)
         for i in range(2):
             noise = state[st.VELOCITY + i] - states[k + 1, sensor, st.VELOCITY + i]
@@ -163,7 +163,7 @@ def forward(
     n_settled: int,
     settled: Prior,
     costs: np.ndarray,
-    room: Room,
+    workspace: Workspace,
 ) -> int:
     """Filters the model as linearised about some states, and returns the number of gains used.
 
@@ -178,44 +178,44 @@ def forward(
       n_settled: A number of blocks, or 0.
       settled: Gets the prior for the state after that many.
       costs: [n]. Gets each block's negative log-likelihood, less that of its noise alone.
-      room: For `backward`.
+      workspace: For `backward`.
     """
     size, n_gains = len(covariance), 0
     for i in range(size):
-        room.errors[0, i] = prior.error[i]
+        workspace.errors[0, i] = prior.error[i]
     for sensor in range(states.shape[1]):
-        own = room.errors[0, sensor * st.WIDTH :]
-        st.carry(prior.state[sensor], states[0, sensor], own, room.change[sensor])
-    st.add_difference(prior.state, states[0], room.errors[0])
+        own = workspace.errors[0, sensor * st.WIDTH :]
+        st.carry(prior.state[sensor], states[0, sensor], own, workspace.change[sensor])
+    st.add_difference(prior.state, states[0], workspace.errors[0])
     _copy(prior.covariance, covariance)
-    _propagate(room.change, covariance, room.scratch)
-    _remember(covariance, room.moving[0])
-    updated = room.scratch[-1]  # A row that `_propagate` leaves alone.
+    _propagate(workspace.change, covariance, workspace.scratch)
+    _remember(covariance, workspace.moving[0])
+    updated = workspace.scratch[-1]  # A row that `_propagate` leaves alone.
     for k in range(len(blocks)):
-        error = room.errors[k + 1]
+        error = workspace.errors[k + 1]
         for i in range(size):
-            updated[i] = room.errors[k, i]
-        cs.linearise(states[k], blocks[k], room.rows)
+            updated[i] = workspace.errors[k, i]
+        cs.linearise(states[k], blocks[k], workspace.rows)
         costs[k] = 0.0
         for i in range(3 * cs.COUNT):
             variance = noise[k, i // 3]
             if variance < math.inf:
-                gain = room.gains[n_gains]
-                costs[k] += _observe(room.rows[i], variance, updated, covariance, gain)
+                gain = workspace.gains[n_gains]
+                costs[k] += _observe(workspace.rows[i], variance, updated, covariance, gain)
                 n_gains += 1
 
         for i in range(size):
             error[i] = updated[i]
-        _transition(states, blocks, idle, k, room)
+        _transition(states, blocks, idle, k, workspace)
         for sensor in range(states.shape[1]):
-            change, at = room.change[sensor], sensor * st.WIDTH
+            change, at = workspace.change[sensor], sensor * st.WIDTH
             for i in range(st.MOVING):
                 error[at + i] += _dot(change[i], updated[at:], st.WIDTH)
-        st.add_difference(room.state, states[k + 1], error)
-        _propagate(room.change, covariance, room.scratch)
+        st.add_difference(workspace.state, states[k + 1], error)
+        _propagate(workspace.change, covariance, workspace.scratch)
         for i in range(size):
             covariance[i, i] += walk[k, i]
-        _remember(covariance, room.moving[k + 1])
+        _remember(covariance, workspace.moving[k + 1])
         if k + 1 == n_settled:
             _settle(states[k + 1], error, covariance, settled, updated)
     return n_gains
@@ -260,7 +260,7 @@ def backward(
     pulls: np.ndarray,
     squares: np.ndarray,
     variances: np.ndarray,
-    room: Room,
+    workspace: Workspace,
 ) -> None:
     """After `forward`, moves the states to the most likely ones.
 
@@ -276,33 +276,37 @@ def backward(
       squares: [n, COUNT] zeros. Gets the constraints' mean squares, as the linear model has them.
       variances: [n + 1, 2]. Gets the mean squared angles of the first sensor's tilt, and between
         the two sensors. Without the stiffness they are those given the blocks before.
-      room: As `forward` left it.
+      workspace: As `forward` left it.
     """
     n_sensors, size, pull = states.shape[1], pulls.shape[1], pulls[0]
-    _angle_variances(room.moving[len(blocks)], pulls, room.scratch[0], variances[len(blocks)])
+    _angle_variances(
+        workspace.moving[len(blocks)], pulls, workspace.scratch[0], variances[len(blocks)]
+    )
     for k in range(len(blocks) - 1, -1, -1):
-        error = room.errors[k]
-        _transition(states, blocks, idle, k, room)
+        error = workspace.errors[k]
+        _transition(states, blocks, idle, k, workspace)
         for sensor in range(n_sensors):
             for i in range(st.MOVING, st.WIDTH):  # The calibration only wanders.
                 at = sensor * st.WIDTH + i
-                later = states[k + 1, sensor, i] + room.errors[k + 1, at]
+                later = states[k + 1, sensor, i] + workspace.errors[k + 1, at]
                 error[at] = later - walk[k, at] * pull[at] - states[k, sensor, i]
-        st.move(states[k + 1], room.errors[k + 1], states[k + 1])
-        _pull_back(room.change, pulls)
+        st.move(states[k + 1], workspace.errors[k + 1], states[k + 1])
+        _pull_back(workspace.change, pulls)
 
-        cs.linearise(states[k], blocks[k], room.rows)
+        cs.linearise(states[k], blocks[k], workspace.rows)
         for i in range(3 * cs.COUNT - 1, -1, -1):
             if noise[k, i // 3] < math.inf:
                 n_gains -= 1
-                _unobserve(room.rows[i], room.gains[n_gains], pulls, room.scratch[0])
+                _unobserve(workspace.rows[i], workspace.gains[n_gains], pulls, workspace.scratch[0])
         for sensor in range(n_sensors):
             for i in range(st.MOVING):
-                error[sensor * st.WIDTH + i] += _dot(room.moving[k, sensor, i], pull, size)
+                error[sensor * st.WIDTH + i] += _dot(workspace.moving[k, sensor, i], pull, size)
         for i in range(3 * cs.COUNT):
-            squares[k, i // 3] += (room.rows[i, size] + _dot(room.rows[i], error, size)) ** 2 / 3
-        _angle_variances(room.moving[k], pulls, room.scratch[0], variances[k])
-    st.move(states[0], room.errors[0], states[0])
+            squares[k, i // 3] += (
+                workspace.rows[i, size] + _dot(workspace.rows[i], error, size)
+            ) ** 2 / 3
+        _angle_variances(workspace.moving[k], pulls, workspace.scratch[0], variances[k])
+    st.move(states[0], workspace.errors[0], states[0])
 
 
 @part

@@ -177,7 +177,7 @@ def _by_turning(
 
 @kernel
 def predict(states: np.ndarray, blocks: np.ndarray, change: np.ndarray) -> None:
-    """Fills states [n + 1, S, LENGTH] from the first on. `change` is room for `advance`."""
+    """Fills states [n + 1, S, LENGTH] from the first on. `change` is workspace for `advance`."""
     for k in range(len(blocks)):
         for sensor in range(blocks.shape[1]):
             advance(states[k, sensor], blocks[k, sensor], states[k + 1, sensor], change)

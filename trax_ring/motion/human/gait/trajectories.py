@@ -21,25 +21,25 @@ _SHORTEST = 0.1  # m, less than which is a shuffle on the spot
 _SOLE = 0.15  # m from a sensor to the point of the sole on which a foot may merely pivot
 _STILL, _STEADY = 0.3, 0.5  # rad/s and m/s², within which an accelerometer reads only gravity
 _MOST_SCALE = 1.15  # No accelerometer is off by a larger factor.
-_CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of unrest, of a foot at rest
+_CREEP, _CREEP_SHARE = 0.003, 0.03  # m/s, and m/s for each rad/s of motion, of a foot at rest
 _BRIDGED = 0.025  # s of lost or clipped samples in a row that do no harm
 _LEAST_RANGES = np.repeat([1.9 * GRAVITY, 4.0], 3)  # No sensor's range ends below these.
-_MOVING = 1.5  # rad/s of unrest
-_LOST_UNREST = 10.0  # rad/s, so that no rest is found in a gap
+_MOVING = 1.5  # rad/s of motion
+_LOST_MOTION = 10.0  # rad/s, so that no rest is found in a gap
 _MOST_DRIFT = 8.0  # times the usual
 
 
 class Swing(NamedTuple):
-    """A foot's way from one rest to the next."""
+    """A foot's movement from one rest to the next."""
 
     start: int
     end: int
-    speed: np.ndarray  # [end - start + 1] in m/s along the way, of the sole or the ankle
+    speed: np.ndarray  # [end - start + 1] in m/s along the displacement, of the sole or the ankle
     sweep: np.ndarray  # Likewise, what its turning adds for each m further toward the toes.
-    way: np.ndarray  # [3] in m, world frame
+    displacement: np.ndarray  # [3] in m, world frame
     turn: float  # rad, to the left
-    facing: float  # rad, the sum of all turns up to its end, with those on the spot
-    doubt: str  # Why the way is not to be trusted, or empty.
+    heading: float  # rad, the sum of all turns up to its end, with those on the spot
+    fault: str  # Why the displacement is not to be trusted, or empty.
 
 
 class _Foot(NamedTuple):
@@ -58,7 +58,7 @@ class _Point(NamedTuple):
 
     velocity: np.ndarray  # [T, 3]
     effort: np.ndarray  # [T]
-    unrest: np.ndarray  # [T]
+    motion: np.ndarray  # [T]
     rests: np.ndarray  # Samples.
 
 
@@ -78,19 +78,19 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
     if len(point.rests) < 2:
         return []
     # Neighbouring samples err alike, so more of them in a second tell no more.
-    variance = (_CREEP + _CREEP_SHARE * point.unrest) ** 2 * rate / 100
-    stillness = rests.around(point.rests, point.unrest, rate) / variance
+    variance = (_CREEP + _CREEP_SHARE * point.motion) ** 2 * rate / 100
+    stillness = rests.around(point.rests, point.motion, rate) / variance
     velocity = smoothing.without_drift(
         point.velocity, foot.force, foot.gyr, stillness, foot.is_lost | foot.is_clipped, rate
     )
 
     starts, ends = point.rests[:-1], point.rests[1:]
-    ways = np.diff(
+    displacements = np.diff(
         cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)[point.rests], 1, 0
     )
     turned = foot.frames[ends] @ foot.frames[starts].mT
     turns = np.arctan2(turned[:, 1, 0] - turned[:, 0, 1], turned[:, 0, 0] + turned[:, 1, 1])
-    doubts = np.select(
+    faults = np.select(
         [
             np.diff(np.cumsum(foot.is_lost)[point.rests]) > 0,
             np.diff(np.cumsum(foot.is_clipped)[point.rests]) > 0,
@@ -99,32 +99,40 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
         ["gap", "clipped", "drift"],
         "",
     )
-    has_moved = np.hypot(*ways.T[:2]) > _SHORTEST + 2 * _SOLE * np.abs(np.sin(turns / 2))
-    # In a gap the way is a guess, so the foot must be seen to move.
-    seen = np.maximum.reduceat(point.unrest * ~foot.is_lost, point.rests)[:-1]
-    has_moved &= (doubts != "gap") | (seen > _MOVING)
-    facings = np.cumsum(turns)
-    found = zip(*(x[has_moved] for x in (starts, ends, ways, turns, facings, doubts)), strict=True)
+    has_moved = np.hypot(*displacements.T[:2]) > _SHORTEST + 2 * _SOLE * np.abs(np.sin(turns / 2))
+    # In a gap the displacement is a guess, so the foot must be seen to move.
+    seen = np.maximum.reduceat(point.motion * ~foot.is_lost, point.rests)[:-1]
+    has_moved &= (faults != "gap") | (seen > _MOVING)
+    headings = np.cumsum(turns)
+    found = zip(
+        *(x[has_moved] for x in (starts, ends, displacements, turns, headings, faults)), strict=True
+    )
     return [
-        Swing(start, end, *_along(foot, velocity, slice(start, end + 1), way), way, *rest)
-        for start, end, way, *rest in found
+        Swing(
+            start,
+            end,
+            *_along(foot, velocity, slice(start, end + 1), displacement),
+            displacement,
+            *rest,
+        )
+        for start, end, displacement, *rest in found
     ]
 
 
-def own_ways(
+def own_displacements(
     samples: Samples, quaternions: np.ndarray, sensor: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The samples at which the measured swings start, and their ways [N, 3] in the frame there."""
-    measured = [swing for swing in swings(samples, quaternions, sensor) if not swing.doubt]
+    """Each measured swing's first sample, and its displacement [N, 3] in the frame there."""
+    measured = [swing for swing in swings(samples, quaternions, sensor) if not swing.fault]
     starts = np.array([swing.start for swing in measured], int)
-    ways = np.reshape([swing.way for swing in measured], (-1, 3))
-    return starts, rot.rotate(rot.inverse(quaternions[starts, sensor]), ways)
+    displacements = np.reshape([swing.displacement for swing in measured], (-1, 3))
+    return starts, rot.rotate(rot.inverse(quaternions[starts, sensor]), displacements)
 
 
 def _along(
-    foot: _Foot, velocity: np.ndarray, span: slice, way: np.ndarray
+    foot: _Foot, velocity: np.ndarray, span: slice, displacement: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    ahead = rot.unit(way)
+    ahead = rot.unit(displacement)
     aheads = ahead @ foot.frames[span]  # In the sensor's frame.
     return velocity[span] @ ahead, np.vecdot(aheads, foot.gyr[span] @ rot.skew(aheads[0]))
 
@@ -166,9 +174,9 @@ def _scale(force: np.ndarray, gyr: np.ndarray, rate: float) -> float:
 
 def _sole(foot: _Foot) -> _Point:
     acc = foot.force - GRAVITY * rot.UP
-    unrest = rests.unrest(acc, foot.gyr, foot.rate)
-    up = rot.unit(unrest**-2 @ foot.frames[:, 2])
-    return _point(foot, -_INSTEP * up, unrest)
+    motion = rests.motion_level(acc, foot.gyr, foot.rate)
+    up = rot.unit(motion**-2 @ foot.frames[:, 2])
+    return _point(foot, -_INSTEP * up, motion)
 
 
 def _ankle(foot: _Foot) -> _Point:
@@ -178,7 +186,7 @@ def _ankle(foot: _Foot) -> _Point:
     acc = gaussian_filter1d(foot.force - GRAVITY * rot.UP, 0.02 * rate, axis=0)
 
     def at(arm: np.ndarray) -> _Point:
-        return _point(foot, arm, rests.unrest(acc + change @ arm, _ROLLING * foot.gyr, rate))
+        return _point(foot, arm, rests.motion_level(acc + change @ arm, _ROLLING * foot.gyr, rate))
 
     # Where the shank hardly turns at rest, the answer stays near the middle of a shank.
     usual, trust = -0.2 * rot.unit(foot.frames[:, 2].mean(0)), 4 * np.sqrt(rate)
@@ -188,7 +196,7 @@ def _ankle(foot: _Foot) -> _Point:
     rows = np.concatenate([change[is_flat].reshape(-1, 3), trust * np.eye(3)])
     point = at(np.linalg.lstsq(rows, np.append(-acc[is_flat], trust * usual))[0])
     seconds = (np.array_split(np.r_[a:b], max(1, round((b - a) / rate))) for a, b in runs(is_flat))
-    calmest = [part[point.unrest[part].argmin()] for parts in seconds for part in parts]
+    calmest = [part[point.motion[part].argmin()] for parts in seconds for part in parts]
     return point._replace(rests=np.array(calmest, int))
 
 
@@ -205,11 +213,11 @@ def _is_flat(ankle: _Point, rate: float) -> np.ndarray:
     return is_flat
 
 
-def _point(foot: _Foot, arm: np.ndarray, unrest: np.ndarray) -> _Point:
+def _point(foot: _Foot, arm: np.ndarray, motion: np.ndarray) -> _Point:
     """`arm` leads from the sensor to the point, in the sensor's frame."""
-    acc, unrest = foot.force - GRAVITY * rot.UP, unrest + _LOST_UNREST * foot.is_lost
+    acc, motion = foot.force - GRAVITY * rot.UP, motion + _LOST_MOTION * foot.is_lost
     velocity = cumulative_trapezoid(acc, dx=1 / foot.rate, axis=0, initial=0)
     velocity += rot.apply(foot.frames, np.cross(foot.gyr, arm))
     effort = np.linalg.norm(acc, axis=1) / foot.rate
     effort[foot.is_lost | foot.is_clipped] = np.nan
-    return _Point(velocity, effort, unrest, rests.find(unrest, velocity, effort, foot.rate))
+    return _Point(velocity, effort, motion, rests.find(motion, velocity, effort, foot.rate))

@@ -1,4 +1,4 @@
-"""Rival solutions, motion that shows little, and bad stretches."""
+"""Competing hypotheses, motion that shows little, and bad stretches."""
 
 import numpy as np
 import pytest

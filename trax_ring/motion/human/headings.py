@@ -1,8 +1,8 @@
-"""Which way each segment faces.
+"""The heading of each segment in its sensor, which is the direction of forward.
 
-Standing shows where up is in a sensor, which leaves one angle open: its *facing*, the direction of
+Standing shows where up is in a sensor, which leaves one angle open: its *heading*, the direction of
 forward about the long axis. Here a direction in a levelled frame is a complex number, x + iy. Each
-cue is a log-likelihood over all facings, of one segment or of two neighbours, and the tree of
+cue is a log-likelihood over all headings, of one segment or of two neighbours, and the tree of
 segments joins them exactly. So sign and axis come from one sum, with the chance of being wrong.
 """
 
@@ -15,7 +15,7 @@ from scipy.special import logsumexp, softmax
 
 from trax_ring.motion.human import anatomy, angles, trunk
 from trax_ring.motion.human.anatomy import Reach
-from trax_ring.motion.human.gait import footpaths
+from trax_ring.motion.human.gait import trajectories
 from trax_ring.motion.human.orienting import Poses, Samples
 from trax_ring.motion.human.thighs.frames import LEGS
 from trax_ring.motion.human.thighs.inferring import Inference
@@ -28,7 +28,7 @@ _STEPS = 3.0  # A trunk has no other cue than its steps, which join several, so 
 _ODDS = 6.0  # The most log-odds that a cue may give which is now and then plain wrong.
 _MAIN_AXIS = np.radians(2)  # How well a leg's segment that turns about one axis shows it.
 _NEARLY_STRAIGHT = np.radians(20)
-_N_TRIED = 8  # Facings of the pelvis that the network judges.
+_N_TRIED = 8  # Headings of the pelvis that the network judges.
 _HINGED = ("shank", "forearm")
 _HINT = np.radians(17)  # How well a user's axis points forward.
 _STANDING_TWIST = 10.0  # degrees
@@ -36,12 +36,12 @@ _PALM, _PALM_SPREAD = np.radians([70, 40])  # Inward from forward, for palms tha
 _WRIST = Reach(35, 35, 15, 15)
 
 
-class Facings(NamedTuple):
+class Headings(NamedTuple):
     """Each [N]."""
 
     angles: np.ndarray  # rad, about z from x to forward
     spreads: np.ndarray  # rad, how well that is fixed, its sign aside
-    doubts: np.ndarray  # the chance that forward is more than a quarter turn from there
+    flip_probabilities: np.ndarray  # the chance that forward is more than a quarter turn from there
 
 
 def find(
@@ -50,8 +50,8 @@ def find(
     standing: slice | None,
     hints: Mapping[str, complex],
     inference: Inference | None,
-) -> Facings:
-    """The facings in levelled frames.
+) -> Headings:
+    """The headings in levelled frames.
 
     Args:
       samples: In those frames.
@@ -101,7 +101,7 @@ def find(
     spreads = np.sqrt(-2 * np.log(np.minimum(np.abs(mean), 1)))
     # A straight leg that is lifted sideways moves just as one that is lifted forward.
     spreads = np.where(np.isin(roots, list(witnessed)), spreads, np.maximum(spreads, np.pi / 4))
-    return Facings(np.angle(mean), spreads, (1 - near.sum(1)).clip(0))
+    return Headings(np.angle(mean), spreads, (1 - near.sum(1)).clip(0))
 
 
 def palm(forearm: np.ndarray, hand: np.ndarray, segment: str) -> float:
@@ -141,7 +141,7 @@ def _judged(
     scores = inference.plausibility(*facing_best, tried).reshape(list(map(len, steps)))
     scores = _fallible(scores - scores.max(), 2 * _ODDS)
 
-    # [facing, step]: how near each of a part's facings is to each of its steps.
+    # [heading, step]: how near each of a part's headings is to each of its steps.
     nearness = [
         softmax(len(own) * 2 * np.cos(_FACINGS[:, None] - best[i] - own), axis=1)
         for i, own in zip(parts, steps, strict=True)
@@ -174,28 +174,28 @@ def _travel(samples: Samples, poses: Poses, i: int) -> complex:
         acc, gyr, quaternions = (x[:, i] for x in (samples.acc, samples.gyr, poses.quaternions))
         aheads = trunk.aheads(acc, gyr, quaternions, samples.rate) @ [1, 1j, 0]
         return _STEPS * aheads.sum() / (len(aheads) + 4)
-    if i not in footpaths.walkers(samples.segments).values():
+    if i not in trajectories.walkers(samples.segments).values():
         return 0
-    ways = footpaths.own_ways(samples, poses.quaternions, i)[1] @ [1, 1j, 0]
+    ways = trajectories.own_displacements(samples, poses.quaternions, i)[1] @ [1, 1j, 0]
     return np.nansum(ways) / (np.nansum(np.abs(ways)) + 1)
 
 
 def _has_thigh(samples: Samples) -> bool:
-    """Whether there is a hip, measured or inferred, which shows the pelvis's facing better."""
+    """Whether there is a hip, measured or inferred, which shows the pelvis's heading better."""
     return any(anatomy.kind_of(segment) in ("thigh", "shank") for segment in samples.segments)
 
 
 def _main_axis(gyr: np.ndarray, rate: float) -> np.ndarray:
     """A leg's segments turn mostly about their side axis."""
     turning = np.nan_to_num(gyr @ [1, 1j, 0])
-    turning /= np.sqrt(1 + np.abs(turning))  # Jolts shake a sensor about any axis.
+    turning /= np.sqrt(1 + np.abs(turning))  # Impacts shake a sensor about any axis.
     mean = np.sum(turning**2) / (np.sum(np.abs(turning) ** 2) + 0.1 * rate)
     spread = _MAIN_AXIS / (np.abs(mean) ** 2 + 1e-6)
     return _fallible((-np.cos(2 * _FACINGS - np.angle(mean)) - 1) / (2 * spread) ** 2)
 
 
 def _untwisted(relative: np.ndarray, uncertainty: np.ndarray, degrees: float) -> np.ndarray:
-    """[parent's facing, child's]: on average, neighbours face the same way."""
+    """[parent's heading, child's]: on average, neighbours face the same way."""
     if not len(relative):
         return np.zeros((len(_FACINGS),) * 2)
     twist = mean_twist(relative)
@@ -208,7 +208,7 @@ def _fallible(log_likelihood: np.ndarray, odds: float = _ODDS) -> np.ndarray:
 
 
 def _within(swings: np.ndarray, reach: Reach, segment: str) -> np.ndarray:
-    """How well the swings of a segment's far end fit its reach, for each facing."""
+    """How well the swings of a segment's far end fit its reach, for each heading."""
     seen = np.degrees(1) * np.outer(np.exp(-1j * _FACINGS), swings)
     ahead, inward = seen.real, seen.imag * anatomy.inward(segment)
     squares = (ahead / np.where(ahead > 0, reach.forward, reach.backward)) ** 2

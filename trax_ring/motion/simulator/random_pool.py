@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 
-class Dice:
-    """Deals out `size` random numbers of 16 bits each, in the order in which they are asked for.
+class RandomPool:
+    """Hands out `size` random numbers of 16 bits each, in the order in which they are asked for.
 
     Each call to `jax.random` compiles to a loop of its own, and a dozen of those would take longer
     to compile than the rest of the simulator.
@@ -16,12 +16,12 @@ class Dice:
 
     def __init__(self, key: Array, size: int) -> None:
         self._bits = jax.random.bits(key, (-(-size // 2),), jnp.uint32).view(jnp.uint16)
-        self._n_dealt = 0
+        self._n_used = 0
 
     def uniform(self, *shape: int) -> Array:
         """Numbers strictly between 0 and 1."""
-        start, self._n_dealt = self._n_dealt, self._n_dealt + math.prod(shape)
-        bits = self._bits[start : self._n_dealt].reshape(shape)
+        start, self._n_used = self._n_used, self._n_used + math.prod(shape)
+        bits = self._bits[start : self._n_used].reshape(shape)
         return (bits.astype(jnp.float32) + 0.5) / 2**16
 
     def normal(self, *shape: int) -> Array:

@@ -1,9 +1,9 @@
-"""Rival solutions for one link, carried side by side until the data decide.
+"""The multi-hypothesis filter: several solutions for one link, kept until the data decide.
 
 Nothing tells at first how two sensors are turned against each other about the vertical, and motion
-in a plane leaves two answers, half a turn apart, that only the accelerations tell apart. Each rival
-is a path through the latest blocks, which Gauss-Newton steps keep improving. Older blocks are
-*settled*: they live on only in the belief at the path's start.
+in a plane leaves two answers, half a turn apart, that only the accelerations tell apart. Each
+hypothesis is a path through the latest blocks, which Gauss-Newton steps keep improving. Older
+blocks are *settled* (marginalised): they live on only in the belief at the path's start.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,22 +20,22 @@ from trax_ring.motion.tracking.kernels import state as st
 from trax_ring.motion.tracking.skeleton import UNKNOWN, Link
 
 OPEN_BLOCKS = 25  # How many are left unsettled.
-CREDIBLE = 0.025  # The stated bound takes in every rival that is this likely.
+CREDIBLE = 0.025  # The stated bound takes in every hypothesis that is this likely.
 MAX_STEPS = 10  # Over a whole stretch.
 
 _TOLERANCE = 5e-4  # rad, the mean change of the relative rotation at which to stop
 _RESTING = 0.1  # Blocks with less `activity` gain little from being left open,
 _OPEN_AT_REST = 10  # so only this many are, which is enough for a slip to show.
 _FIRST_GUESS = 2.0  # The number of blocks that the first guess of a scatter counts as.
-_SAME = 0.15  # rad; rivals that have come this close are one
-_CAUTION = 2.0  # Real errors last longer than the model's, so log-likelihoods are divided by this.
-_HOPELESS = 15.0  # A rival that is then behind by this much is given up.
+_MERGING_ANGLE = 0.15  # rad; hypotheses that have come this close are one
+_TEMPERATURE = 2.0  # Divides log-likelihoods, since real errors last longer than the model's.
+_PRUNING_MARGIN = 15.0  # A hypothesis that is then behind by this much is pruned.
 _MISFIT = 0.02  # And so much of them in each block of motion is put down to the model's own faults.
 _PARALLEL = 0.5  # By this much sensors are likelier to be parallel than half a turn apart.
 _IN_LINE = 1.0  # And by this much an axis that is known already starts in line.
 
 
-class Rival:
+class Hypothesis:
     """One solution.
 
     Attributes:
@@ -62,23 +62,23 @@ class Rival:
         turns = start.covariance.diagonal().reshape(-1, st.WIDTH)[:, :3]
         self.variances = np.array([[turns[0, :2].sum(), turns.sum()]])
 
-    def reckon(self, blocks: np.ndarray, room: kalman.Room) -> None:
+    def predict(self, blocks: np.ndarray, workspace: kalman.Workspace) -> None:
         """Lengthens the path through further blocks by dead reckoning."""
         self.states = np.concatenate([self.states, np.empty((len(blocks), *self.states.shape[1:]))])
-        st.predict(self.states[-1 - len(blocks) :], blocks, room.change[0])
+        st.predict(self.states[-1 - len(blocks) :], blocks, workspace.change[0])
 
     def improve(
         self,
         blocks: np.ndarray,
         evidence: noise.Evidence,
-        room: kalman.Room,
+        workspace: kalman.Workspace,
         n_settled: int = 0,
         with_variances: bool = False,
     ) -> None:
         """Takes a Gauss-Newton step, and then settles the first `n_settled` blocks."""
         states, size = self.states, len(self.covariance)
         centres, costs = np.empty((len(blocks), 3)), np.empty(len(blocks))
-        cs.locate(states, blocks, room.rows, centres)
+        cs.locate(states, blocks, workspace.rows, centres)
         slips.detect(states, blocks, self._slips)  # Only where the path is more than reckoning.
         slipped = np.zeros(blocks.shape[:2])
         slipped[: len(self._slips)] = self._slips
@@ -87,10 +87,12 @@ class Rival:
         settled = kalman.Prior(*map(np.empty_like, prior))
         self.covariance = np.empty((size, size))
         model = states, blocks, weights.noise, weights.walk, weights.idle
-        n_gains = kalman.forward(*model, prior, self.covariance, n_settled, settled, costs, room)
+        n_gains = kalman.forward(
+            *model, prior, self.covariance, n_settled, settled, costs, workspace
+        )
         squares, self.variances = np.zeros((len(blocks), cs.COUNT)), np.empty((len(states), 2))
         pulls = np.zeros((1 + size * with_variances, size))
-        kalman.backward(*model, n_gains, pulls, squares, self.variances, room)
+        kalman.backward(*model, n_gains, pulls, squares, self.variances, workspace)
         costs += weights.costs
         self.cost, self.scatter = self._settled_cost + costs.sum(), weights.scatter
         if n_settled:
@@ -118,25 +120,25 @@ class Rival:
         self.states[AXIS] = -axes if axes[1] @ given < 0 else axes
 
 
-class Race:
-    """The rivals for one link, from their starts on.
+class MultiHypothesisFilter:
+    """The competing hypotheses for one link, from their starts on.
 
     Attributes:
-      rivals: Those that still stand, the likeliest first.
+      hypotheses: Those that are not yet pruned, the likeliest first.
     """
 
     def __init__(self, link: Link, starts: Sequence[Belief]) -> None:
         self._link, self._start = link, starts[0]
-        self.rivals = [Rival(start) for start in starts]
+        self.hypotheses = [Hypothesis(start) for start in starts]
         self._behind = np.zeros(len(starts))  # In log-likelihood.
         self._blocks = np.empty((0, len(link.sensors), bl.LENGTH))
-        self._room = kalman.Room.of(0, len(link.sensors))
+        self._workspace = kalman.Workspace.of(0, len(link.sensors))
         self._motion = 0.0  # In blocks.
 
     @property
-    def best(self) -> Rival:
+    def best(self) -> Hypothesis:
         """The likeliest."""
-        return self.rivals[0]
+        return self.hypotheses[0]
 
     def extend(self, blocks: np.ndarray, n_steps: int, n_open: int = OPEN_BLOCKS) -> None:
         """Takes in the next blocks with so many steps, and leaves the last `n_open` open."""
@@ -145,58 +147,62 @@ class Race:
         if activity.max() < _RESTING:
             n_open = min(n_open, _OPEN_AT_REST)
         n_settled = max(0, len(self._blocks) - n_open)
-        evidence, room = self._prepared()
-        for rival in self.rivals:
-            rival.reckon(blocks, room)
+        evidence, workspace = self._prepared()
+        for hypothesis in self.hypotheses:
+            hypothesis.predict(blocks, workspace)
             for _ in range(n_steps - 1):
-                rival.improve(self._blocks, evidence, room)
-            rival.improve(self._blocks, evidence, room, n_settled)
+                hypothesis.improve(self._blocks, evidence, workspace)
+            hypothesis.improve(self._blocks, evidence, workspace, n_settled)
         self._blocks = self._blocks[n_settled:]
         self._motion += activity[-len(blocks) :].sum()
         self._rank(can_drop=self._motion > OPEN_BLOCKS)
 
     def forget(self) -> None:
         """Lets go of the settled paths, which only `finish` needs."""
-        for rival in self.rivals:
-            rival.settled.clear()
+        for hypothesis in self.hypotheses:
+            hypothesis.settled.clear()
 
     def finish(self, blocks: np.ndarray, on_step: Callable[[], object]) -> None:
         """Improves the paths through all blocks so far until they stand still."""
         self._blocks = blocks
-        evidence, room = self._prepared()
-        for rival in self.rivals:
-            rival.reopen()
-        unsteady = list(self.rivals)
+        evidence, workspace = self._prepared()
+        for hypothesis in self.hypotheses:
+            hypothesis.reopen()
+        unsteady = list(self.hypotheses)
         for step in range(MAX_STEPS - 1):
-            for rival in list(unsteady):
-                if step < 2 and self._link.is_joint and not rival.start.knows_axis:
-                    rival.refit_axes(self._link.axes[0])
-                if len(self.rivals) == 1:  # Its start has done its job, and would now only pull.
-                    rival.start = rival.start.about_pose(rival.states[0])
-                before = beliefs.relative(rival.states)
-                rival.improve(blocks, evidence, room)
-                change = rot.angle(rot.between(before, beliefs.relative(rival.states)))
+            for hypothesis in list(unsteady):
+                if step < 2 and self._link.is_joint and not hypothesis.start.knows_axis:
+                    hypothesis.refit_axes(self._link.axes[0])
+                if len(self.hypotheses) == 1:  # Its start would now only bias it.
+                    hypothesis.start = hypothesis.start.about_pose(hypothesis.states[0])
+                before = beliefs.relative(hypothesis.states)
+                hypothesis.improve(blocks, evidence, workspace)
+                change = rot.angle(rot.between(before, beliefs.relative(hypothesis.states)))
                 if change.mean() < _TOLERANCE:
-                    unsteady.remove(rival)
+                    unsteady.remove(hypothesis)
             self._rank(can_drop=step > 0)
             on_step()
-            if not (unsteady := [rival for rival in unsteady if rival in self.rivals]):
+            if not (
+                unsteady := [hypothesis for hypothesis in unsteady if hypothesis in self.hypotheses]
+            ):
                 break
-        self.best.improve(blocks, evidence, room, with_variances=True)
+        self.best.improve(blocks, evidence, workspace, with_variances=True)
 
     def spread(self, index: slice = slice(None)) -> np.ndarray:
-        """For these states of the path, the uncertainty in rad that takes in the other rivals."""
+        """For these states of the path, the uncertainty in rad due to the other hypotheses."""
         best = beliefs.relative(self.best.states[index])
         spread = np.zeros(len(best))
-        if len(self.rivals) > 1:
-            others = beliefs.relative(np.stack([rival.states[index] for rival in self.rivals[1:]]))
+        if len(self.hypotheses) > 1:
+            others = beliefs.relative(
+                np.stack([hypothesis.states[index] for hypothesis in self.hypotheses[1:]])
+            )
             chances = np.exp(-self._behind) / np.exp(-self._behind).sum()
             shares = np.minimum(1, chances[1:, None] / CREDIBLE)
             spread = (shares * rot.angle(rot.between(best, others)) / 2).max(0)
         return np.minimum(spread, UNKNOWN)
 
     def conclusion(self) -> Belief:
-        """The belief after the last block. It leaves the joint open if rivals still dispute it."""
+        """The belief after the last block. It leaves the joint open if hypotheses disagree."""
         belief = Belief(self.best.states[-1], self.best.covariance)
         if self.is_decided:
             return belief
@@ -204,29 +210,36 @@ class Race:
 
     @property
     def is_decided(self) -> bool:
-        """Whether all rivals that matter agree."""
-        return bool(self.spread(slice(-1, None))[0] < _SAME)
+        """Whether all hypotheses that matter agree."""
+        return bool(self.spread(slice(-1, None))[0] < _MERGING_ANGLE)
 
-    def _prepared(self) -> tuple[noise.Evidence, kalman.Room]:
-        if len(self._room.errors) <= len(self._blocks):
-            self._room = kalman.Room.of(*self._blocks.shape[:2])
-        return noise.Evidence(self._blocks, self._link.is_joint), self._room
+    def _prepared(self) -> tuple[noise.Evidence, kalman.Workspace]:
+        if len(self._workspace.errors) <= len(self._blocks):
+            self._workspace = kalman.Workspace.of(*self._blocks.shape[:2])
+        return noise.Evidence(self._blocks, self._link.is_joint), self._workspace
 
     def _rank(self, can_drop: bool) -> None:
-        if len(self.rivals) == 1:
+        if len(self.hypotheses) == 1:
             return
-        paths = beliefs.relative(np.stack([rival.states for rival in self.rivals]))
-        costs = np.array([rival.cost for rival in self.rivals])
-        costs = np.maximum(0, costs - costs.min() - _MISFIT * self._motion) / _CAUTION
+        paths = beliefs.relative(np.stack([hypothesis.states for hypothesis in self.hypotheses]))
+        costs = np.array([hypothesis.cost for hypothesis in self.hypotheses])
+        costs = np.maximum(0, costs - costs.min() - _MISFIT * self._motion) / _TEMPERATURE
         costs -= _PARALLEL * (paths[..., 0] ** 2).mean(-1)
         costs -= (
             _IN_LINE
-            * np.array([r.start is self._start for r in self.rivals])
+            * np.array([each.start is self._start for each in self.hypotheses])
             * self._start.knows_axis
         )
         kept: list[int] = []
         for i in np.argsort(costs, kind="stable"):
-            is_same = (rot.angle(rot.between(paths[kept], paths[i])).mean(-1) < _SAME).any()
-            if not (kept and can_drop and (is_same or not costs[i] < costs[kept[0]] + _HOPELESS)):
+            is_same = (
+                rot.angle(rot.between(paths[kept], paths[i])).mean(-1) < _MERGING_ANGLE
+            ).any()
+            if not (
+                kept and can_drop and (is_same or not costs[i] < costs[kept[0]] + _PRUNING_MARGIN)
+            ):
                 kept.append(i)
-        self.rivals, self._behind = [self.rivals[i] for i in kept], costs[kept] - costs[kept[0]]
+        self.hypotheses, self._behind = (
+            [self.hypotheses[i] for i in kept],
+            costs[kept] - costs[kept[0]],
+        )

@@ -1,4 +1,4 @@
-"""Asks the network about the links that need it, and loads it only if one does."""
+"""The network's joint rotations for the links that need them. It is loaded only if one does."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from trax_ring.motion.tracking.skeleton import Link
 _ENOUGH_FOR_HIDDEN = 100.0  # Hz
 
 
-class Adviser:
+class NetworkPrior:
     """RING on each link as a chain of its own, which is the kind of graph it was trained on.
 
     It is asked about links with hidden bodies, and about all joints if the user names weights.
