@@ -7,21 +7,19 @@ that holds those very numbers.
 import dataclasses
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from trax_ring.core import paths, trees
+from trax_ring.core.info import Node, info_of, note_of, weight_names
 from trax_ring.support.types import Array
-
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
 
 
 @dataclasses.dataclass(frozen=True)
 class Base:
-    """Where pretrained weights came from. Each layer that got some refers to it.
+    """Where pretrained weights came from. Each layer that got some has this as a note.
 
     Attributes:
       name: The name on the hub, or an absolute folder.
@@ -46,6 +44,13 @@ class Base:
         return {"name": self.name, "revision": self.revision, **plain}
 
 
+class Adapter(NamedTuple):
+    """The note by which a layer declares that it is a low-rank adapter over frozen weights."""
+
+    rank: int
+    alpha: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Training:
     """What a model was last trained to answer, which says what its outputs mean.
@@ -66,19 +71,19 @@ class Training:
         return cls(contents.get("coding"), tuple(name for name, _ in definition.get("loss", ())))
 
 
-def note_training(model: "Layer", training: Training | None) -> None:
+def note_training(model: Node, training: Training | None) -> None:
     """Leaves `training` with the last layer that has weights, so that a new head is without it."""
     for head in _weighted(model)[-1:]:
-        head._trained_for = training
+        info_of(head).notes[Training] = training
 
 
-def training_of(model: "Layer") -> Training | None:
+def training_of(model: Node) -> Training | None:
     """Undoes `note_training`."""
-    return next((head._trained_for for head in _weighted(model)[-1:]), None)
+    return next((note_of(head, Training) for head in _weighted(model)[-1:]), None)
 
 
-def _weighted(model: "Layer") -> list["Layer"]:
-    return [layer for layer in trees.walk(model) if layer._weight_names]
+def _weighted(model: Node) -> list[Node]:
+    return [layer for layer in trees.walk(model) if weight_names(layer)]
 
 
 def check_unchanged(record: Mapping[str, Any], facts: Mapping[str, str]) -> None:
@@ -98,27 +103,24 @@ def digest(array: Array) -> str:
     return f"{values.dtype}{list(values.shape)}:{checksum:08x}"
 
 
-def structure_of(model: "Layer") -> int:
+def structure_of(model: Node) -> int:
     """A checksum of the printout, which tells a model from one with other layers."""
     return zlib.crc32(str(model).encode())
 
 
-def base_of(model: "Layer") -> Base | None:
+def base_of(model: Node) -> Base | None:
     """The one base of a model. None if it has none, or parts of several."""
-    found = {
-        (p._pretrained_base.name, p._pretrained_base.revision): p._pretrained_base
-        for p in trees.walk(model)
-        if p._pretrained_base
-    }
+    noted = (note_of(part, Base) for part in trees.walk(model))
+    found = {(base.name, base.revision): base for base in noted if base}
     return next(iter(found.values())) if len(found) == 1 else None
 
 
-def referring_to_base(contents: dict[str, Any], model: "Layer") -> dict[str, Any]:
+def referring_to_base(contents: dict[str, Any], model: Node) -> dict[str, Any]:
     """A file's contents with the model's base. Under adapters, its frozen arrays become None."""
     if (base := base_of(model)) is None:
         return contents
     parts = paths.outline(model).walk()
-    adapters = {part.path: part.layer._lora_settings for part in parts if part.layer._lora_settings}
+    adapters = {p.path: tuple(note) for p in parts if (note := note_of(p.layer, Adapter))}
     arrays, left_out = list(contents["flat_weights"]), {}
     leaves = jax.tree.leaves(paths.leaf_tree(model), is_leaf=lambda node: node is None)
     for i, leaf in enumerate(leaves if adapters else ()):
@@ -136,7 +138,7 @@ def referring_to_base(contents: dict[str, Any], model: "Layer") -> dict[str, Any
     return contents | {"flat_weights": arrays, "base": record}
 
 
-def completed(contents: Mapping[str, Any], model: "Layer", source: object) -> dict[str, Any]:
+def completed(contents: Mapping[str, Any], model: Node, source: object) -> dict[str, Any]:
     """Undoes `referring_to_base`, with the arrays that `model` holds."""
     record = contents.get("base", {})
     left_out = record.get("left_out")

@@ -11,6 +11,8 @@ from typing import Any
 import gin
 import numpy as np
 
+from trax_ring.core import trees
+from trax_ring.core.info import Node, SourceLine, info_of
 from trax_ring.fastmath import nested_map
 from trax_ring.shapes import Signature
 from trax_ring.support.types import Tree
@@ -72,13 +74,13 @@ class LayerError(ValueError):
             line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + "..." for line in lines
         )
 
-    def _note_stack(self, stack: Any) -> None:
+    def note_stack(self, stack: Tree) -> None:
         """Records the stack of the innermost Serial that the error passes through."""
         if self._stack is None:
             self._stack = described(stack)
             self.args = (self.message,)
 
-    def _pass_through(self, layer: Any) -> None:
+    def _pass_through(self, layer: Node) -> None:
         """Puts `layer` in front of the path."""
         if self._outermost_layer_id not in (None, id(layer)):
             children = [id(child) for child in layer.sublayers]
@@ -92,7 +94,7 @@ class LayerError(ValueError):
 class Reporting:
     """Turns a failure in its block into one LayerError, whose path grows as it travels outward."""
 
-    def __init__(self, layer: Any, method: str, inputs: Tree) -> None:
+    def __init__(self, layer: Node, method: str, inputs: Tree) -> None:
         self._layer, self._method, self._inputs = layer, method, inputs
 
     def __enter__(self) -> None:
@@ -106,21 +108,23 @@ class Reporting:
             raise error.with_traceback(None)
         if isinstance(error, Exception):
             cause = f"{type(error).__name__}: {error}"
-            if self._method != "init" and layer._awaits_init():
+            if self._method != "init" and trees.awaits_init(layer):
                 cause = f"The layer has no weights yet: call init(signature) first.\n{cause}"
-            report = LayerError(layer.name, self._method, layer._caller, self._inputs, cause)
+            line = info_of(layer).built_at
+            caller = line._asdict() if line else None
+            report = LayerError(layer.name, self._method, caller, self._inputs, cause)
             report._pass_through(layer)
             raise report from error
 
 
-def users_line(layer: object) -> dict[str, Any] | None:
+def users_line(layer: Node) -> SourceLine | None:
     """The innermost line outside this package, and outside `layer`'s constructors, now running."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
         in_constructor = code.co_name == "__init__" and frame.f_locals[code.co_varnames[0]] is layer
         if not in_constructor and not code.co_filename.startswith(_LIBRARY_FOLDERS):
-            return {"filename": code.co_filename, "lineno": frame.f_lineno}
+            return SourceLine(code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
 

@@ -3,6 +3,7 @@
 import jax
 
 from trax_ring.core import paths
+from trax_ring.core.info import Node, info_of, weight_names
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Patterns
 from trax_ring.core.trees import walk
@@ -32,18 +33,20 @@ def trainable_mask(layer: Layer) -> Tree:
 
 def _marked(model: Layer, pattern: Patterns, frozen: bool) -> Layer:
     parts = list(paths.outline(model).walk())
-    held: dict[Layer, list[str]] = {}
+    held: dict[Node, list[str]] = {}
     for leaf in jax.tree.leaves(paths.leaf_tree(model)):
         held.setdefault(leaf.owner, []).append(leaf.name)
-    names = {layer: set(held.get(layer, layer._weight_names)) for _, layer, _ in parts}
+    names = {layer: set(held.get(layer, weight_names(layer))) for _, layer, _ in parts}
     known = [paths.joined(path, name) for path, layer, _ in parts for name in ("", *names[layer])]
     chosen = set(paths.select(model, known, pattern))
     for path, layer, _ in parts:
         if path in chosen:
             for inner in walk(layer):
-                inner._frozen, inner._frozen_arrays = frozen, frozenset()
+                info = info_of(inner)
+                info.is_frozen, info.frozen_arrays = frozen, frozenset()
         elif picked := {name for name in names[layer] if paths.joined(path, name) in chosen}:
-            before = names[layer] if layer._frozen else layer._frozen_arrays
-            layer._frozen_arrays = frozenset(before | picked if frozen else before - picked)
-            layer._frozen = layer._frozen_arrays == names[layer]
+            info = info_of(layer)
+            before = names[layer] if info.is_frozen else info.frozen_arrays
+            info.frozen_arrays = frozenset(before | picked if frozen else before - picked)
+            info.is_frozen = info.frozen_arrays == names[layer]
     return model

@@ -1,31 +1,26 @@
 """`Layer`: a function on a stack of arrays, with weights, state and a random key."""
 
-import functools
-import inspect
+import dataclasses
 import random
 import textwrap
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core import loading, modes, ownership, products, scopes, trees, variants
-from trax_ring.core.bases import Base, Training
+from trax_ring.core import fixed_modes, loading, modes, ownership, products, running, scopes, trees
 from trax_ring.core.errors import Reporting, users_line
+from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
-from trax_ring.core.stack import as_items
 from trax_ring.core.trees import (
-    EMPTY_STATE,
-    EMPTY_WEIGHTS,
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
 )
-from trax_ring.parallel import devices
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
-from trax_ring.support.config import Recipe, factory, standing_in_for
+from trax_ring.support.config import Recipe, standing_in_for
 from trax_ring.support.types import Key, Tree
 
 
@@ -39,29 +34,16 @@ class Layer:
     """
 
     _recipe: Recipe | None = None
-    _frozen = False
-    _frozen_arrays: frozenset[str] = frozenset()
-    _given_name: str | None = None
+    __layer__: LayerInfo
     _weight_names: Sequence[str] = ()
     """What paths call the arrays, in the order of the tree. By default, their keys or indices."""
-    _pretrained_base: Base | None = None
-    """Where the weights came from, if they are pretrained."""
-    _trained_for: Training | None = None
-    """What the outputs were trained to mean, if this is the last layer with weights."""
-    _lora_settings: tuple[int, float] | None = None
-    """The rank and alpha, if this is a low-rank adapter."""
-    _parts: dict[str, "Layer"] | None = None
-    """The layers below this one as its user wrote them, by step of the path, if there is glue."""
-    _is_wrapper = False
-    """Whether this computes just what its only sublayer does. Paths take no step for it."""
-    _state_is_setting = False
-    _looks_back = False
-    _default_mode: Any = None
-    _is_function = False
-    _is_transparent = False
-    """Whether the trees and key of the only sublayer are this layer's, with no tuple around."""
-    _own_state_index: int | None = None
-    """Where in its state tuple a combinator keeps an entry that belongs to no sublayer."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Not in `__init__`, since a subclass may assign `_mode` before it calls that.
+        layer = super().__new__(cls)
+        has_init = cls.init_weights_and_state is not Layer.init_weights_and_state
+        layer.__layer__ = LayerInfo(has_init=has_init)
+        return layer
 
     def __init__(
         self,
@@ -72,26 +54,20 @@ class Layer:
         mode: str | None = None,
     ) -> None:
         if mode is not None:
-            self._default_mode = modes.checked(mode)
+            self._mode = modes.checked(mode)
         self._n_in = n_in
         self._n_out = n_out
         self._name = type(self).__name__ if name is None else name
         self._sublayers: Sequence[Layer] = ()
-        self._sublayers_to_print = sublayers_to_print
-        self._stored: dict[str, Any] = {
-            "weights": EMPTY_WEIGHTS,
-            "state": EMPTY_STATE,
-            "rng": None,
-            "origin": object(),
-            "signature": None,
-        }
-        self._rng_seed = random.randint(0, 2**31 - 1)
-        self._caller = users_line(self)
-        self._cached: dict[Any, Any] = {}
+        info = info_of(self)
+        info.sublayers_to_print = sublayers_to_print
+        info.seed = random.randint(0, 2**31 - 1)
+        info.built_at = users_line(self)
 
     def __init_subclass__(cls) -> None:
         """Has each layer record the arguments that it was built with."""
         own = vars(cls).get("__init__")
+        own = own and fixed_modes.watching(own)
 
         @standing_in_for(cls.__init__)
         def record(self: Layer, *args: Any, **kwargs: Any) -> None:
@@ -174,7 +150,7 @@ class Layer:
         'train' or 'eval', this layer and all below it run in that mode.
         """
         adopts_weights = weights is not None and not (
-            self._has_weights() or isinstance(self, PureLayer)
+            trees.has_weights(self) or info_of(self).is_function
         )
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if weights is not None:
@@ -184,9 +160,10 @@ class Layer:
             if state is not None:
                 self.state = state
             if n_accelerators:
-                outputs = self._run_on_devices(x, self.rng if rng is None else rng, n_accelerators)
+                key = self.rng if rng is None else rng
+                outputs = running.run_on_devices(self, x, key, n_accelerators)
             else:
-                outputs = self._run(x, rng)
+                outputs = running.run(self, x, rng)
         scope.commit("state", *(["weights", "origin"] if adopts_weights else []))
         return outputs
 
@@ -208,7 +185,7 @@ class Layer:
             if not scope.is_running:
                 scope.pure_model = self
             self.weights, self.state = weights, state
-            outputs = self._run(x, rng)
+            outputs = running.run(self, x, rng)
             new_state = GET_STATE_FROM_CACHE if trees.is_marker(state, "state") else self.state
         if use_cache:
             scope.commit("weights", "state")
@@ -221,7 +198,7 @@ class Layer:
             with scopes.opened():
                 if not jax.tree.leaves((self.weights, self.state)):
                     self.init(input_signature)
-                return self._run(x, None)
+                return running.run(self, x, None)
 
         return fastmath.abstract_eval(outputs)(input_signature)
 
@@ -230,12 +207,7 @@ class Layer:
 
         `unsafe` is Trax's, and makes no difference here.
         """
-
-        def build() -> tuple[Tree, Tree]:
-            with scopes.opened():
-                return self.init(input_signature)
-
-        return fastmath.abstract_eval(build)()
+        return loading.built_shapes(self, input_signature)
 
     def save_to_file(
         self,
@@ -286,17 +258,18 @@ class Layer:
     @property
     def mode(self) -> str:
         """The mode of the running call, or else the default. A frozen layer is never in 'train'."""
-        default = self._default_mode if modes.is_mode(self._default_mode) else None
-        return modes.in_force(default, self._frozen)
+        return fixed_modes.argument_of(self) or modes.in_force(self)
 
     @property
     def _mode(self) -> Any:
         """Where layers in Trax's style keep their mode, so it follows the call too."""
-        return self.mode if modes.is_mode(self._default_mode) else self._default_mode
+        kept = info_of(self).built_mode
+        return self.mode if modes.is_mode(kept) else kept
 
     @_mode.setter
     def _mode(self, mode: Any) -> None:
-        self._default_mode = mode
+        info = info_of(self)
+        info.built_mode, info.default_mode = str(mode) if modes.is_mode(mode) else mode, None
 
     @property
     def weights(self) -> Tree:
@@ -322,12 +295,12 @@ class Layer:
     def rng(self) -> Key:
         """The random key. It does not advance by itself; assigning splits it among sublayers."""
         key = scopes.read(self, "rng")
-        return np.array([0, self._rng_seed], np.uint32) if key is None else key
+        return np.array([0, info_of(self).seed], np.uint32) if key is None else key
 
     @rng.setter
     def rng(self, rng: Key | None) -> None:
         scopes.write(self, "rng", rng)
-        if self._is_transparent:
+        if info_of(self).is_transparent:
             self.sublayers[0].rng = rng
         elif rng is not None:
             # These are the keys of `split`, which would compile anew for each count.
@@ -344,164 +317,26 @@ class Layer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles for itself, since compiled functions are bound to the original."""
-        return {**vars(self), "_cached": {}}
+        info = info_of(self)
+        copied = dataclasses.replace(info, notes=dict(info.notes), cache={})
+        return vars(self) | {"__layer__": copied}
 
     def __repr__(self) -> str:
         heading = self.name
         heading += f"_in{self.n_in}" if self.n_in != 1 else ""
         heading += f"_out{self.n_out}" if self.n_out != 1 else ""
-        shown = self.sublayers if self._sublayers_to_print is None else self._sublayers_to_print
+        to_print = info_of(self).sublayers_to_print
+        shown = self.sublayers if to_print is None else to_print
         if not shown:
             return heading
         body = "\n".join(text for text in map(str, shown) if text)
         return f"{heading}[\n{textwrap.indent(body, '  ')}\n]"
 
-    def _run(self, x: Tree, rng: Key | None) -> Tree:
-        """Runs on the weights and state now in scope. This is how combinators call sublayers."""
-        resting_key = scopes.read(self, "rng")
-        if scope := scopes.current():
-            scope.is_running = True
-        if rng is not None:
-            scopes.write(self, "rng", rng)
-            self._hand_on(rng)
-        try:
-            with Reporting(self, "pure_fn", x), products.full_precision():
-                layer = variants.runner_of(self)
-                if self._is_wrapper and scope and scope.observer:  # who cannot see into a trace
-                    outputs = self.sublayers[0]._run(x, self.rng)
-                else:
-                    forward = layer._forward_with_backward if layer.has_backward else layer.forward
-                    for layers, interceptor in scope.interceptors if scope else ():
-                        if self in layers:
-                            forward = functools.partial(interceptor, self, forward)
-                    outputs = forward(x)
-        finally:
-            scopes.write(self, "rng", resting_key)
-        scopes.notify(self, x, outputs)
-        return outputs
-
-    def _hand_on(self, rng: Key) -> None:
-        """Gives new keys to the layers that a user's `forward` may call without any."""
-        if type(self).forward.__module__.startswith("trax_ring."):
-            return
-        held = self.sublayers or list(trees.held(list(vars(self).values())))
-        for layer, key in zip(
-            held, fastmath.random.split(rng, len(held)) if held else (), strict=True
-        ):
-            scopes.write(layer, "rng", key)
-
-    def _run_on_devices(self, x: Tree, rng: Key | None, n_devices: int) -> Tree:
-        key = n_devices, tuple(part._frozen for part in trees.walk(self))
-        if key not in self._cached:
-            # A new function each time, or JAX would reuse what it traced for other frozen parts.
-            forward = functools.partial(self.pure_fn)
-            self._cached[key] = devices.forward_any_batch(forward, n_devices)
-        outputs, self.state = self._cached[key](x, self.weights, self.state, rng)
-        return outputs
-
     def _forward_abstract(self, input_signature: Signature) -> tuple[Tree, Tree]:
-        """The signatures of the outputs and of the new state."""
+        """The signatures of the outputs and of the new state. Trax's subclasses call this."""
 
         def outputs_and_state(x: Tree) -> tuple[Tree, Tree]:
             with scopes.opened():
-                return self._run(x, None), self.state
+                return running.run(self, x, None), self.state
 
         return fastmath.abstract_eval(outputs_and_state)(input_signature)
-
-    def _forward_with_backward(self, x: Tree) -> Tree:
-        # JAX may call these after this scope has closed, so they take everything as arguments.
-        def forward(x: Tree, weights: Tree, state: Tree, rng: Key | None) -> tuple[Tree, Tree]:
-            with scopes.opened(), products.full_precision():
-                self.weights, self.state = weights, state
-                scopes.write(self, "rng", rng)
-                return self.forward(x), self.state
-
-        def remember(*arguments: Tree) -> tuple[Tree, Tree]:
-            results = forward(*arguments)
-            return results, (arguments, results)
-
-        def backward(remembered: Tree, grads: Tree) -> tuple[Tree, ...]:
-            (x, weights, state, rng), (output, new_state) = remembered
-            with scopes.opened(), products.full_precision():
-                self.weights, self.state = weights, state
-                for_x, for_weights = self.backward(
-                    x, output, grads[0], weights, state, new_state, rng
-                )
-            return for_x, for_weights, None, None
-
-        in_mode = functools.partial(modes.bound, mode=modes.called.value)
-        differentiable = fastmath.custom_vjp(in_mode(forward), in_mode(remember), in_mode(backward))
-        outputs, self.state = differentiable(x, self.weights, self.state, self.rng)
-        return outputs
-
-    def _has_weights(self) -> bool:
-        return bool(jax.tree.leaves([scopes.read(part, "weights") for part in trees.walk(self)]))
-
-    def _builds_arrays(self) -> bool:
-        builds = type(self).init_weights_and_state is not Layer.init_weights_and_state
-        return builds and not self.sublayers
-
-    def _awaits_init(self) -> bool:
-        return self._builds_arrays() and not (self._has_weights() or jax.tree.leaves(self.state))
-
-
-class PureLayer(Layer):
-    """A layer without weights or state. `forward_fn` gets all its inputs as one argument."""
-
-    _is_function = True
-
-    def __init__(
-        self,
-        forward_fn: Callable[[Tree], Tree],
-        n_in: int = 1,
-        n_out: int = 1,
-        name: str = "PureLayer",
-    ) -> None:
-        super().__init__(n_in, n_out, name)
-        self._forward_fn = forward_fn
-
-    def forward(self, inputs: Tree) -> Tree:
-        if self.n_in != 1:
-            if not isinstance(inputs, tuple | list):
-                raise TypeError(f"Expected input to be a tuple or list of {self.n_in} items.")
-            if len(inputs) != self.n_in:
-                raise ValueError(f"Got {len(inputs)} inputs, but the layer takes {self.n_in}.")
-        outputs = self._forward_fn(inputs)
-        if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
-            raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
-        return () if outputs is None else outputs
-
-
-@factory
-def Fn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
-    """A layer without weights that applies `f`, taking one stack item for each parameter.
-
-    Keyword-only parameters keep their defaults, as do those that `functools.partial` has bound.
-    """
-    parameters = [
-        parameter
-        for parameter in inspect.signature(f).parameters.values()
-        if parameter.kind is not parameter.KEYWORD_ONLY or parameter.default is parameter.empty
-    ]
-    for parameter in parameters:
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            problem = "variable args"
-        elif parameter.kind in (parameter.VAR_KEYWORD, parameter.KEYWORD_ONLY):
-            problem = "keyword arguments"
-        elif parameter.default is not parameter.empty:
-            problem = "default arguments"
-        else:
-            continue
-        raise ValueError(
-            f"Function has {problem} (not allowed): {name} needs one plain parameter per input. "
-            "Wrap it, as in lambda x: f(x)."
-        )
-    n_in = len(parameters)
-    return PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
-
-
-def to_list(outputs: Tree) -> list[Tree]:
-    """Converts a layer's outputs to nested Python lists."""
-    if isinstance(outputs, tuple | list):
-        return [np.asarray(output).tolist() for output in outputs]
-    return np.asarray(outputs).tolist()

@@ -4,13 +4,14 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from trax_ring import shapes
+from trax_ring import fastmath, shapes
 from trax_ring.core import bases, ownership, paths, scopes, trees
+from trax_ring.core.info import Node, info_of
 from trax_ring.core.paths import Leaf, Patterns
 from trax_ring.shapes import Signature
 from trax_ring.storage import pickles
@@ -26,14 +27,11 @@ from trax_ring.storage.weight_files import (
 )
 from trax_ring.support.types import Array, Tree
 
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
-
 Contents = dict[str, Any]
 
 
 def write_layer(
-    layer: "Layer", file_name: PathLike, weights_only: bool, signature: Signature | None
+    layer: Node, file_name: PathLike, weights_only: bool, signature: Signature | None
 ) -> None:
     """Implements `Layer.save_to_file`."""
     contents = {"format_version": FORMAT_VERSION, "flat_weights": flatten(layer.weights)}
@@ -48,7 +46,7 @@ def write_layer(
     pickles.dump(bases.referring_to_base(contents, layer), Path(file_name).expanduser())
 
 
-def places(model: "Layer") -> dict[str, Any]:
+def places(model: Node) -> dict[str, Any]:
     """What a file records of paths: the model's name, and each array's index in the flat lists."""
     record: dict[str, Any] = {"name": paths.given_name(model)}
     for field in ("weights", "state"):
@@ -58,22 +56,22 @@ def places(model: "Layer") -> dict[str, Any]:
 
 
 def load_layer(
-    layer: "Layer",
+    layer: Node,
     file_name: PathLike,
     weights_only: bool,
     signature: Signature | None,
-    base: "Layer | None" = None,
+    base: Node | None = None,
 ) -> tuple[Tree, Tree]:
     """Implements `Layer.init_from_file`. `base` has what a file of adapters leaves out."""
     contents = bases.completed(read(file_name), base or layer, file_name)
     if signature is None:
-        signature = _signature_for(layer, contents, file_name, layer._has_weights())
+        signature = _signature_for(layer, contents, file_name, trees.has_weights(layer))
     fields = ["weights"] if weights_only or "flat_state" not in contents else ["weights", "state"]
     with scopes.opened() as scope:
         if signature is None:
             templates = layer.weights, layer.state
         elif "state" in fields:
-            templates = layer.weights_and_state_signature(signature)
+            templates = built_shapes(layer, signature)
         else:
             templates = layer.init(signature)
         for field, template in zip(fields, templates, strict=False):
@@ -86,7 +84,7 @@ def load_layer(
 
 
 def load_part(
-    model: "Layer",
+    model: Node,
     file_name: PathLike,
     weights_only: bool,
     signature: Signature | None,
@@ -96,7 +94,7 @@ def load_part(
     contents = bases.completed(read(file_name), model, file_name)
     fields = ["weights"] if weights_only or "flat_state" not in contents else ["weights", "state"]
     if signature is None and scopes.read(model, "signature") is None:
-        is_whole = not any(part._awaits_init() for part in trees.walk(model))
+        is_whole = not any(trees.awaits_init(part) for part in trees.walk(model))
         signature = _signature_for(model, contents, file_name, is_whole)
     with scopes.opened() as scope:
         if signature is not None:
@@ -114,7 +112,7 @@ def load_part(
                     path: leaf
                     for path in chosen
                     if (leaf := leaves[field].get(path))
-                    and (field == "weights" or not leaf.owner._state_is_setting)
+                    and (field == "weights" or not info_of(leaf.owner).state_is_setting)
                 }
                 if wanted:
                     _assign(_found(model, field, wanted, contents, file_name), field)
@@ -122,8 +120,18 @@ def load_part(
     return model.weights, model.state
 
 
+def built_shapes(layer: Node, signature: Signature) -> tuple[Tree, Tree]:
+    """Implements `Layer.weights_and_state_signature`."""
+
+    def build() -> tuple[Tree, Tree]:
+        with scopes.opened():
+            return layer.init(signature)
+
+    return fastmath.abstract_eval(build)()
+
+
 def pour_into(
-    layer: "Layer", field: str, arrays: Sequence[Array], template: Tree, source: object
+    layer: Node, field: str, arrays: Sequence[Array], template: Tree, source: object
 ) -> Tree:
     """`pour` for the weights or state of `layer`, naming a mismatch by its path in the model."""
 
@@ -140,7 +148,7 @@ def pour_into(
 
 
 def _signature_for(
-    layer: "Layer", contents: Contents, source: object, can_do_without: bool
+    layer: Node, contents: Contents, source: object, can_do_without: bool
 ) -> Signature | None:
     signature = stored_signature(contents)
     if signature is None and not can_do_without:
@@ -153,7 +161,7 @@ def _signature_for(
 
 
 def _found(
-    model: "Layer", field: str, wanted: dict[str, Leaf], contents: Contents, source: object
+    model: Node, field: str, wanted: dict[str, Leaf], contents: Contents, source: object
 ) -> dict[Leaf, Array]:
     """The file's arrays for the `wanted` ones: by name if it knows theirs, or else by shape."""
     arrays = model_arrays(contents, field)
@@ -181,7 +189,7 @@ def _found(
 
 
 def _by_path(
-    model: "Layer", field: str, wanted: dict[str, Leaf], contents: Contents
+    model: Node, field: str, wanted: dict[str, Leaf], contents: Contents
 ) -> dict[str, int]:
     """Indices in the file, for the paths that start with a name which it has too."""
     if "paths" not in contents:
@@ -202,7 +210,7 @@ def _by_path(
     return {}
 
 
-def _by_shape(layer: "Layer", field: str, contents: Contents) -> list[dict[Leaf, Array]]:
+def _by_shape(layer: Node, field: str, contents: Contents) -> list[dict[Leaf, Array]]:
     """The arrays for `layer`, from each place in the file where all of them fit in a row."""
     arrays, keyed = model_arrays(contents, field), _keyed(layer, field)
     like = [leaf and leaf.array for leaf in keyed.values()]
@@ -231,7 +239,7 @@ def _assign(arrays: dict[Leaf, Array], field: str) -> None:
         ownership.mark(owner)
 
 
-def _keyed(layer: "Layer", field: str) -> dict[str, Leaf]:
+def _keyed(layer: Node, field: str) -> dict[str, Leaf]:
     """The leaves in the order of files, by their keys in the tree."""
     keyed = jax.tree.leaves_with_path(paths.leaf_tree(layer, field), is_leaf=lambda a: a is None)
     return {jax.tree_util.keystr(keys): leaf for keys, leaf in keyed}

@@ -1,15 +1,13 @@
 """The mode that a layer runs in: that of the call, or else the one that it was built with."""
 
 import contextlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import jax
 
-from trax_ring.core.trees import walk
-
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
+from trax_ring.core.info import Node, info_of
+from trax_ring.core.trees import Layered, N, walk
 
 MODES = ("train", "eval", "predict", "collect", "viz")
 STEP = "step"
@@ -21,7 +19,7 @@ called = jax.make_user_context(None)
 
 def is_mode(value: object) -> bool:
     """Tells a layer's mode from other things called mode, such as a way of padding."""
-    return isinstance(value, str) and value in MODES
+    return isinstance(value, str) and str(value) in MODES
 
 
 def checked(mode: str) -> str:
@@ -31,36 +29,49 @@ def checked(mode: str) -> str:
     return mode
 
 
-def in_force(default: str | None, is_frozen: bool) -> str:
-    """The mode, for now, of a layer that was built in the mode `default`, or in none.
+def in_force(layer: Node, built_mode: str | None = None) -> str:
+    """The mode of `layer` for now. `built_mode` is for one that it runs of another library.
 
     Which layers continue a sequence is settled when a model is built, as they need another state.
     The others, such as an encoder's, run in 'eval' mode during a call in 'predict' mode.
     """
-    mode = called.value or default or "train"
-    if default == "predict" or mode == STEP:
+    info, call = info_of(layer), called.value
+    built = built_mode or _built_mode(layer)
+    if built == "predict" or call == STEP:
         return "predict"
-    return "eval" if (default and mode == "predict") or (is_frozen and mode == "train") else mode
+    mode = call or (built in (None, "train", "eval") and info.default_mode) or built or "train"
+    return "eval" if (built and mode == "predict") or (info.is_frozen and mode == "train") else mode
 
 
-def of_call(layer: "Layer", mode: str | None) -> contextlib.AbstractContextManager[Any]:
+def set_default(model: Node, mode: str) -> None:
+    """Has `model` answer in `mode` to calls that name none. Layers in 'predict' mode stay in it."""
+    for part in walk(model):
+        info_of(part).default_mode = "eval" if mode == "predict" else str(mode)
+
+
+def fingerprint(model: Node) -> Hashable:
+    """All but the call that settles the modes in `model`: what a compiled function depends on."""
+    return tuple((info.is_frozen, info.default_mode) for info in map(info_of, walk(model)))
+
+
+def of_call(layer: Node, mode: str | None) -> contextlib.AbstractContextManager[Any]:
     """Runs a block in `mode`, if `layer` can. None keeps the mode of the call around it."""
     if mode is None:
         return contextlib.nullcontext()
     checked(mode)
-    defaults = {part._default_mode for part in walk(layer) if is_mode(part._default_mode)}
+    defaults = set(map(_built_mode, walk(layer))) - {None}
     if defaults and (mode == "predict") != ("predict" in defaults):
         raise ValueError(
             f"{layer.name} cannot run in {mode!r} mode: a model in 'predict' mode has another "
             f"state than in all others. Build it with mode={mode!r}, and give it the weights."
         )
-    return called(mode)
+    return called(str(mode))
 
 
-def check_continuity(model: "Layer") -> None:
+def check_continuity(model: Node) -> None:
     """Refuses a 'predict' model in which a layer would forget the inputs of earlier calls."""
-    unaware = [part.name for part in walk(model) if part._looks_back and not part._default_mode]
-    if unaware and any(part._default_mode == "predict" for part in walk(model)):
+    unaware = [p.name for p in walk(model) if info_of(p).looks_back and not _built_mode(p)]
+    if unaware and "predict" in map(_built_mode, walk(model)):
         raise ValueError(
             f"{unaware[0]} has no mode, in a model for 'predict' mode. Give it mode='predict' to "
             "go on from call to call, or mode='eval' if it always sees whole sequences."
@@ -77,6 +88,11 @@ def bound(function: Callable[..., Any], mode: str | None) -> Callable[..., Any]:
     return run
 
 
-def parts_in_predict_mode(layer: "Layer") -> list["Layer"]:
+def parts_in_predict_mode(layer: Layered[N]) -> list[N]:
     """The layers that go on from one call to the next."""
     return [part for part in walk(layer) if part.mode == "predict"]
+
+
+def _built_mode(layer: Node) -> str | None:
+    mode = info_of(layer).built_mode
+    return mode if is_mode(mode) else None

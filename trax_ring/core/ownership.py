@@ -5,22 +5,19 @@ another origin than the model's got its weights elsewhere, so the model's `init`
 """
 
 from collections.abc import Container
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from trax_ring.core import scopes
+from trax_ring.core.info import Node, info_of
 from trax_ring.core.trees import STAND_IN, walk
 from trax_ring.support.types import Tree
-
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
 
 Kept = dict[int, tuple[Tree, Tree]]
 
 
-def mark(model: "Layer", but: Container[int] = ()) -> None:
+def mark(model: Node, but: Container[int] = ()) -> None:
     """Notes that the model's parts have just got their weights together."""
     origin = object()
     for part in walk(model):
@@ -28,12 +25,12 @@ def mark(model: "Layer", but: Container[int] = ()) -> None:
             scopes.write(part, "origin", origin)
 
 
-def to_keep(model: "Layer", is_part: bool) -> Kept:
+def to_keep(model: Node, is_part: bool) -> Kept:
     """The weights and state that outlast the model's `init`: all of them if it `is_part`."""
     replaceable = [None, STAND_IN, None if is_part else scopes.read(model, "origin")]
     kept = {}
     for part in walk(model):
-        is_frozen = part._frozen or part._frozen_arrays
+        is_frozen = info_of(part).is_frozen or info_of(part).frozen_arrays
         if not part.sublayers and (is_frozen or scopes.read(part, "origin") not in replaceable):
             arrays = scopes.read(part, "weights"), scopes.read(part, "state")
             if jax.tree.leaves(arrays):
@@ -41,7 +38,7 @@ def to_keep(model: "Layer", is_part: bool) -> Kept:
     return kept
 
 
-def put_back(part: "Layer", kept: Kept) -> None:
+def put_back(part: Node, kept: Kept) -> None:
     """Replaces what `init` has just built for `part` with what it had, if that is to stay."""
     if id(part) not in kept:
         return
@@ -61,10 +58,14 @@ def put_back(part: "Layer", kept: Kept) -> None:
         part.state = state
 
 
-def check_in_model(owner: "Layer", weights: Tree) -> Tree:
+def check_in_model(owner: Node, weights: Tree) -> Tree:
     """Returns the weights that `owner` is about to use, unless `pure_fn` would miss them."""
     scope = scopes.current()
-    if not (scope and scope.pure_model) or owner._frozen or scopes.assigning(owner, "weights"):
+    if (
+        not (scope and scope.pure_model)
+        or info_of(owner).is_frozen
+        or scopes.assigning(owner, "weights")
+    ):
         return weights
     if jax.tree.leaves(weights) and owner not in walk(scope.pure_model):
         raise ValueError(

@@ -4,10 +4,12 @@ import collections
 import functools
 import glob
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 import jax
 
-from trax_ring.core import modes, paths, scopes, trees
+from trax_ring.core import modes, paths, running, scopes, trees
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
 from trax_ring.shapes import Signature
@@ -21,8 +23,6 @@ __all__ = ["Named", "find", "named_weights", "probe", "replace", "weight_labels"
 class Named(Layer):
     """`layer` under a name, for layers that take no `name=`. It changes no tree and no number."""
 
-    _is_transparent = _is_wrapper = True
-
     def __init__(self, name: str, layer: Layer) -> None:
         if (
             not isinstance(name, str)
@@ -32,9 +32,12 @@ class Named(Layer):
             raise ValueError('Named takes a name and a layer, as in Named("head", Dense(2)).')
         super().__init__(layer.n_in, layer.n_out, name)
         self._sublayers = [layer]
+        info = info_of(self)
+        info.is_transparent = info.is_wrapper = True
 
+    @running.passes_keys
     def forward(self, inputs: Tree) -> Tree:
-        return self.sublayers[0]._run(inputs, self.rng)
+        return running.run(self.sublayers[0], inputs, self.rng)
 
     def init_weights_and_state(self, input_signature: Signature) -> None:
         self.sublayers[0].init(input_signature, use_cache=True)
@@ -46,7 +49,7 @@ class Named(Layer):
 
 def known_as(name: str, layer: Layer) -> Layer:
     """Gives `layer` a name in paths only, for models whose printout must stay that of Trax."""
-    layer._given_name = name
+    info_of(layer).given_name = name
     return layer
 
 
@@ -79,7 +82,7 @@ def find(model: Layer, pattern: str) -> Layer:
     if len({part.layer for part in found}) > 1:
         listed = ", ".join(part.path for part in found[:5])
         raise ValueError(f"{pattern!r} matches {len(found)} layers, such as {listed}. Pick one.")
-    return found[0].layer
+    return cast(Layer, found[0].layer)
 
 
 def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
@@ -95,7 +98,7 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
         """The layers with arrays that have to be in the result."""
         if node is old:
             yield new
-        elif node._builds_arrays():
+        elif trees.builds_arrays(node):
             yield node
         else:
             for sublayer in node.sublayers:
@@ -125,7 +128,9 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
         if recipe is not node._recipe:  # Only the outermost call is sure to be storable.
             path = next(part.path for part in paths.outline(node).walk() if part.layer is old)
             built._recipe = Recipe(replace, (node, glob.escape(path), new), {}, built._recipe)
-        built._frozen, built._given_name = node._frozen, paths.given_name(node)
+        info, before = info_of(built), info_of(node)
+        info.is_frozen, info.default_mode = before.is_frozen, before.default_mode
+        info.given_name = paths.given_name(node)
         return built
 
     return rebuilt(model)
@@ -158,7 +163,7 @@ def calls_of(whole: Part, x: Tree) -> dict[int, tuple[Tree, Tree]]:
     calls = collections.defaultdict(list)
     with scopes.opened() as scope:
         scope.observer = lambda layer, *call: calls[layer].append(call)
-        whole.layer._run(x, None)
+        running.run(whole.layer, x, None)
     return {id(part): calls[part.layer].pop(0) for part in whole.walk() if calls[part.layer]}
 
 

@@ -6,17 +6,15 @@ instead, right after the path of the nearest named layer around it, so positions
 
 import dataclasses
 import difflib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 from trax_ring.core import trees
+from trax_ring.core.info import Node, info_of, weight_names
 from trax_ring.support.types import Array, Tree
-
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
 
 Patterns = str | Sequence[str]
 
@@ -25,7 +23,7 @@ class Part(NamedTuple):
     """One use of a layer. What a mere wrapper holds has the wrapper's path."""
 
     path: str
-    layer: "Layer"
+    layer: Node
     parts: list["Part"]
 
     def walk(self) -> Iterator["Part"]:
@@ -39,24 +37,24 @@ class Part(NamedTuple):
 class Leaf:
     """One array of a model, known by the layer that holds it and its name there."""
 
-    owner: "Layer"
+    owner: Node
     name: str
     array: Array = dataclasses.field(compare=False)
 
     @property
     def is_frozen(self) -> bool:
         """Whether training leaves this array alone."""
-        return self.owner._frozen or self.name in self.owner._frozen_arrays
+        return info_of(self.owner).is_frozen or self.name in info_of(self.owner).frozen_arrays
 
 
-def outline(model: "Layer") -> Part:
+def outline(model: Node) -> Part:
     """The model as a tree of parts."""
 
-    def named_in(layer: "Layer") -> Iterator["Layer"]:
+    def named_in(layer: Node) -> Iterator[Node]:
         for child in _children(layer).values():
             yield from [child] if given_name(child) else named_in(child)
 
-    def part(layer: "Layer", path: str, named: dict["Layer", str] | None) -> Part:
+    def part(layer: Node, path: str, named: dict[Node, str] | None) -> Part:
         if named is None or layer in named:
             names = {child: given_name(child) for child in named_in(layer)}
             named = {}
@@ -74,28 +72,32 @@ def outline(model: "Layer") -> Part:
     return part(model, given_name(model), None)
 
 
-def given_name(layer: "Layer") -> str:
+def given_name(layer: Node) -> str:
     """The name that the layer's builder was called with. Others, like `Fn`'s, say what it does."""
-    recipe = layer._recipe if layer._given_name is None and not layer._is_function else None
+    recipe = (
+        layer._recipe
+        if info_of(layer).given_name is None and not info_of(layer).is_function
+        else None
+    )
     while recipe is not None:
         if any(given is layer.name for given in (*recipe.args, recipe.kwargs.get("name"))):
             return "" if layer.name.isdigit() else layer.name
         recipe = None if recipe.builder.__module__.startswith("trax_ring.") else recipe.inner
-    return layer._given_name or ""
+    return info_of(layer).given_name or ""
 
 
-def leaf_tree(model: "Layer", field: str = "weights") -> Tree:
+def leaf_tree(model: Node, field: str = "weights") -> Tree:
     """The model's weights or state, with a `Leaf` for each array."""
 
-    def described(owner: "Layer", tree: Tree) -> Tree:
-        if owner._is_wrapper:
+    def described(owner: Node, tree: Tree) -> Tree:
+        if info_of(owner).is_wrapper:
             return leaf_tree(owner.sublayers[0], field)
         keyed, structure = jax.tree.flatten_with_path(tree)
         names = [jax.tree_util.keystr(keys, simple=True, separator="/") for keys, _ in keyed]
         if field == "state":
             names = [joined("state", name) for name in names]
-        elif len(names) <= len(owner._weight_names) and not any(map(str.isidentifier, names)):
-            names = list(owner._weight_names[: len(names)])
+        elif len(names) <= len(weight_names(owner)) and not any(map(str.isidentifier, names)):
+            names = list(weight_names(owner)[: len(names)])
         pairs = zip(names, keyed, strict=True)
         return jax.tree.unflatten(structure, [Leaf(owner, n or field, a) for n, (_, a) in pairs])
 
@@ -104,9 +106,9 @@ def leaf_tree(model: "Layer", field: str = "weights") -> Tree:
     return trees.gather(model, field, described)
 
 
-def leaves(model: "Layer", field: str = "weights") -> dict[str, Leaf]:
+def leaves(model: Node, field: str = "weights") -> dict[str, Leaf]:
     """The arrays by path. Those of a shared layer are there once for each of its paths."""
-    held: dict[Layer, list[Leaf]] = {}
+    held: dict[Node, list[Leaf]] = {}
     for leaf in jax.tree.leaves(leaf_tree(model, field)):
         held.setdefault(leaf.owner, []).append(leaf)
     parts = outline(model).walk()
@@ -114,7 +116,7 @@ def leaves(model: "Layer", field: str = "weights") -> dict[str, Leaf]:
 
 
 def select(
-    model: "Layer", paths: Collection[str], patterns: Patterns, with_contents: bool = True
+    model: Node, paths: Collection[str], patterns: Patterns, with_contents: bool = True
 ) -> list[str]:
     """The `paths` that match a glob, or lie within what it matches. Each glob must match some.
 
@@ -144,7 +146,7 @@ def joined(*steps: str) -> str:
     return "/".join(filter(None, steps))
 
 
-def _children(layer: "Layer") -> dict[str, "Layer"]:
-    if layer._is_wrapper:
+def _children(layer: Node) -> Mapping[str, Node]:
+    if info_of(layer).is_wrapper:
         return {"": layer.sublayers[0]}
-    return layer._parts or {str(i): sublayer for i, sublayer in enumerate(layer.sublayers)}
+    return info_of(layer).parts or {str(i): each for i, each in enumerate(layer.sublayers)}

@@ -16,6 +16,7 @@ import numpy as np
 
 from trax_ring.core import stored_names
 from trax_ring.core.freezing import freeze, unfreeze
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.trees import walk
 from trax_ring.shapes import ShapeDtype
@@ -34,7 +35,7 @@ def describe(value: Any, registered: Mapping[str, Any]) -> dict[str, Json]:
     description = {"version": FORMAT_VERSION, "value": writer.encode(value), "calls": writer.calls}
     if isinstance(value, Layer):
         description["frozen"] = list(_frozen_paths(value))
-        description["frozen_arrays"] = [sorted(part._frozen_arrays) for part in walk(value)]
+        description["frozen_arrays"] = [sorted(info_of(part).frozen_arrays) for part in walk(value)]
         if _sharing(rebuild(description, registered.get)) != _sharing(value):
             raise ValueError(
                 f"Cannot store {value.name}: a layer was taken out of one of its parts and used "
@@ -80,7 +81,7 @@ def rebuild(description: Mapping[str, Json], find_registered: Callable[[str], An
         for path in description["frozen"]:
             freeze(functools.reduce(lambda layer, i: layer.sublayers[i], path, value))
         for part, names in zip(walk(value), description.get("frozen_arrays", ()), strict=False):
-            part._frozen_arrays = frozenset(names)
+            info_of(part).frozen_arrays = frozenset(names)
     return value
 
 
@@ -97,6 +98,8 @@ class _Writer:
         encode = functools.partial(self.encode, owner=owner)
         if type(value) in _PLAIN:
             return value
+        if isinstance(value, str):
+            return str(value)
         if type(value) is list:
             return list(map(encode, value))
         if type(value) in (tuple, range):
@@ -136,8 +139,8 @@ class _Writer:
         where = ""
         if owner is not None:
             where = f" in the layer {owner.name}"
-            if caller := owner._caller:
-                where += f" ({caller['filename']}, line {caller['lineno']})"
+            if line := info_of(owner).built_at:
+                where += f" ({line.filename}, line {line.lineno})"
         raise ValueError(
             f"Cannot store {what}{where}: a stored model holds no code. {stored_names.ADVICE}"
         )
@@ -222,7 +225,7 @@ def _is_dtype(value: Any) -> bool:
 
 def _frozen_paths(layer: Layer) -> Iterator[list[int]]:
     """The sublayer indices that lead to each part that is frozen throughout."""
-    if all(part._frozen for part in walk(layer)):
+    if all(info_of(part).is_frozen for part in walk(layer)):
         yield []
         return
     for i, sublayer in enumerate(layer.sublayers):

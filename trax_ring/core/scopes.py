@@ -8,10 +8,11 @@ end unless the caller commits it. Scopes belong to one thread, so calls never se
 import contextlib
 import contextvars
 from collections.abc import Callable, Container, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 
+from trax_ring.core.info import LayerInfo, Node, info_of
 from trax_ring.support.types import Tree
 
 Observer = Callable[[Any, Any, Any], None]
@@ -20,18 +21,12 @@ Interceptor = Callable[[Any, Callable[[Tree], Tree], Tree], Tree]
 """Called with `(layer, forward, inputs)` in place of `forward(inputs)`."""
 
 
-class Holder(Protocol):
-    """Anything that keeps its values outside of scopes in `_stored`, by which it is known."""
-
-    _stored: dict[str, Any]
-
-
 class Scope:
     """Assignments made since a call began, on top of those of the calls around it."""
 
     def __init__(self, parent: "Scope | None") -> None:
         self.parent = parent
-        self.values: dict[tuple[int, str], tuple[Holder, Any]] = {}
+        self.values: dict[tuple[LayerInfo, str], Any] = {}
         self.initialized: set[int] = parent.initialized if parent else set()
         self.observer: Observer | None = parent.observer if parent else None
         self.interceptors: tuple[tuple[Container[Any], Interceptor], ...] = (
@@ -40,18 +35,18 @@ class Scope:
         self.kept: dict[int, tuple[Tree, Tree]] | None = parent.kept if parent else None
         """During `init`: the weights and state that are to stay, by layer."""
         self.is_running: bool = parent.is_running if parent else False
-        self.pure_model: Any = parent.pure_model if parent else None
+        self.pure_model: Node | None = parent.pure_model if parent else None
         """The layer on which the outermost call was made, if that call is `pure_fn`."""
 
     def commit(self, *fields: str) -> None:
         """Hands the assignments to `fields` on to the enclosing scope, or to the layers."""
         for field in fields:
-            assigned = [entry for (_, name), entry in self.values.items() if name == field]
+            assigned = {info: new for (info, name), new in self.values.items() if name == field}
             # A tracer kept on a layer would outlive its transformation.
-            if self.parent is None and is_traced([value for _, value in assigned]):
+            if self.parent is None and is_traced(list(assigned.values())):
                 continue
-            for holder, value in assigned:
-                _write_to(self.parent, holder, field, value)
+            for info, value in assigned.items():
+                _write_to(self.parent, info, field, value)
 
 
 _innermost: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -81,26 +76,26 @@ def current() -> Scope | None:
     return _innermost.get()
 
 
-def read(holder: Holder, field: str) -> Any:
+def read(layer: Node, field: str) -> Any:
     """The innermost value of `field`."""
-    scope = assigning(holder, field)
-    return scope.values[id(holder._stored), field][1] if scope else holder._stored[field]
+    info, scope = info_of(layer), assigning(layer, field)
+    return scope.values[info, field] if scope else getattr(info, field)
 
 
-def assigning(holder: Holder, field: str) -> Scope | None:
+def assigning(layer: Node, field: str) -> Scope | None:
     """The innermost scope in which `field` was assigned."""
-    scope = _innermost.get()
-    while scope is not None and (id(holder._stored), field) not in scope.values:
+    scope, key = _innermost.get(), (info_of(layer), field)
+    while scope is not None and key not in scope.values:
         scope = scope.parent
     return scope
 
 
-def write(holder: Holder, field: str, value: Any) -> None:
+def write(layer: Node, field: str, value: Any) -> None:
     """Assigns `field` in the innermost scope, or for good if there is none."""
-    _write_to(_innermost.get(), holder, field, value)
+    _write_to(_innermost.get(), info_of(layer), field, value)
 
 
-def notify(layer: Holder, inputs: Tree, outputs: Tree) -> None:
+def notify(layer: Node, inputs: Tree, outputs: Tree) -> None:
     """Tells the scope's observer, if it has one, that `layer` ran."""
     scope = _innermost.get()
     if scope is not None and scope.observer is not None:
@@ -112,8 +107,8 @@ def is_traced(tree: Tree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _write_to(scope: Scope | None, holder: Holder, field: str, value: Any) -> None:
+def _write_to(scope: Scope | None, info: LayerInfo, field: str, value: Any) -> None:
     if scope is None:
-        holder._stored[field] = value
+        setattr(info, field, value)
     else:
-        scope.values[id(holder._stored), field] = holder, value
+        scope.values[info, field] = value

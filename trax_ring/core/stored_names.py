@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_ring.core import fixed_modes
 from trax_ring.core.layer import Layer
 from trax_ring.support.config import Recipe, public_home
 from trax_ring.support.types import Builder
@@ -30,9 +31,11 @@ def storable(builder: Builder) -> Builder:
     if not builder.__name__.isidentifier():
         raise ValueError(f"storable needs a name to store: write {builder.__name__} with def.")
 
+    watched = fixed_modes.watching(builder)
+
     @functools.wraps(builder)
     def build(*args: Any, **kwargs: Any) -> Any:
-        built = builder(*args, **kwargs)
+        built = watched(*args, **kwargs)
         is_new = not any(built is given for given in jax.tree.leaves((args, kwargs)))
         if isinstance(built, Layer) and is_new:
             built._recipe = Recipe(build, args, kwargs, built._recipe)

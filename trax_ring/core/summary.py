@@ -11,6 +11,7 @@ import numpy as np
 from trax_ring import fastmath, shapes
 from trax_ring.core import paths, scopes, trees
 from trax_ring.core.errors import described
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.parts import calls_of
 from trax_ring.support.types import Tree
@@ -115,7 +116,9 @@ def summary(
         inputs, outputs = map(described, calls[id(part)]) if id(part) in calls else ("", "")
         n_new = sum(sizes[leaf] for leaf in inside if leaf not in listed)
         yield Row(depth, part.layer.name, inputs, outputs, n_new, note, part.path, " ".join(own))
-        if depth != max_depth and (inside or part.layer._sublayers_to_print not in ([], ())):
+        if depth != max_depth and (
+            inside or info_of(part.layer).sublayers_to_print not in ([], ())
+        ):
             for inner in part.parts:
                 yield from rows(inner, depth + 1) if inner.layer.name else ()
         listed.update(inside)

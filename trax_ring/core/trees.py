@@ -5,14 +5,14 @@ it cannot go stale, and a layer that occurs twice is found by identity and marke
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeGuard, TypeVar, cast
+
+import jax
 
 from trax_ring import fastmath
 from trax_ring.core import scopes
+from trax_ring.core.info import Node, info_of
 from trax_ring.support.types import Tree
-
-if TYPE_CHECKING:
-    from trax_ring.core.layer import Layer
 
 EMPTY_WEIGHTS: tuple[()] = ()
 EMPTY_STATE: tuple[()] = ()
@@ -22,6 +22,15 @@ STAND_IN = "stand-in"
 """The origin of weights that were drawn only so that a partly loaded model can run."""
 _MARKERS = {"weights": GET_WEIGHTS_FROM_CACHE, "state": GET_STATE_FROM_CACHE}
 
+N = TypeVar("N", bound=Node, covariant=True)
+
+
+class Layered(Protocol[N]):
+    """A layer made of `N`s. Through this, `walk` gives `Layer`s to those who pass one."""
+
+    @property
+    def sublayers(self) -> Sequence[N]: ...
+
 
 def is_marker(tree: Tree, field: str) -> bool:
     """Tells whether `tree` stands for the weights or state of a layer seen before."""
@@ -29,22 +38,22 @@ def is_marker(tree: Tree, field: str) -> bool:
 
 
 def gather(
-    layer: "Layer", field: str, transform: Callable[["Layer", Tree], Tree] = lambda _, tree: tree
+    layer: Node, field: str, transform: Callable[[Node, Tree], Tree] = lambda _, tree: tree
 ) -> Tree:
     """The tree of `layer`, with `transform(owner, arrays)` applied to each owner's part."""
     seen = {id(layer)}
 
-    def tree_of(node: "Layer") -> Tree:
+    def tree_of(node: Node) -> Tree:
         if not node.sublayers:
             return transform(node, scopes.read(node, field))
-        if node._is_transparent:
+        if info_of(node).is_transparent:
             return entry_of(node.sublayers[0])
         return tuple(
             transform(node, scopes.read(node, field)) if owner is None else entry_of(owner)
             for owner in _entry_owners(node, field)
         )
 
-    def entry_of(owner: "Layer") -> Tree:
+    def entry_of(owner: Node) -> Tree:
         if id(owner) in seen:
             return _MARKERS[field]
         seen.add(id(owner))
@@ -55,14 +64,14 @@ def gather(
     return tree_of(layer)
 
 
-def push_down(layer: "Layer", field: str, tree: Tree) -> None:
+def push_down(layer: Node, field: str, tree: Tree) -> None:
     """Assigns `tree` to `layer` and its sublayers."""
     if is_marker(tree, field):
         return
     if not layer.sublayers:
         scopes.write(layer, field, tree)
         return
-    if layer._is_transparent:
+    if info_of(layer).is_transparent:
         setattr(layer.sublayers[0], field, tree)
         return
     owners = _entry_owners(layer, field)
@@ -80,31 +89,50 @@ def push_down(layer: "Layer", field: str, tree: Tree) -> None:
             setattr(owner, field, entry)
 
 
-def walk(layer: "Layer") -> Iterator["Layer"]:
+def walk(layer: Layered[N]) -> Iterator[N]:
     """Yields `layer` and every layer under it, parents first."""
-    yield layer
+    yield cast(N, layer)
     for sublayer in layer.sublayers:
-        yield from walk(sublayer)
+        yield from walk(sublayer)  # type: ignore[misc]
 
 
-def held(value: Tree) -> Iterator["Layer"]:
-    """Yields the layers in plain lists, tuples and dicts."""
+def is_layer(value: object) -> TypeGuard[Node]:
+    """`isinstance(value, Layer)`, for the modules that `Layer` is built from."""
+    return hasattr(value, "__layer__")
+
+
+def held(value: Tree) -> list[Node]:
+    """The layers in plain lists, tuples and dicts."""
     if type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from held(item)
-    elif hasattr(value, "_stored"):
-        yield value
+        items = value.values() if isinstance(value, dict) else value
+        return [layer for item in items for layer in held(item)]
+    return [value] if is_layer(value) else []
+
+
+def has_weights(layer: Node) -> bool:
+    """Whether `layer`, or any layer under it, has weights now."""
+    return bool(jax.tree.leaves([scopes.read(part, "weights") for part in walk(layer)]))
+
+
+def builds_arrays(layer: Node) -> bool:
+    """Whether `init` may give `layer` arrays of its own."""
+    return info_of(layer).has_init and not layer.sublayers
+
+
+def awaits_init(layer: Node) -> bool:
+    """Whether `layer` builds arrays and has none yet."""
+    return builds_arrays(layer) and not (has_weights(layer) or jax.tree.leaves(layer.state))
 
 
 class TrainedParts:
     """The parts of some layers that have weights now, such as a trained encoder in a new model."""
 
-    def __init__(self, *layers: "Layer") -> None:
+    def __init__(self, *layers: Node) -> None:
         self._parts = [
             (part, part.weights, part.state)
             for layer in layers
             for part in walk(layer)
-            if not part.sublayers and part._has_weights()
+            if not part.sublayers and has_weights(part)
             if scopes.read(part, "origin") != STAND_IN
         ]
 
@@ -136,14 +164,14 @@ def unflatten_weights_and_state(
     return weights, fastmath.tree_unflatten(flat_state, state_like)[0]
 
 
-def _entry_owners(layer: "Layer", field: str) -> list["Layer | None"]:
+def _entry_owners(layer: Node, field: str) -> list[Node | None]:
     """The sublayer behind each entry of a combinator's tree; None for an entry of its own."""
-    owners: list[Layer | None] = list(layer.sublayers)
-    if field == "state" and layer._own_state_index is not None:
-        owners.insert(layer._own_state_index, None)
+    owners: list[Node | None] = list(layer.sublayers)
+    if field == "state" and (index := info_of(layer).own_state_index) is not None:
+        owners.insert(index, None)
     return owners
 
 
-def overrides(layer: "Layer", field: str) -> bool:
+def overrides(layer: Node, field: str) -> bool:
     """Tells whether a subclass lays out this tree in its own way."""
     return sum(field in vars(cls) for cls in type(layer).__mro__) > 1

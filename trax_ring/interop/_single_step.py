@@ -9,6 +9,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core import modes, scopes
+from trax_ring.core.info import info_of
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.interop import _free_axes
 from trax_ring.layers.control import Carry, outermost_scans
@@ -31,8 +32,6 @@ class SingleStep(tl.Layer):
         whose own carries do not start as zeros.
     """
 
-    _is_transparent = True
-
     def __init__(
         self,
         layer: tl.Layer,
@@ -43,6 +42,7 @@ class SingleStep(tl.Layer):
         n_states = sum(scan._n_carry for scan in outermost_scans(layer)) + has_flag
         super().__init__(len(timed_inputs) + n_states, len(timed_outputs) + n_states)
         self._sublayers = [layer]
+        info_of(self).is_transparent = True
         self._timed_inputs = timed_inputs
         self._timed_outputs = timed_outputs
         self._has_flag = has_flag

@@ -14,7 +14,7 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring import layers as tl
-from trax_ring.core import modes, recipes
+from trax_ring.core import modes, recipes, trees
 from trax_ring.core.trees import gather, walk
 from trax_ring.interop import _free_axes
 from trax_ring.shapes import ShapeDtype
@@ -320,7 +320,7 @@ class _Wrapped:
 def _lacks_arrays(layer: tl.Layer, signature: Any) -> bool:
     if not _n_arrays(layer):
         return True
-    if not any(part._awaits_init() for part in walk(layer)):
+    if not any(trees.awaits_init(part) for part in walk(layer)):
         return False
     return _n_arrays(layer) < len(jax.tree.leaves(layer.weights_and_state_signature(signature)))
 

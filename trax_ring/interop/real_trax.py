@@ -43,7 +43,7 @@ class FromTrax(Layer):
 
     def forward(self, inputs: Any) -> Any:
         layer = self._scratch_copy()
-        _workarounds.change_trax_modes(walk(layer), lambda mode: modes.in_force(mode, self._frozen))
+        _workarounds.change_trax_modes(walk(layer), lambda mode: modes.in_force(self, str(mode)))
         outputs, self.state = layer.pure_fn(inputs, self.weights, self.state, self.rng)
         return outputs
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import jax
 
+from trax_ring.core import running
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.layers.control import Wrapper
 from trax_ring.parallel.devices import for_n_devices, jit_forward, reshape_by_device, unreplicate
@@ -20,14 +22,14 @@ class Accelerate(Wrapper):
     leading device axis if there are several devices; `sublayer` holds the plain ones.
     """
 
-    _is_wrapper = True
-
     def __init__(self, layer: Layer, n_devices: int | None = None) -> None:
         super().__init__(layer)
+        info_of(self).is_wrapper = True
         self._n_devices = n_devices or jax.local_device_count()
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
-        return self.sublayer._run_on_devices(inputs, self.rng, self._n_devices)
+        return running.run_on_devices(self.sublayer, inputs, self.rng, self._n_devices)
 
     def replicate_weights(self, weights: Any) -> None:
         """Takes weights without a device axis."""

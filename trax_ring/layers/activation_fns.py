@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.special import expit
 
 from trax_ring.core.dtypes import with_headroom
-from trax_ring.core.layer import Layer, PureLayer
+from trax_ring.core.functions import PureLayer
+from trax_ring.core.layer import Layer
 from trax_ring.layers.assert_shape import AssertFunction
 from trax_ring.support.config import configurable, factory
 from trax_ring.support.types import Array

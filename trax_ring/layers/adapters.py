@@ -9,8 +9,10 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core import paths, scopes, trees
+from trax_ring.core.bases import Adapter, Base, Training
 from trax_ring.core.dtypes import wide_type, widened
 from trax_ring.core.freezing import freeze, unfreeze
+from trax_ring.core.info import attach, info_of, note_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Patterns
 from trax_ring.core.products import product
@@ -37,8 +39,10 @@ class LoRA(Layer):
         check_counts(rank=rank)
         super().__init__(name=f"LoRA_{n_units}_rank{rank}")
         self._n_units, self._use_bias = n_units, use_bias
-        self._lora_settings = int(rank), float(rank if alpha is None else alpha)
-        self._frozen_arrays = frozenset(own := ("kernel", "bias")[: 1 + use_bias])
+        settings = Adapter(int(rank), float(rank if alpha is None else alpha))
+        attach(self, settings)
+        self._rank, self._scale = settings.rank, settings.alpha / settings.rank
+        info_of(self).frozen_arrays = frozenset(own := ("kernel", "bias")[: 1 + use_bias])
         self._weight_names = (*own, "lora_a", "lora_b")
 
     def forward(self, inputs: Array) -> Array:
@@ -51,23 +55,17 @@ class LoRA(Layer):
         dense_key, key = fastmath.random.split(self.rng)
         self._adapt(jax.tree.leaves(self._dense().init(input_signature, dense_key)[0]), key)
 
-    @property
-    def _scale(self) -> float:
-        assert self._lora_settings
-        return self._lora_settings[1] / self._lora_settings[0]
-
     def _dense(self) -> Dense:
         return Dense(self._n_units, use_bias=self._use_bias)
 
     def _adapt(self, arrays: list[Array], key: Key) -> None:
-        assert self._lora_settings
-        depth, rank, dtype = len(arrays[0]), self._lora_settings[0], wide_type(arrays[0])
+        depth, rank, dtype = len(arrays[0]), self._rank, wide_type(arrays[0])
         a = fastmath.random.uniform(key, (depth, rank), dtype, -1, 1) / depth**0.5
         self.weights = *arrays, a, jnp.zeros((rank, self._n_units), dtype)
 
     def _merged(self) -> Dense:
         dense = self._dense()
-        if self._has_weights():
+        if trees.has_weights(self):
             kernel, *bias, a, b = self.weights
             change = self._scale * jnp.matmul(a, b, precision="highest")
             kernel = (widened(kernel) + change).astype(kernel.dtype)
@@ -93,13 +91,13 @@ def lora(model: Layer, pattern: Patterns, rank: int = 8, alpha: float | None = N
     adapters: dict[Layer, Layer] = {}
     for number, dense in enumerate(targets):
         adapters[dense] = adapter = LoRA(dense._n_units, rank, alpha, dense._use_bias)
-        if dense._has_weights():
+        if trees.has_weights(dense):
             adapter._adapt(jax.tree.leaves(dense.weights), np.array([0, number], np.uint32))
     adapted = _copy_with(model, adapters)
-    holders = [x for x in trees.walk(adapted) if not x.sublayers and x._has_weights()]
+    holders = [x for x in trees.walk(adapted) if not x.sublayers and trees.has_weights(x)]
     given = [x for x in holders if scopes.read(x, "origin") != trees.STAND_IN]
-    for layer in [x for x in holders if x._pretrained_base] or given:
-        if not layer._lora_settings:
+    for layer in [x for x in holders if note_of(x, Base)] or given:
+        if not isinstance(layer, LoRA):
             freeze(layer)
     return adapted
 
@@ -117,6 +115,8 @@ def _copy_with(model: Layer, new: Mapping[Layer, Layer]) -> Layer:
     """A copy with the `new` layers for their keys. Arrays never change, so it shares them."""
     known = {id(array): array for array in jax.tree.leaves((model.weights, model.state))}
     for old, layer in new.items():
-        layer._given_name, layer._pretrained_base = old._given_name, old._pretrained_base
-        layer._trained_for = old._trained_for
+        info_of(layer).given_name = info_of(old).given_name
+        for kind in (Base, Training):
+            if note := note_of(old, kind):
+                attach(layer, note)
     return copy.deepcopy(model, known | {id(old): layer for old, layer in new.items()})

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.layers.combinators import Serial
@@ -48,7 +49,7 @@ class _Checked(Serial):
         super().__init__(
             AssertShape(before, message), layer, AssertShape(after, message), name="Serial"
         )
-        self._parts = {"": layer}
+        info_of(self).parts = {"": layer}
         self._specification = specification
         self._message = message
 

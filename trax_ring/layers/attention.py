@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.core.layer import Fn, Layer
+from trax_ring.core.functions import Fn
+from trax_ring.core.layer import Layer
 from trax_ring.core.parts import Named, known_as
 from trax_ring.layers._dot_product import (
     DotProductAttention,

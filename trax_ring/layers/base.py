@@ -1,7 +1,10 @@
 """`Layer` and what goes with it, where Trax keeps them."""
 
+import numpy as np
+
 from trax_ring.core.errors import LayerError
-from trax_ring.core.layer import Fn, Layer, PureLayer, to_list
+from trax_ring.core.functions import Fn, PureLayer
+from trax_ring.core.layer import Layer
 from trax_ring.core.trees import (
     EMPTY_STATE,
     EMPTY_WEIGHTS,
@@ -10,6 +13,7 @@ from trax_ring.core.trees import (
     flatten_weights_and_state,
     unflatten_weights_and_state,
 )
+from trax_ring.support.types import Tree
 
 __all__ = [
     "EMPTY_STATE",
@@ -24,3 +28,10 @@ __all__ = [
     "to_list",
     "unflatten_weights_and_state",
 ]
+
+
+def to_list(outputs: Tree) -> list[Tree]:
+    """Converts a layer's outputs to nested Python lists."""
+    if isinstance(outputs, tuple | list):
+        return [np.asarray(output).tolist() for output in outputs]
+    return np.asarray(outputs).tolist()

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core import trees
+from trax_ring.core import running, trees
 from trax_ring.core.dtypes import widened, with_headroom
 from trax_ring.core.errors import LayerError
-from trax_ring.core.layer import Fn, Layer, PureLayer
+from trax_ring.core.functions import Fn, PureLayer
+from trax_ring.core.info import info_of
+from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers.control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
 from trax_ring.support.config import configurable, factory
@@ -61,22 +63,22 @@ class Serial(Layer):
         n_in, n_out = _stack_effect([(layer.n_in, layer.n_out) for layer in layers] or [(1, 1)])
         super().__init__(n_in, n_out, name, sublayers_to_print)
         self._sublayers = layers
+        info_of(self).has_init = False
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         if not self.sublayers:
             return inputs
         keys = fastmath.random.split(self.rng, len(self.sublayers))
-        return self._through_stack(inputs, lambda i, layer, x: layer._run(x, keys[i]))
+        return self._through_stack(inputs, lambda i, layer, x: running.run(layer, x, keys[i]))
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         def init(_: int, layer: Layer, signature: Any) -> Any:
             layer.init(signature, use_cache=True)
             return _outputs_after_init(layer, signature)
 
-        self._cached["outputs"] = input_signature, self._through_stack(input_signature, init)
-
-    def _builds_arrays(self) -> bool:
-        return False
+        outputs = self._through_stack(input_signature, init)
+        info_of(self).cache["outputs"] = input_signature, outputs
 
     def _through_stack(self, inputs: Any, apply: Callable[[int, Layer, Any], Any]) -> Any:
         stack = as_items(inputs)
@@ -89,7 +91,7 @@ class Serial(Layer):
             try:
                 outputs = apply(i, layer, as_values(stack[: layer.n_in]))
             except LayerError as error:
-                error._note_stack(stack)
+                error.note_stack(stack)
                 raise
             stack = as_items(outputs) + stack[layer.n_in :]
         return as_values(stack)
@@ -113,11 +115,12 @@ class Parallel(Layer):
         super().__init__(n_in, n_out, name)
         self._sublayers = layers
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         keys = fastmath.random.split(self.rng, len(self.sublayers))
         outputs: list[Any] = []
         for i, (layer, span) in enumerate(self._deal(inputs)):
-            result = layer._run(span, keys[i])
+            result = running.run(layer, span, keys[i])
             outputs.extend([result] if layer.n_out == 1 else result)
         return as_values(outputs)
 
@@ -142,7 +145,7 @@ def Branch(*layers: Any, name: str = "Branch") -> Layer:
     parallel = Parallel(*layers)
     copies = Select([i for layer in parallel.sublayers for i in range(layer.n_in)])
     branch = Serial(copies, parallel, name=name, sublayers_to_print=layers)
-    branch._parts = {str(i): layer for i, layer in enumerate(parallel.sublayers)}
+    info_of(branch).parts = {str(i): layer for i, layer in enumerate(parallel.sublayers)}
     return branch
 
 
@@ -156,8 +159,8 @@ def Residual(*layers: Any, shortcut: Any = None, remat: bool = False) -> Layer:
     inner = body[0] if len(body) == 1 else Serial(body)
     branch = Branch(shortcut, Remat(inner) if remat else inner)
     residual = Serial(branch, Add())
-    residual._parts = {"shortcut": branch.sublayers[1].sublayers[0]} if shortcut else {}
-    residual._parts |= {str(i): layer for i, layer in enumerate(body)}
+    beside = {"shortcut": branch.sublayers[1].sublayers[0]} if shortcut else {}
+    info_of(residual).parts = beside | {str(i): layer for i, layer in enumerate(body)}
     return residual
 
 
@@ -192,8 +195,8 @@ def Bidirectional(forward_layer: Layer, axis: int = 1, merge_layer: Layer | None
     backward_layer = copy.deepcopy(forward_layer)
     for part in trees.walk(backward_layer):
         # With the original's keys, both directions would start from the same weights.
-        part._rng_seed = random.randint(0, 2**31 - 1)
-        part._stored |= {"rng": None, "origin": None}
+        info = info_of(part)
+        info.seed, info.rng, info.origin = random.randint(0, 2**31 - 1), None, None
 
     flip = Fn("_FlipAlongTimeAxis", lambda x: jnp.flip(x, axis))
     both = Branch(forward_layer, Serial(flip, backward_layer, flip))
@@ -325,7 +328,7 @@ class Split(Layer):
 
 def _outputs_after_init(layer: Layer, signature: Any) -> Any:
     """Their signature. Tracing each level anew would cost a model its size times its depth."""
-    given, outputs = layer._cached.pop("outputs", (None, None))
+    given, outputs = info_of(layer).cache.pop("outputs", (None, None))
     kind = type(layer)
     if kind.forward is Serial.forward and layer.sublayers and _are_same(given, signature):
         return outputs

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring import fastmath, shapes
-from trax_ring.core import scopes
-from trax_ring.core.layer import Layer, PureLayer
+from trax_ring.core import running, scopes
+from trax_ring.core.functions import PureLayer
+from trax_ring.core.info import info_of
+from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.support.config import configurable
 
@@ -45,8 +47,6 @@ class Scan(Wrapper):
     from the carry that the one before left. `remat` recomputes each step for the gradient.
     """
 
-    _own_state_index = 1
-
     def __init__(
         self,
         layer: Layer,
@@ -61,10 +61,12 @@ class Scan(Wrapper):
                 f"Scan with n_carry={n_carry} needs a layer with at least {n_carry + 1} inputs "
                 f"and {n_carry} outputs; {layer.name} has {layer.n_in} and {layer.n_out}."
             )
+        info_of(self).own_state_index = 1
         self._axis = axis
         self._n_carry = n_carry
         self._remat = remat
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         sequences, carry = self._split(inputs)
         layer, rng = self.sublayer, self.rng
@@ -124,8 +126,12 @@ class Remat(Wrapper):
     Weights, state and key are the layer's own, so wrapping changes no tree and no number.
     """
 
-    _is_transparent = _is_wrapper = True
+    def __init__(self, layer: Layer, mode: str | None = None) -> None:
+        super().__init__(layer, mode)
+        info = info_of(self)
+        info.is_transparent = info.is_wrapper = True
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         layer = self.sublayer
         # A new function each time, or JAX would reuse what it traced for other settings.
@@ -158,16 +164,17 @@ class Cond(Layer):
         super().__init__(cond.n_in + true.n_in, true.n_out, name)
         self._sublayers = [cond, true, false]
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         keys = fastmath.random.split(self.rng, 3)
         for_cond, for_branch = self._split(inputs)
 
         def run(i: int) -> tuple[Any, Any]:
             with scopes.opened():
-                outputs = self.sublayers[i]._run(for_branch, keys[i])
+                outputs = running.run(self.sublayers[i], for_branch, keys[i])
                 return as_values(as_items(outputs)), self.state
 
-        holds = self.sublayers[0]._run(for_cond, keys[0])
+        holds = running.run(self.sublayers[0], for_cond, keys[0])
         outputs, self.state = jax.lax.cond(holds, lambda: run(1), lambda: run(2))
         return outputs
 
@@ -192,12 +199,15 @@ class Cache(Wrapper):
     The state is `(outputs, state of layer)`, with `()` for the outputs until the first call.
     """
 
-    _own_state_index = 0
+    def __init__(self, layer: Layer, mode: str | None = None) -> None:
+        super().__init__(layer, mode)
+        info_of(self).own_state_index = 0
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         outputs = scopes.read(self, "state")
         if not jax.tree.leaves(outputs):
-            outputs = self.sublayer._run(inputs, self.rng)
+            outputs = running.run(self.sublayer, inputs, self.rng)
             scopes.write(self, "state", outputs)
         return outputs
 
@@ -219,10 +229,11 @@ class BatchLeadingAxes(Wrapper):
         super().__init__(layer)
         self._n_kept = n_last_axes_to_keep
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         items = as_items(inputs)
         merged = [jnp.reshape(item, self._merged(item.shape)) for item in items]
-        output = self.sublayer._run(as_values(merged), self.rng)
+        output = running.run(self.sublayer, as_values(merged), self.rng)
         leading = items[0].shape[: items[0].ndim - self._n_kept]
         return jnp.reshape(output, leading + output.shape[1:])
 
@@ -254,7 +265,7 @@ def carry_state(layer: Layer, input_signature: Any, weights: Any = None, state: 
 
         def final_carries(x: Any) -> list[Any]:
             with scopes.opened():
-                layer._run(x, None)
+                running.run(layer, x, None)
                 return [scopes.read(scan, "state").value for scan in scans]
 
         carries = fastmath.abstract_eval(final_carries)(input_signature)

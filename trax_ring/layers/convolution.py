@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring.core import modes
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
@@ -127,8 +128,6 @@ class CausalConv(Conv):
     before ended. In a model for that mode it must be given a `mode`.
     """
 
-    _looks_back = True
-
     def __init__(
         self,
         filters: int,
@@ -149,6 +148,7 @@ class CausalConv(Conv):
             use_bias=use_bias,
         )
         self._mode = mode and modes.checked(mode)
+        info_of(self).looks_back = True
 
     def forward(self, inputs: Array) -> Array:
         self._n_extra_axes(inputs.shape)
@@ -168,7 +168,6 @@ class CausalDepthwiseConv(Layer):
     """
 
     _weight_names = ("kernel",)
-    _looks_back = True
 
     def __init__(
         self,
@@ -178,6 +177,7 @@ class CausalDepthwiseConv(Layer):
         mode: str | None = None,
     ) -> None:
         super().__init__(mode=mode)
+        info_of(self).looks_back = True
         self._kernel_size = kernel_size
         self._kernel_initializer = kernel_initializer
         self._use_bfloat16 = use_bfloat16

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type, in_wide_type, summable
-from trax_ring.core.layer import Fn, Layer, PureLayer
+from trax_ring.core.functions import Fn, PureLayer
+from trax_ring.core.info import info_of
+from trax_ring.core.layer import Layer
 from trax_ring.core.products import as_rows, product
 from trax_ring.core.stack import as_items
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
@@ -197,8 +199,6 @@ class Dropout(Layer):
     the state is `{name: rate}` and the rate is read from there, so that a schedule can change it.
     """
 
-    _state_is_setting = True
-
     def __init__(
         self,
         rate: float = 0.0,
@@ -210,6 +210,7 @@ class Dropout(Layer):
         self._rate = checked_rate(rate)
         self._shared_axes = shared_axes or ()
         self._is_named = name is not None
+        info_of(self).state_is_setting = True
 
     def forward(self, inputs: Any) -> Any:
         if self.mode != "train":

@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.core.layer import Layer, PureLayer
+from trax_ring.core.functions import PureLayer
+from trax_ring.core.layer import Layer
 from trax_ring.layers import _scores
 from trax_ring.layers.combinators import Serial
 from trax_ring.layers.totals import (

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.core.dtypes import float_type, summable, wide_type, widened
-from trax_ring.core.layer import Fn, Layer
+from trax_ring.core.functions import Fn
+from trax_ring.core.layer import Layer
 from trax_ring.support.config import factory
 
 __all__ = ["AvgPool", "MaxPool", "SumPool"]

@@ -10,7 +10,8 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring.core import scopes, trees
 from trax_ring.core.dtypes import float_type
-from trax_ring.core.layer import Fn, Layer
+from trax_ring.core.functions import Fn
+from trax_ring.core.layer import Layer
 from trax_ring.layers._kernels import check_fit, stored_as
 from trax_ring.layers.assert_shape import AssertFunction
 from trax_ring.layers.core import checked_rate, dropped

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring.core.dtypes import with_headroom
-from trax_ring.core.layer import Fn, Layer
+from trax_ring.core.functions import Fn
+from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers.activation_fns import Sigmoid, Tanh
 from trax_ring.layers.combinators import (

@@ -6,6 +6,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core import paths
+from trax_ring.core.info import weight_names
 from trax_ring.pretrained._families import Family
 
 _LAST_WORDS = {
@@ -52,7 +53,7 @@ def tensors_of(model: tl.Layer, family: Family, prefix: str) -> dict[str, Tensor
     """The tensors of a model by name."""
     first: dict[paths.Leaf, str] = {}
     for path, leaf in (paths.leaves(model) | paths.leaves(model, "state")).items():
-        if leaf.name in _LAST_WORDS and leaf.owner._weight_names:
+        if leaf.name in _LAST_WORDS and weight_names(leaf.owner):
             first.setdefault(leaf, path)
     tensors: dict[str, Tensor] = {}
     for leaf, path in first.items():

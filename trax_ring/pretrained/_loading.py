@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core import bases, ownership, paths, scopes, trees
+from trax_ring.core.info import attach
 from trax_ring.parallel import devices, layouts
 from trax_ring.pretrained import _layout, _settings, _source
 from trax_ring.pretrained._families import Config, Family, family_of
@@ -273,7 +274,7 @@ def _fill(
     model.weights = jax.tree.map(lambda leaf: arrays.get(leaf, leaf.array), weight_leaves)
     model.state = jax.tree.map(arrays.get, state_leaves, state)
     for layer in loaded:
-        layer._pretrained_base = base
+        attach(layer, base)
         ownership.mark(layer)  # as a part that got its weights apart from the model
         if isinstance(layer, tl.BatchNorm):
             layer.state = *layer.state[:2], jax.numpy.int32(_LONG_TRAINED)

@@ -13,6 +13,7 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring import models
 from trax_ring.core import bases, paths, scopes, trees
+from trax_ring.core.info import weight_names
 from trax_ring.pretrained import _folders, _inputs, _layout, _loading
 from trax_ring.pretrained._families import FAMILIES, Arguments, Config, family_of
 from trax_ring.pretrained._outputs import PROBLEM_TYPES, SOFTMAX, Outputs
@@ -55,7 +56,7 @@ def save(
     check_outputs([folder], [source.folder] if source else [], force, "force=True")
     if base and source:
         bases.check_unchanged(base.record(), _loading.facts_of(source))
-    if any(layer._awaits_init() and layer._weight_names for layer in trees.walk(model)):
+    if any(trees.awaits_init(layer) and weight_names(layer) for layer in trees.walk(model)):
         raise ValueError(f"{model.name} has layers without weights. Train it, or call its init.")
     if any(isinstance(layer, tl.LoRA) for layer in trees.walk(model)):
         model = tl.merge_lora(model)
@@ -183,7 +184,7 @@ def _check_structure(model: tl.Layer, config: dict[str, Any], head: str) -> None
     def computing(whole: tl.Layer) -> list[tuple[str, str]]:
         parts = paths.outline(whole).walk()
         leaves = (p for p in parts if not (p.parts or isinstance(p.layer, tl.Dropout)))
-        return [(p.path if p.layer._weight_names else "", p.layer.name) for p in leaves]
+        return [(p.path if weight_names(p.layer) else "", p.layer.name) for p in leaves]
 
     rebuilt = _loading.build(config, head=head, takes_segments=model.n_in == 2)
     ours, theirs = computing(model), computing(rebuilt)

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.core import modes, products, scopes, trees
+from trax_ring.core import modes, products, running, scopes, trees
+from trax_ring.core.info import info_of, weight_names
 from trax_ring.layers.positions import Counting, shifts_input
 from trax_ring.support.types import Array, Tree
 
@@ -89,7 +90,7 @@ def reader_for(model: tl.Layer, prompts: Prompts, n_new: int) -> Reader:
             "Only a causal language model can continue a text, and this one takes a source or sees "
             "later tokens, as BERT does. For a translator, use decoding.autoregressive_sample."
         )
-    if any(layer._awaits_init() and layer._weight_names for layer in layers):
+    if any(trees.awaits_init(layer) and weight_names(layer) for layer in layers):
         raise ValueError("The model has layers without weights. Load it, or train it first.")
     longest, room = max(map(len, prompts)), context_of(model)
     if longest + n_new > room:
@@ -100,7 +101,7 @@ def reader_for(model: tl.Layer, prompts: Prompts, n_new: int) -> Reader:
         )
     attends = any(isinstance(layer, tl.DotProductCausalAttention) for layer in layers)
     # These would take padding on the left for a part of the text.
-    recurs = any(layer._looks_back or isinstance(layer, tl.Scan) for layer in layers)
+    recurs = any(info_of(layer).looks_back or isinstance(layer, tl.Scan) for layer in layers)
     if recurs and modes.parts_in_predict_mode(model):
         raise ValueError("Build this model with mode='eval': it will be given whole sequences.")
     return (CachingReader if attends and not recurs else Reader)(model, prompts, n_new)
@@ -113,9 +114,9 @@ def context_of(model: tl.Layer) -> float:
 
 
 def _compiled(model: tl.Layer, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    if function not in model._cached:
-        model._cached[function] = jax.jit(functools.partial(function, model), **options)
-    return model._cached[function]
+    if function not in info_of(model).cache:
+        info_of(model).cache[function] = jax.jit(functools.partial(function, model), **options)
+    return info_of(model).cache[function]
 
 
 def _read_whole(model: tl.Layer, weights: Tree, state: Tree, tokens: Array, places: Array) -> Array:
@@ -133,7 +134,7 @@ def _read_on(model: tl.Layer, weights: Tree, state: Tree, tokens: Array) -> tupl
             stages = [*body, last, head]
     with scopes.opened(), modes.called(modes.STEP), products.is_decoding(True):
         model.weights, model.state = weights, state
-        return tl.Serial(stages)._run(tokens, _KEY)[:, 0], model.state
+        return running.run(tl.Serial(stages), tokens, _KEY)[:, 0], model.state
 
 
 def _width(length: int, model: tl.Layer) -> int:

@@ -1,5 +1,6 @@
 """What defines a run, in plain values, so that a resume can be told from another run."""
 
+import contextlib
 import inspect
 import itertools
 import numbers
@@ -13,7 +14,6 @@ import optax
 from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import trees
-from trax_ring.core.variants import closure_of
 from trax_ring.train.plan import Plan
 
 Part = tuple[str, dict[str, str]]
@@ -98,6 +98,15 @@ def _pieces(node: Any, seen: set[int], is_rate: bool = False) -> Iterator[tuple[
     if isinstance(node, Mapping | tuple | list):
         for child in node.values() if isinstance(node, Mapping) else node:
             yield from _pieces(child, seen, is_rate)
+
+
+def closure_of(function: Any) -> dict[str, Any]:
+    """The variables that a function has closed over, by name."""
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # a variable that has no value yet
+            variables[name] = cell.cell_contents
+    return variables
 
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:

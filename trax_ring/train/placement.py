@@ -79,7 +79,9 @@ def gathering_by_layer(
 
     Left to itself, XLA may gather the batch instead, or gather all the weights ahead of time.
     """
-    owners = {part for part in trees.walk(model) if settings.cuts_weights and part._builds_arrays()}
+    owners = {
+        part for part in trees.walk(model) if settings.cuts_weights and trees.builds_arrays(part)
+    }
     axes = dict(_split_axes(model, settings)) if owners and settings.tensor_parallel > 1 else {}
 
     def run(layer: tl.Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:

@@ -159,7 +159,7 @@ class Scorer:
         self, metric: tl.Layer, trees: Trees, inputs: Batch, weights: Tree, explains: bool
     ) -> Iterator[None]:
         with scopes.opened(), totals.scoring(weights, explains):
-            if not metric._has_weights():
+            if not trees.has_weights(metric):
                 metric.init(shapes.signature(as_values(inputs)), fastmath.random.get_prng(0))
             # The loss may be one of the metrics, and may have learnt weights of its own.
             self._trained.weights, self._trained.state = trees

@@ -10,7 +10,7 @@ import numpy as np
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
-from trax_ring.core import bases, loading, ownership, scopes, trees
+from trax_ring.core import bases, fixed_modes, loading, modes, ownership, scopes, trees
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.data.texts import check_targets
 from trax_ring.parallel.cluster import Cluster
@@ -43,6 +43,7 @@ class TrainState:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self._plan, self._cluster = plan, cluster
         self._is_cut = plan.settings.cuts_weights
+        fixed_modes.pair(plan.model, plan.eval_model)
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
         for task in plan.tasks:
             scorer = task.loss if task.loss.sublayers or task.loss.n_in > 1 else plan.model
@@ -160,10 +161,11 @@ class TrainState:
             return jax.device_put(self._cluster.fetch(self._model))
 
     def update_layers(self) -> None:
-        """Gives the plan's layers the present weights and state."""
+        """Gives the plan's layers the present weights and state, and has them answer in 'eval'."""
         weights, state = self.fetch_model()
         for layer in (self._plan.eval_model, self._plan.model):
             layer.weights, layer.state = weights, state
+            modes.set_default(layer, "eval")
 
     @contextlib.contextmanager
     def updating_layers(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import optax
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
-from trax_ring.core import scopes
+from trax_ring.core import scopes, trees
 from trax_ring.core.products import full_precision
 from trax_ring.support.checks import check_counts
 from trax_ring.variational import bits
@@ -111,6 +111,9 @@ class Model(tl.Layer):
 
     def forward(self, inputs: Any) -> Any:
         return -_log_likelihoods(self, self.weights, self.state, inputs)
+
+    def _awaits_init(self) -> bool:
+        return trees.awaits_init(self)
 
     def _forward_abstract(self, input_signature: Any) -> tuple[Any, Any]:
         """Without tracing `forward`, so that models too large to enumerate can be initialised."""
