@@ -78,9 +78,8 @@ def test_the_transitions_derivative(integrated, state):
 
 def test_the_constraints_derivatives(integrated, state):
     integrated = integrated.copy()
-    integrated[0, 0, bl.NETWORK : bl.TRUST] = beliefs.relative(
-        state
-    )  # Exact only where they agree.
+    # Exact only where they agree.
+    integrated[0, 0, bl.NETWORK : bl.TRUST] = beliefs.relative(state)
     up = rot.rotate(rot.inverse(state[ORIENTATION]), st.GRAVITY * rot.UP)
     integrated[0, :, bl.QUIET_FORCE : bl.QUIET_FORCE + 3] = up  # Likewise.
     found = linearised(state, integrated[0])[1]

@@ -140,9 +140,8 @@ def _link(sensors: Sequence[Sensor], i: int, j: int) -> _Link | None:
     timing = chosen if isinstance(chosen, Timing) else Timing(chosen.delay, 1, chosen.basis)
     start = second.clock.times[0]
     off = float(timing(start) - start - candidates[0].delay)
-    is_wrong = abs(off) > _TOGETHER / 5 and (
-        candidates[0].is_shared or isinstance(chosen, _Candidate)
-    )
+    has_expectation = candidates[0].is_shared or isinstance(chosen, _Candidate)
+    is_wrong = has_expectation and abs(off) > _TOGETHER / 5
     warning = (
         f"by the {candidates[0].basis} it is {off:+.2f} s out of step with {first.name}; aligned "
         f"by {timing.basis} instead (--align clock overrules)."
