@@ -1,53 +1,106 @@
-"""How a batch `(inputs, targets, loss weights)` meets a model and the layer that scores it."""
+"""`Batch`: the fields that a model and its loss take, of which the last may be loss weights."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.support.types import Batch
+from trax_ring.core.stack import as_items
+from trax_ring.layers import totals
+from trax_ring.support.types import Array, Tree
 
 
-class Fields:
-    """Which fields of a batch `model` and then `scorer` take, and which are the loss weights."""
+@jax.tree_util.register_pytree_node_class
+class Batch(tuple[Tree, ...]):
+    """A tuple `(inputs, targets[, loss weights])` that knows whether it ends with loss weights.
 
-    def __init__(self, model: tl.Layer, scorer: tl.Layer) -> None:
-        self._model, self._scorer = model, scorer
-        self._n_taken = model.n_in + max(scorer.n_in - model.n_out, 0)
+    Any number of fields may stand for the inputs. `jax.tree.map` gives a `Batch` again.
+    """
 
-    def completed(self, batch: Batch, has_weights: bool | None, id_to_mask: int | None) -> Batch:
-        """`batch` with loss weights, if they are needed: ones, and zeros for `id_to_mask`."""
-        lacks_them = len(batch) == self._n_taken - 1 >= 2 and not has_weights
-        if lacks_them or (id_to_mask is not None and self._n_scored(batch) == 2):
-            batch = (*batch, jnp.ones(batch[-1].shape, jnp.float32))
-        if len(batch) < (n_needed := max(self._n_taken, 3 if has_weights else 0)):
+    has_weights: bool
+
+    def __new__(cls, fields: Iterable[Tree], has_weights: bool = False) -> Self:
+        batch = super().__new__(cls, fields)
+        batch.has_weights = has_weights
+        return batch
+
+    @property
+    def weights(self) -> Array | None:
+        """The loss weights, if there are any."""
+        return self[-1] if self.has_weights else None
+
+    def with_weights(self) -> "Batch":
+        """This batch with one more field: a loss weight of one for each target."""
+        return Batch((*self, jnp.ones(self[-1].shape, jnp.float32)), True)
+
+    def tree_flatten(self) -> tuple[tuple[Tree, ...], bool]:
+        return tuple(self), self.has_weights
+
+    @classmethod
+    def tree_unflatten(cls, has_weights: bool, fields: Iterable[Tree]) -> Self:
+        return cls(fields, has_weights)
+
+
+def make_batch(
+    fields: Tree, model: tl.Layer, loss: tl.Layer, has_weights: bool | None, id_to_mask: int | None
+) -> Batch:
+    """What a source gives, as `model` and then `loss`, or a metric, take it.
+
+    Unless `has_weights` says otherwise, the loss weights are what follows the outputs and the
+    targets on the stack. If the loss takes them and they are missing, they are ones.
+    """
+    fields = as_items(fields)
+    n_taken = _n_taken(model, loss)
+    if has_weights is None or (not has_weights and len(fields) <= n_taken):
+        batch = Batch(fields, _ends_with_weights(fields, model))
+    else:
+        batch = Batch(fields, has_weights)
+    lacks_weights = len(batch) == n_taken - 1 >= 2 and not has_weights
+    if lacks_weights or (id_to_mask is not None and _n_scored(batch, model) == 2):
+        batch = batch.with_weights()
+    if len(batch) < (n_needed := max(n_taken, 3 if has_weights else 0)):
+        raise ValueError(
+            f"The model and {loss.name} take {n_needed} fields, but a batch has "
+            f"{len(batch)}. Batches are (inputs, targets, loss weights): if the weights are "
+            "missing, add them with data.AddLossWeights or leave has_weights unset."
+        )
+    if id_to_mask is None:
+        return batch
+    if len(batch) < 3 or (loss.n_in < 3 and totals.stages_of(loss) is None):
+        raise ValueError(
+            f"id_to_mask sets loss weights, which {loss.name} does not take. Give it "
+            "a third input for them, or unset id_to_mask."
+        )
+    *rest, targets, weights = batch
+    weights = totals.fitted_weights(weights, targets.shape) * (targets != id_to_mask)
+    return Batch((*rest, targets, weights), True)
+
+
+def refuse_ids_as_weights(batch: Batch, model: tl.Layer, loss: tl.Layer) -> None:
+    """Refuses a field that nothing takes, if it may be ids as well as loss weights."""
+    if batch.has_weights and len(batch) > _n_taken(model, loss):
+        weights = np.asarray(batch.weights)
+        if weights.dtype.kind in "iu" and not np.isin(weights, (0, 1)).all():
             raise ValueError(
-                f"The model and {self._scorer.name} take {n_needed} fields, but a batch has "
-                f"{len(batch)}. Batches are (inputs, targets, loss weights): if the weights are "
-                "missing, add them with data.AddLossWeights or leave has_weights unset."
+                f"A batch ends with whole numbers that {loss.name} does not take. Pass "
+                "has_weights=True if they are loss weights, and False if they are not."
             )
-        if id_to_mask is None:
-            return batch
-        if len(batch) < 3 or (self._scorer.n_in < 3 and tl.totals.stages_of(self._scorer) is None):
-            raise ValueError(
-                f"id_to_mask sets loss weights, which {self._scorer.name} does not take. Give it "
-                "a third input for them, or unset id_to_mask."
-            )
-        *rest, targets, weights = batch
-        weights = tl.totals.fitted_weights(weights, targets.shape)
-        return (*rest, targets, weights * (targets != id_to_mask))
 
-    def loss_weights(self, batch: Batch) -> Any:
-        """The batch's loss weights, or None."""
-        if self._n_scored(batch) != 3 or len(batch) < max(3, self._model.n_in + 1):
-            return None
-        targets, last = batch[-2:]
-        if not hasattr(last, "dtype"):
-            return None
-        if len(batch) > self._n_taken:  # Whole numbers that nothing takes are more often ids.
-            return None if jnp.issubdtype(last.dtype, jnp.integer) else last
-        # After two outputs, the third input may as well be the targets.
-        return last if self._model.n_out == 1 or last.shape == jnp.shape(targets) else None
 
-    def _n_scored(self, batch: Batch) -> int:
-        return len(batch) - self._model.n_in + self._model.n_out
+def _ends_with_weights(fields: tuple[Tree, ...], model: tl.Layer) -> bool:
+    if _n_scored(fields, model) != 3 or len(fields) < max(3, model.n_in + 1):
+        return False
+    *_, targets, last = fields
+    # After two outputs the last field may be the targets, but weights would have their shape.
+    return hasattr(last, "shape") and (model.n_out == 1 or last.shape == jnp.shape(targets))
+
+
+def _n_taken(model: tl.Layer, loss: tl.Layer) -> int:
+    return model.n_in + max(loss.n_in - model.n_out, 0)
+
+
+def _n_scored(fields: tuple[Tree, ...], model: tl.Layer) -> int:
+    return len(fields) - model.n_in + model.n_out

@@ -1,0 +1,46 @@
+"""`Source`: where the batches of a run come from."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from trax_ring.parallel.cluster import Cluster
+from trax_ring.support.types import Tree
+
+
+class Source:
+    """States its length, and gives batches from a position. A subclass writes `batches`.
+
+    The loop does the rest: it counts epochs, stores the position in checkpoints, and splits each
+    batch over the devices. It asks for a batch when the step that needs it starts.
+
+    Attributes:
+      length: How many batches one pass over the data has; None if that is not known.
+      is_endless: Whether the data is known to have no end. An evaluation then scores a sample.
+      signature: The `ShapeDtype`s of a batch, if none can be made before the model has weights.
+    """
+
+    length: int | None = None
+    is_endless = False
+    signature: Tree = None
+
+    def batches(self, seed: int, start: int) -> Iterable[Tree]:
+        """The batches from number `start` on: tuples of arrays with equally many rows.
+
+        `start` counts through all epochs, so it is in epoch `start // length`. If the batches stop,
+        as at the end of an epoch, the loop asks again from there. For a run to resume exactly, they
+        must depend only on their number and on `seed`, which is the run's.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define batches(seed, start).")
+
+    def own_batches(self, seed: int, start: int, cluster: Cluster) -> Iterable[Tree]:
+        """What this process reads of `batches`. Override it with `place` to read only a share."""
+        return self.batches(seed, start)
+
+    def place(self, batch: Tree, cluster: Cluster) -> Tree:
+        """Puts one of `own_batches` on the devices."""
+        return cluster.split(batch)
+
+    def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Tree]:
+        """The batches that an evaluation scores, on the devices: the same ones every time."""
+        batches = itertools.islice(self.own_batches(seed, 0, cluster), self.length)
+        return (self.place(batch, cluster) for batch in batches)
