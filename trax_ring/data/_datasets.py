@@ -65,7 +65,7 @@ def random_inputs(
             rng.uniform(*output_range, output_shape).astype(output_dtype),
         )
 
-    return Inputs(_endless(draw))
+    return Inputs(_endless(draw), _endless(draw))
 
 
 @configurable
@@ -192,7 +192,7 @@ def sine_inputs(
         wave = np.sin(np.arange(length) / period + phase).astype(np.float32)
         return wave, np.zeros(wave.shape, np.int32), wave, np.ones_like(wave)
 
-    return Inputs(_endless(draw))
+    return Inputs(_endless(draw), _endless(draw))
 
 
 def _padded(fields: Iterable[Any], multiple: int) -> tuple[np.ndarray, ...]:

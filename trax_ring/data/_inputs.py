@@ -3,14 +3,18 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
 
+from trax_ring.core.layer import Layer
 from trax_ring.data._batching import batch, bucket_by_length
 from trax_ring.data._examples import add_loss_weights, fields_of, length
 from trax_ring.data._streams import Endless, Parallel, Serial, Stream, is_endless, shuffle
+from trax_ring.data.coding import Coding
+from trax_ring.data.source import Source
+from trax_ring.data.streamed import StreamSource
 from trax_ring.support.checks import check_counts, check_unset
 from trax_ring.support.config import configurable
 from trax_ring.support.copies import copied
@@ -19,33 +23,77 @@ StreamFn = Callable[[int], Iterable[Any]]
 Buckets = tuple[Sequence[int], Sequence[int]]
 
 
+class Sources(NamedTuple):
+    """What a run trains on, and what it evaluates on as 'train' and as 'eval'."""
+
+    training: Source
+    training_sample: Source
+    held_out: Source | None
+
+
 class Inputs:
     """The streams of batches for one run, each opened by a call `stream(n_devices)`.
 
     A batch is a tuple of arrays with equally many rows. An evaluation stream of a finite set should
-    be one pass over it.
+    be one pass over it. A `Source` may stand for any of the streams.
 
     Args:
       train_stream: The batches to train on.
-      eval_stream: Held-back batches; by default `train_stream`.
+      eval_stream: Held-out batches. Without them, only the training data is evaluated.
       train_eval_stream: Training batches to evaluate on; by default `train_stream`.
+
+    Attributes:
+      coding: The preprocessing that made the batches from raw data. It is stored with the model.
     """
+
+    coding: Coding | None = None
 
     def __init__(
         self,
-        train_stream: StreamFn,
-        eval_stream: StreamFn | None = None,
-        train_eval_stream: StreamFn | None = None,
+        train_stream: StreamFn | Source,
+        eval_stream: StreamFn | Source | None = None,
+        train_eval_stream: StreamFn | Source | None = None,
     ) -> None:
-        self._train_stream = train_stream
-        self._eval_stream = train_stream if eval_stream is None else eval_stream
+        self._train_stream, self._eval_stream = train_stream, eval_stream
         self._train_eval_stream = train_stream if train_eval_stream is None else train_eval_stream
         for stream in (self._train_stream, self._eval_stream, self._train_eval_stream):
-            if not callable(stream):
+            if not (callable(stream) or isinstance(stream, Source | None)):
                 raise ValueError(
                     f"Inputs takes functions that open a stream, not a {type(stream).__name__}. "
                     "Write `Inputs(lambda n_devices: batches)`."
                 )
+
+    def sources(self, n_devices: int, per_process: bool = False) -> Sources:
+        """New sources of these batches. With `per_process`, a stream gives one process's share."""
+
+        def source(name: str, number: int, *trained_on: Source) -> Source:
+            if isinstance(given := getattr(self, f"_{name}_stream", None), Source):
+                return given
+            opener = functools.partial(getattr(self, f"{name}_stream"), n_devices)
+            return StreamSource(opener, number, per_process, trained_on)
+
+        training = source("train", 0)
+        has_held_out = (
+            type(self).eval_stream is not Inputs.eval_stream or self._eval_stream is not None
+        )
+        held_out = source("eval", 2, training) if has_held_out else None
+        return Sources(training, source("train_eval", 1, training), held_out)
+
+    def suited_to(self, model: Layer) -> "Inputs":
+        """These inputs as `model` needs them. The trainer calls this."""
+        return self
+
+    def usual_metrics(self, of_loss: dict[str, Layer]) -> dict[str, Layer]:
+        """The metrics that suit this data, given those that usually go with the loss."""
+        return of_loss
+
+    def facts(self) -> dict[str, str]:
+        """What a run must find unchanged in order to resume on this data."""
+        return {}
+
+    def summary(self) -> str:
+        """How the data was understood, which a run says at its start."""
+        return ""
 
     @functools.cached_property
     def _example(self) -> tuple[Any, ...]:
@@ -57,15 +105,15 @@ class Inputs:
 
     def train_stream(self, n_devices: int) -> Stream:
         """The batches to train on."""
-        return iter(self._train_stream(n_devices))
+        return _opened(self._train_stream, n_devices)
 
     def eval_stream(self, n_devices: int) -> Stream:
-        """The held-back batches."""
-        return iter(self._eval_stream(n_devices))
+        """The held-out batches; without any, the training ones."""
+        return _opened(self._eval_stream or self._train_stream, n_devices)
 
     def train_eval_stream(self, n_devices: int) -> Stream:
         """The training batches to evaluate on."""
-        return iter(self._train_eval_stream(n_devices))
+        return _opened(self._train_eval_stream, n_devices)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -144,7 +192,7 @@ def batcher(
     Padding has weight zero. An argument that the others leave without effect is refused.
 
     Args:
-      data_streams: Two functions without arguments, which open the training and the held-back
+      data_streams: Two functions without arguments, which open the training and the held-out
         examples; or a function that returns those two.
       variable_shapes: Whether lengths differ, so that examples are to be bucketed.
       batch_size_per_device: For training, unless `batch_size` is given.
@@ -212,6 +260,12 @@ def batcher(
         lambda n_devices: batches(open_eval(), n_devices, training=False),
         lambda n_devices: batches(open_train(), n_devices, training=False),
     )
+
+
+def _opened(stream: StreamFn | Source, n_devices: int) -> Stream:
+    if isinstance(stream, Source):
+        return itertools.islice(stream.batches(0, 0), stream.length)
+    return iter(stream(n_devices))
 
 
 def _replaying(stream: Iterable[Any]) -> StreamFn:

@@ -2,19 +2,21 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
 
-from trax_ring.data._inputs import Inputs
+from trax_ring.data._inputs import Inputs, Sources
 from trax_ring.data._streams import Endless, Stream
 from trax_ring.data.coding import Coding
+from trax_ring.data.source import Source
+from trax_ring.parallel.cluster import Cluster, n_rows_of
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
 from trax_ring.support.copies import copied
-from trax_ring.support.types import Batch
+from trax_ring.support.types import Fields
 
 Augment = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """A random change to one example's input."""
@@ -31,13 +33,13 @@ class Examples(Protocol):
 class Rows:
     """Examples that a function gives many at a time, as a batch for an array of indices."""
 
-    def __init__(self, n_rows: int, take: Callable[[np.ndarray], Batch]) -> None:
+    def __init__(self, n_rows: int, take: Callable[[np.ndarray], Fields]) -> None:
         self._n_rows, self.take = n_rows, take
 
     def __len__(self) -> int:
         return self._n_rows
 
-    def __getitem__(self, index: int) -> Batch:
+    def __getitem__(self, index: int) -> Fields:
         return tuple(field[0] for field in self.take(np.array([range(self._n_rows)[index]])))
 
 
@@ -50,7 +52,7 @@ class IndexedInputs(Inputs):
 
     Args:
       training: Examples `(input, target)`, or dicts. Several inputs may come before the target.
-      held_out: The examples to evaluate on; by default the training ones.
+      held_out: The examples to evaluate on. Without them, only the training ones are evaluated.
       batch_size: Examples per batch, over all devices together.
       fields: The keys to take from examples that are dicts, in order.
       has_weights: Whether an example ends with its loss weights; otherwise they are ones.
@@ -81,9 +83,15 @@ class IndexedInputs(Inputs):
         self._order = functools.lru_cache(4)(_order)
         super().__init__(
             lambda _: Endless(map(self.training_batch, itertools.repeat(0), itertools.count())),
-            lambda _: self.one_pass(self.held_out),
+            None if held_out is None else lambda _: self.one_pass(self.held_out),
             lambda _: self.one_pass(self.training_sample),
         )
+
+    def sources(self, n_devices: int, per_process: bool = False) -> Sources:
+        if per_process:
+            raise ValueError("Unset data_per_process: each process reads its share unasked.")
+        held_out = None if self._eval_stream is None else _Epochs(self, self.held_out)
+        return Sources(_Epochs(self, self.training), _Epochs(self, self.training_sample), held_out)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -99,8 +107,8 @@ class IndexedInputs(Inputs):
         """How many batches one pass over `examples` has."""
         return -(-len(examples) // self.batch_size)
 
-    def training_batch(self, seed: int, position: int, share: slice = slice(None)) -> Batch:
-        """Batch number `position` of a run with this seed, or a share of its rows."""
+    def training_batch(self, seed: int, position: int, share: slice = slice(None)) -> Fields:
+        """Fields number `position` of a run with this seed, or a share of its rows."""
         epoch, number = divmod(position, self.steps_per_epoch)
         n_rows = len(self.training)
         places = (number * self.batch_size + np.arange(self.batch_size))[share]
@@ -111,7 +119,7 @@ class IndexedInputs(Inputs):
             first = np.stack(list(self._map(self.augment, first, generators)))
         return first, *others, (weights.T * (places < n_rows)).T
 
-    def evaluation_batch(self, examples: Examples, number: int) -> Batch:
+    def evaluation_batch(self, examples: Examples, number: int) -> Fields:
         """A batch of one pass, whose order is mixed so that its start is a fair sample."""
         rows = self._order(len(examples), 0, 0)[number * self.batch_size :][: self.batch_size]
         return self._taken(examples, rows)
@@ -121,12 +129,11 @@ class IndexedInputs(Inputs):
         return (self.evaluation_batch(examples, i) for i in range(self.n_batches(examples)))
 
     def facts(self) -> dict[str, str]:
-        """What a run must find unchanged in order to resume on this data."""
         facts = {"batch size": self.batch_size, "number of training examples": len(self.training)}
         coding = {"coding of the data": self.coding.fingerprint()} if self.coding else {}
         return {subject: str(fact) for subject, fact in (facts | coding).items()}
 
-    def _taken(self, examples: Examples, rows: np.ndarray) -> Batch:
+    def _taken(self, examples: Examples, rows: np.ndarray) -> Fields:
         if isinstance(examples, Rows):
             batch = examples.take(rows)
         else:
@@ -144,6 +151,27 @@ class IndexedInputs(Inputs):
             "An example is a tuple (input, target), or a dict with the keys that `fields` names. "
             f"Here fields is {self._fields}, and an example has {found}."
         )
+
+
+class _Epochs(Source):
+    """Batches that are looked up by their position. Each process reads only its devices' rows."""
+
+    def __init__(self, inputs: IndexedInputs, scored: Examples) -> None:
+        self._inputs, self._scored = inputs, scored
+        self.length = inputs.n_batches(scored)
+
+    def batches(self, seed: int, start: int, share: slice = slice(None)) -> Iterator[Fields]:
+        return (self._inputs.training_batch(seed, i, share) for i in itertools.count(start))
+
+    def own_batches(self, seed: int, start: int, cluster: Cluster) -> Iterator[Fields]:
+        return self.batches(seed, start, cluster.own_rows(self._inputs.batch_size))
+
+    def place(self, batch: Fields, cluster: Cluster) -> Fields:
+        is_whole = n_rows_of(batch) == self._inputs.batch_size
+        return cluster.split(batch) if is_whole else cluster.join_own_rows(batch)
+
+    def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Fields]:
+        return map(cluster.split, self._inputs.one_pass(self._scored))
 
 
 def narrowed(array: Any) -> np.ndarray:

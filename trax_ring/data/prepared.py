@@ -10,7 +10,7 @@ from trax_ring.data.coding import Coding
 from trax_ring.data.indexed import Augment, IndexedInputs, Rows
 from trax_ring.data.splits import Parts
 from trax_ring.storage.ledger import Ledger
-from trax_ring.support.types import Batch
+from trax_ring.support.types import Fields
 
 DUPLICATE = "a duplicate of an example in another part"
 
@@ -112,7 +112,7 @@ class PreparedInputs(IndexedInputs):
 
     def __init__(self, prepared: Prepared, batch_size: int, augment: Augment | None = None) -> None:
         def encoded(part: RawExamples) -> Rows:
-            def take(rows: np.ndarray) -> Batch:
+            def take(rows: np.ndarray) -> Fields:
                 assert part.targets is not None
                 return coding.features.encode(part.read(rows)), coding.target.encode(
                     part.targets[rows]
@@ -121,10 +121,10 @@ class PreparedInputs(IndexedInputs):
             return Rows(len(part), take)
 
         self.prepared, coding = prepared, prepared.coding
-        evaluated = prepared.validation or prepared.held_out or prepared.training
+        evaluated = prepared.validation or prepared.held_out
         super().__init__(
             encoded(prepared.training),
-            encoded(evaluated),
+            encoded(evaluated) or None,
             batch_size,
             augment=augment,
             coding=coding,
@@ -137,6 +137,9 @@ class PreparedInputs(IndexedInputs):
             "split": f"targets with the checksum {zlib.crc32(targets.data)}",
             "version of the data": f"contents with the checksum {self.prepared.checksum}",
         }
+
+    def summary(self) -> str:
+        return str(self)
 
     def __str__(self) -> str:
         return "\n".join(f"{subject}: {text}" for subject, text in self.prepared.summary().items())

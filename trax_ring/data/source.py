@@ -16,7 +16,7 @@ class Source:
     Attributes:
       length: How many batches one pass over the data has; None if that is not known.
       is_endless: Whether the data is known to have no end. An evaluation then scores a sample.
-      signature: The `ShapeDtype`s of a batch, if none can be made before the model has weights.
+      signature: A batch's `ShapeDtype`s, or a sample, if none is to be read before the first step.
     """
 
     length: int | None = None

@@ -40,13 +40,13 @@ class StreamSource(Source):
         self._open_stream, self._number, self._per_process = open_stream, number, per_process
         self._trained_on = trained_on
         self._seed: int | None = None
-        self._stream: Iterator[Tree] | None = None
+        self.stream: Iterator[Tree] | None = None
         self._kept: Iterator[Tree] | None = None
 
     def batches(self, seed: int, start: int) -> Iterator[Tree]:
         if seed != self._seed or start < self._n_read - 1:
             self._seed, self._generators = seed, self._generators_for(seed)
-            self._stream, self._n_read = None, 0
+            self.stream, self._n_read = None, 0
         if start < self._n_read:  # which was read to learn the shapes
             yield self._last
         else:
@@ -74,12 +74,12 @@ class StreamSource(Source):
     def _read(self, reopens: bool) -> bool:
         """Reads one more batch for training. Tells whether there was one."""
         with self._generators:
-            batch = None if self._stream is None else next(self._stream, None)
-            if batch is None and self._stream is not None:
+            batch = None if self.stream is None else next(self.stream, None)
+            if batch is None and self.stream is not None:
                 self.length = self.length or self._n_read
             if batch is None and reopens:
-                self._stream = self._opened()
-                if (batch := next(self._stream, None)) is None:
+                self.stream = self._opened()
+                if (batch := next(self.stream, None)) is None:
                     raise ValueError(
                         f"The training data ended after {self._n_read} batches and cannot start "
                         "again. Pass a list, an endless iterator, or a function that makes an "
@@ -91,7 +91,7 @@ class StreamSource(Source):
 
     def _opened(self) -> Iterator[Tree]:
         stream = iter(self._open_stream())
-        is_shared = any(stream is getattr(other, "_stream", None) for other in self._trained_on)
+        is_shared = any(stream is getattr(other, "stream", None) for other in self._trained_on)
         self.is_endless |= is_shared or is_endless(stream)
         self.length = operator.length_hint(stream) or self.length
         return stream

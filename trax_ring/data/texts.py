@@ -21,7 +21,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_bytes, check_counts
 from trax_ring.support.config import Given, built, configurable
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.types import Batch
+from trax_ring.support.types import Fields
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -77,6 +77,13 @@ class TextInputs(IndexedInputs):
     def facts(self) -> dict[str, str]:
         checksum = f"tokens with the checksum {zlib.crc32(self.tokens[0].data)}"
         return super().facts() | {"text": checksum, "length": str(self.length)}
+
+    def usual_metrics(self, of_loss: dict[str, tl.Layer]) -> dict[str, tl.Layer]:
+        perplexity = tl.Serial(tl.WeightedCategoryCrossEntropy(), tl.Exp())
+        return {"accuracy": of_loss["accuracy"], "perplexity": perplexity} if of_loss else {}
+
+    def summary(self) -> str:
+        return str(self)
 
     def __str__(self) -> str:
         own, aside = map(len, self.tokens)
@@ -221,7 +228,7 @@ def _pieces(text: str) -> Iterator[str]:
         start = end
 
 
-def check_targets(model: tl.Layer, batch: Batch) -> None:
+def check_targets(model: tl.Layer, batch: Fields) -> None:
     """Refuses next tokens for a model that would shift them once more."""
     if any(isinstance(field, _NextTokens) for field in batch) and shifts_input(model):
         raise ValueError(
@@ -233,7 +240,7 @@ def check_targets(model: tl.Layer, batch: Batch) -> None:
 def _rows(tokens: np.ndarray, length: int, shifts_targets: bool) -> Rows:
     inputs, targets = (tokens[:-1], tokens[1:]) if shifts_targets else (tokens, tokens)
 
-    def take(rows: np.ndarray) -> Batch:
+    def take(rows: np.ndarray) -> Fields:
         places = rows[:, None] * length + np.arange(length)
         is_token = places < len(inputs)
         given, wanted = (field.take(places, mode="clip") * is_token for field in (inputs, targets))

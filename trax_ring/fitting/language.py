@@ -16,7 +16,7 @@ from trax_ring.fitting.scores import Scores
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.types import Array, Batch, Tree
+from trax_ring.support.types import Array, Fields, Tree
 from trax_ring.text.readers import context_of
 
 _LENGTH, _BATCH_SIZE = 128, 4
@@ -81,7 +81,7 @@ def is_text(source: Path) -> bool:
 
 def _scores(model: tl.Layer, inputs: data.TextInputs) -> tuple[dict[str, float], int]:
     @jax.jit
-    def totals(weights: Tree, batch: Batch) -> Array:
+    def totals(weights: Tree, batch: Fields) -> Array:
         logits, _ = model.pure_fn(batch[0], weights, model.state, _KEY, mode="eval")
         metrics = tl.WeightedCategoryCrossEntropy(), tl.WeightedCategoryAccuracy()
         return batch[2].sum() * jax.numpy.stack([1, *(m((logits, *batch[1:])) for m in metrics)])

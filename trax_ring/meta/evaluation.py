@@ -48,7 +48,7 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
 
 def check_labels(tasks: Tasks) -> None:
     """Refuses a stream whose first episode has labels that are neither classes nor one number."""
-    labels = np.atleast_1d(jax.jit(lambda key: tasks(key)[1])(keyed.held_back_key()))
+    labels = np.atleast_1d(jax.jit(lambda key: tasks(key)[1])(keyed.held_out_key()))
     unfit = labels[~np.asarray(_is_distribution(labels))]
     if len(unfit) and not is_regression(labels):
         raise ValueError(
@@ -180,7 +180,7 @@ def _score_sgd(tasks: Tasks, episodes: jax.Array) -> jax.Array:
 
 
 def _held_out(tasks: Tasks, episodes: jax.Array) -> tuple[Any, jax.Array]:
-    data_key, learner_key = jax.random.split(keyed.held_back_key())
+    data_key, learner_key = jax.random.split(keyed.held_out_key())
     return keyed.examples(tasks, data_key, 0, episodes), jax.random.fold_in(
         learner_key, episodes[0]
     )

@@ -109,6 +109,14 @@ class Cluster:
         """Whether every device can have an equal share of each array."""
         return all(np.ndim(x) and len(x) % self.n_shares == 0 for x in jax.tree.leaves(batch))
 
+    def refuse_uneven(self, batch_size: int) -> None:
+        """Refuses a batch size that would leave some devices idle in every step."""
+        if batch_size % (n := self.n_shares):
+            raise ValueError(
+                f"A batch of {batch_size} cannot be split evenly over {n} devices. "
+                f"Make the batch size a multiple of {n}, or use fewer devices."
+            )
+
     def padded(self, batch: Any) -> Any:
         """Appends rows of zeros until `batch` divides."""
 

@@ -10,7 +10,7 @@ import optax
 from trax_ring import layers as tl
 from trax_ring.rl._networks import Standardize
 from trax_ring.rl.distributions import Distribution
-from trax_ring.support.types import Batch
+from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Step, UpdateRule, Variables
 
 

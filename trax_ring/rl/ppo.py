@@ -23,7 +23,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable, forcing, unless_bound
-from trax_ring.support.types import Batch
+from trax_ring.support.types import Fields
 from trax_ring.train.callbacks import Callback, RunView
 from trax_ring.train.history import History
 from trax_ring.train.loggers import Terminal, file_loggers
@@ -190,7 +190,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[Fields]:
         run = self._trainer.run
         while True:
             rng = np.random.default_rng([run.seed, run.step])
@@ -214,7 +214,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         mean, variance, _ = jax.tree.leaves(state[1])
         return jnp.hstack([outputs, mean + jnp.sqrt(variance) * values])
 
-    def _batch(self, rollout: _rollouts.Rollout, rng: np.random.Generator) -> Batch:
+    def _batch(self, rollout: _rollouts.Rollout, rng: np.random.Generator) -> Fields:
         gains = _rollouts.advantages(rollout, *self._discounts)
         returns, counted = gains + rollout.values[:-1], gains[rollout.counts]
         gains = (gains - counted.mean()) / (counted.std() or 1)
@@ -225,7 +225,7 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         orders = [rng.permutation(self._n_rows) for _ in range(self._n_epochs)]
         return *rows, np.stack(orders, axis=1, dtype=np.int32)
 
-    def _blank_batch(self) -> Batch:
+    def _blank_batch(self) -> Fields:
         spaces = self._spaces
         outputs, points = (spaces.distribution.n_inputs,), spaces.actions.low.shape
         shapes = spaces.feature_shape, (), outputs, points, (), ()

@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import gin
-
 from trax_ring import data
 from trax_ring import layers as tl
 from trax_ring.core.trees import walk
@@ -15,11 +13,9 @@ from trax_ring.data.targets import Classes, ClassWeights, Numbers, Target
 from trax_ring.support.config import Given, built
 from trax_ring.train.callbacks import Callback, KeepBest
 from trax_ring.train.history import History
-from trax_ring.train.lr_schedules import multifactor
-from trax_ring.train.optimizing import AnyOptimizer, Optimizing
+from trax_ring.train.plan import Schedule
 
-Schedule = Callable[[int], Any]
-AnyInputs = data.Inputs | data.KeyedInputs
+AnyInputs = data.Inputs | data.Source
 Auto = Literal["auto"]
 _LOSSES_OF_PROBABILITIES = ("BinaryCrossEntropyLoss", "BinaryCrossEntropySum")
 _CLASSIFICATION_LOSSES = (
@@ -40,38 +36,17 @@ def model_in_mode(model: Given[tl.Layer], mode: str) -> tl.Layer:
     return built(model(mode=mode) if takes_mode else model(), tl.Layer, "model")
 
 
-def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> AnyInputs:
-    """Builds the inputs. Those of a text give the targets that `model` predicts."""
-    inputs = built(given, (data.Inputs, data.KeyedInputs), name)
-    return inputs.suited_to(model) if isinstance(inputs, data.TextInputs) else inputs
+def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> data.Inputs:
+    """Builds the inputs, as `model` needs them."""
+    inputs = built(given, (data.Inputs, data.Source), name)
+    return data.Inputs(inputs) if isinstance(inputs, data.Source) else inputs.suited_to(model)
 
 
-def schedule_of(
-    given: Any,
-    optimizer: Given[AnyOptimizer],
-    optimizing: Optimizing,
-    history: Callable[[], History],
-) -> Schedule | None:
-    """A function of the step, from one, from a number, or from a function that builds one."""
-    if given is None and (optimizing.needs_schedule or _sets_default_schedule(optimizer)):
-        given = multifactor()
-    if given is None:
-        return None
-    if optimizing.bound_rate is not None:
-        raise ValueError(
-            f"The optimizer's learning_rate of {optimizing.bound_rate} would be ignored, since "
-            "there is a schedule. Change the schedule instead, or set it to None."
-        )
-    if not callable(given):
-        return lambda step: given
-    first = next(iter(inspect.signature(given).parameters), None)
-    if first == "history":  # early Trax: the schedule may follow the metrics
+def schedule_of(given: Any, history: Callable[[], History]) -> Schedule | float | None:
+    """`given`, or in early Trax's style the schedule that it builds from the history."""
+    if callable(given) and next(iter(inspect.signature(given).parameters), None) == "history":
         return lambda step: given(history())(step)
     return given
-
-
-def _sets_default_schedule(optimizer: Given[AnyOptimizer]) -> bool:
-    return isinstance(optimizer, type) and bool(gin.get_bindings(multifactor))
 
 
 def schedule_from_builder(builder: Any) -> Any:

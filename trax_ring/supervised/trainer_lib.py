@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,23 +15,22 @@ import numpy as np
 
 from trax_ring import data, optimizers
 from trax_ring import layers as tl
-from trax_ring.data.prepared import PreparedInputs
 from trax_ring.data.targets import ClassWeights
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
-from trax_ring.supervised._arguments import Auto, Schedule
+from trax_ring.supervised._arguments import AnyInputs, Auto
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
 from trax_ring.support.types import Tree
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback, LearningCurve
 from trax_ring.train.history import History
-from trax_ring.train.optimizing import AnyOptimizer, adapt
-from trax_ring.train.plan import Calendar, Evaluation, Plan, Settings, Task, every, source_of
-from trax_ring.train.run import Run
+from trax_ring.train.optimizing import AnyOptimizer
+from trax_ring.train.plan import Calendar, Evaluation, Plan, Schedule, Settings, Task, every
+from trax_ring.train.run import LastStep, Run
 
-__all__ = ["OptState", "Trainer", "TrainerState", "epochs", "train"]
+__all__ = ["OptState", "Trainer", "TrainerState", "epochs", "plan_keywords", "train"]
 
 
 class OptState(NamedTuple):
@@ -77,7 +77,7 @@ class Trainer:
       lr_schedule: A function from the step to the learning rate or to a dict of values, or a
         number. None: an optimizer that was given a rate keeps it; any other gets
         `multifactor()`.
-      inputs: A `data.Inputs` or `data.KeyedInputs`, or a function that returns one.
+      inputs: A `data.Inputs` or a `data.Source`, or a function that returns one.
       n_devices: How many devices to use; by default all, of all processes.
       checkpoints_at: Steps whose checkpoints are kept as `model_<step>.pkl.gz`.
       metrics: Layers by name. By default the loss, and accuracies or errors that go with it.
@@ -101,7 +101,7 @@ class Trainer:
         loss_fn: Given[tl.Layer] | Auto | None,
         optimizer: Given[AnyOptimizer],
         lr_schedule: Schedule | float | None,
-        inputs: Given[data.Inputs | data.KeyedInputs],
+        inputs: Given[AnyInputs],
         output_dir: PathLike | None = None,
         random_seed: int | None = None,
         n_devices: int | None = None,
@@ -115,65 +115,55 @@ class Trainer:
         *,
         update_rule: Given[rules.UpdateRule] = rules.Backprop,
         callbacks: Sequence[Given[Callback]] = (),
-        eval_inputs: Mapping[str, Given[data.Inputs | data.KeyedInputs]] | None = None,
+        eval_inputs: Mapping[str, Given[AnyInputs]] | None = None,
         class_weights: ClassWeights | None = None,
         **settings: Any,
     ) -> None:
-        cluster = Settings(**settings).cluster(n_devices)
+        options = Settings(n_devices=n_devices, **settings)
+        n_devices = options.cluster.n_devices
         self.keep_at = every(None, *checkpoints_at or ())
         # Under a mesh, a pretrained model is read straight into shards.
-        with jax.set_mesh(cluster.mesh) if Settings(**settings).cuts_weights else nullcontext():
+        with jax.set_mesh(options.cluster.mesh) if options.cuts_weights else nullcontext():
             trained, evaluated = (_arguments.model_in_mode(model, m) for m in ("train", "eval"))
         inputs = _arguments.inputs_for(trained, inputs, "inputs")
-        coding = None
-        if isinstance(inputs, data.IndexedInputs):
-            coding = inputs.coding
-            settings["defined_by"] = {**inputs.facts(), **settings.get("defined_by", {})}
-            if settings.get("data_per_process"):
-                raise ValueError("Unset data_per_process: each process reads its share unasked.")
-        target = coding.target if coding else None
-        loss, usual_metrics = _arguments.loss_and_metrics(loss_fn, target, cluster.n_devices)
-        if isinstance(inputs, data.TextInputs) and usual_metrics:
-            perplexity = tl.Serial(tl.WeightedCategoryCrossEntropy(), tl.Exp())
-            usual_metrics = {"accuracy": usual_metrics["accuracy"], "perplexity": perplexity}
+        sources = inputs.sources(n_devices, options.data_per_process)
+        target = inputs.coding.target if inputs.coding else None
+        loss, usual_metrics = _arguments.loss_and_metrics(loss_fn, target, n_devices)
         if class_weights is not None:
             loss = _arguments.with_class_weights(loss, class_weights, target)
-        optimizing = adapt(optimizer)
-        schedule = _arguments.schedule_of(lr_schedule, optimizer, optimizing, lambda: self.history)
-        rule = built(update_rule, rules.UpdateRule, "update_rule")
-        train_source = source_of(inputs, "train", cluster.n_devices)
         heads = _arguments.sorted_metrics(
-            {"loss": loss, **usual_metrics} if metrics is None else metrics
+            {"loss": loss, **inputs.usual_metrics(usual_metrics)} if metrics is None else metrics
         )
-        evaluations = [
-            Evaluation("train", source_of(inputs, "train_eval", cluster.n_devices), heads),
-            Evaluation("eval", source_of(inputs, "eval", cluster.n_devices), heads),
-        ]
+        evaluations = [Evaluation("train", sources.training_sample, heads)]
+        if sources.held_out is not None:
+            evaluations.append(Evaluation("eval", sources.held_out, heads))
         for name, named in sorted((eval_inputs or {}).items()):
             other = _arguments.inputs_for(trained, named, f"eval_inputs[{name!r}]")
-            source = source_of(other, "eval", cluster.n_devices)
+            _, whole, held_out = other.sources(n_devices, options.data_per_process)
+            source = whole if held_out is None else held_out
             evaluations.append(Evaluation("eval", source, heads, prefix=f"{name}/"))
         watchers = [built(callback, Callback, "A callback") for callback in callbacks]
         watchers += _arguments.best_callbacks(checkpoint_highest, checkpoint_lowest)
         if should_write_summaries:
             watchers.append(LearningCurve())
+        schedule = _arguments.schedule_of(lr_schedule, lambda: self.history)
         plan = Plan(
-            model=trained,
-            eval_model=evaluated,
-            tasks=[Task(train_source, loss, optimizing, schedule, rule)],
-            evaluations=evaluations,
-            callbacks=watchers,
-            settings=Settings(**settings),
+            trained,
+            [Task(sources.training, loss, optimizer, schedule, update_rule)],
+            evaluations,
+            watchers,
+            dataclasses.replace(
+                options, defined_by=inputs.facts() | dict(options.defined_by or {})
+            ),
+            model_for_eval=evaluated,
             writes_summaries=should_write_summaries,
             saves_checkpoints=should_save_checkpoints,
-            coding=_arguments.coding_for(coding, loss),
+            coding=_arguments.coding_for(inputs.coding, loss),
         )
-        self.run = Run(plan, cluster)
-        self._seed = random_seed
-        self._trains_in_place = isinstance(model, tl.Layer)
-        self.run.open(output_dir, self._seed, init_checkpoint)
-        if isinstance(inputs, PreparedInputs | data.TextInputs):
-            self.run.message(str(inputs))
+        self._seed, self._trains_in_place = random_seed, isinstance(model, tl.Layer)
+        self.run = Run(plan).open(output_dir, random_seed, init_checkpoint)
+        if summary := inputs.summary():
+            self.run.message(summary)
 
     def reset(
         self,
@@ -191,29 +181,50 @@ class Trainer:
 
     def train(
         self,
-        steps: int,
+        steps: int | None = None,
         eval_steps: int | None = None,
-        eval_frequency: int = 100,
+        eval_frequency: int | None = None,
         checkpoint_frequency: int | None = None,
+        *,
+        epochs: int | None = None,
     ) -> TrainerState:
-        """Trains until step `steps`, or until a callback or a signal stops it.
+        """Trains for `steps` or `epochs` in all, or until a callback or a signal stops it.
 
-        It evaluates after step 1, each multiple of `eval_frequency` and the last step, and saves
-        then too, unless `checkpoint_frequency` gives saving a period of its own. An evaluation
-        scores at most `eval_steps` batches; by default all of a finite set.
+        It evaluates after step 1, after the last step, and every `eval_frequency` steps: by default
+        100, or one epoch. It saves then too, unless `checkpoint_frequency` gives saving a period of
+        its own. An evaluation scores at most `eval_steps` batches; by default all of a finite set.
         """
+        if (steps is None) == (epochs is None):
+            raise ValueError("Give steps or epochs, not both; set the other to None.")
+        check_counts(0, steps=steps, epochs=epochs)
         check_counts(0, eval_frequency=eval_frequency, checkpoint_frequency=checkpoint_frequency)
-        if self.step >= steps > 0:
-            self.run.message(f"Step {steps} is reached already. To train on, ask for more steps.")
-        report_at = every(eval_frequency, 1, steps)
-        save_at = every(checkpoint_frequency, steps) if checkpoint_frequency else report_at
-        self._advance(steps, Calendar(report_at, save_at, eval_steps=eval_steps, is_final=True))
+
+        # A stream tells its length only at the end of its first pass.
+        def last() -> int | None:
+            if not epochs:
+                return steps or 0
+            length = self.run.steps_per_epoch()
+            return None if length is None else epochs * length
+
+        def report_at(step: int) -> bool:
+            usual = 100 if epochs is None else self.run.steps_per_epoch()
+            return every(usual if eval_frequency is None else eval_frequency, 1, last())(step)
+
+        def save_at(step: int) -> bool:
+            return (every(checkpoint_frequency, last()) if checkpoint_frequency else report_at)(
+                step
+            )
+
+        if self.step >= (last() or math.inf):
+            self.run.message(f"Step {last()} is reached already. To train on, ask for more steps.")
+        self._advance(last, Calendar(report_at, save_at, eval_steps=eval_steps, is_final=True))
         state = self.state
         state.stop_reason = self.stop_reason or f"reached step {self.step}"
         return state
 
     def train_epoch(self, n_steps: int, n_eval_steps: int | None) -> None:
         """Takes `n_steps` steps, evaluates and saves. A signal takes effect after a checkpoint."""
+        check_counts(0, n_steps=n_steps)
         at_end = every(None, self.step + n_steps)
         self._advance(self.step + n_steps, Calendar(at_end, at_end, eval_steps=n_eval_steps))
         self.run.raise_deferred_signal()
@@ -306,8 +317,8 @@ class Trainer:
         result.interrupted = run.stop_signal is not None
         return result
 
-    def _advance(self, last: int, calendar: Calendar) -> None:
-        check_counts(0, steps=last, eval_steps=calendar.eval_steps)
+    def _advance(self, last: LastStep, calendar: Calendar) -> None:
+        check_counts(0, eval_steps=calendar.eval_steps)
         train_state = self.run.train_state
         with train_state.updating_layers() if self._trains_in_place else contextlib.nullcontext():
             self.run.advance(last, dataclasses.replace(calendar, keep_at=self.keep_at))
@@ -319,7 +330,7 @@ def train(
     output_dir: PathLike | None,
     model: Given[tl.Layer] = gin.REQUIRED,
     loss_fn: Given[tl.Layer] | Auto | None = "auto",
-    inputs: Given[data.Inputs | data.KeyedInputs] = data.batcher,
+    inputs: Given[AnyInputs] = data.batcher,
     optimizer: Given[AnyOptimizer] = optimizers.Adafactor,
     lr_schedule_fn: Any = None,
     trainer_class: Callable[..., Trainer] = Trainer,
@@ -384,16 +395,25 @@ def train(
         trainer.run.folder.notes["layers.txt"] = f"{trainer.run.plan.model}\n"
     if permanent_checkpoint_frequency:
         trainer.keep_at = every(permanent_checkpoint_frequency, *kept)
-    try:
-        period = 100 if epochs is None else trainer.run.steps_per_epoch()
-        if steps is None:
-            steps = 1000 if epochs is None else epochs * period
-        eval_frequency = period if eval_frequency is None else eval_frequency
-        state = trainer.train(steps, eval_steps, eval_frequency, checkpoint_frequency)
+    length = {} if epochs is None else {"epochs": epochs}
+    with trainer.run:
+        steps = 1000 if steps is None and epochs is None else steps
+        state = trainer.train(steps, eval_steps, eval_frequency, checkpoint_frequency, **length)
         trainer.close()
-    finally:
-        trainer.run.release()
     return state
+
+
+def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) -> dict[str, Any]:
+    """The `callbacks` and `settings` of a job's `Plan`, from `callbacks` and `Settings`' fields.
+
+    What is `given`, and not None, comes first, then what gin binds for `Trainer`, then `defaults`.
+    """
+    names = {"callbacks", *(field.name for field in dataclasses.fields(Settings))}
+    bound = {name: value for name, value in gin.get_bindings(Trainer).items() if name in names}
+    given = {name: value for name, value in given.items() if value is not None}
+    keywords = {**(defaults or {}), **bound, **given}
+    callbacks = [built(each, Callback, "A callback") for each in keywords.pop("callbacks", ())]
+    return {"callbacks": callbacks, "settings": Settings(**keywords)}
 
 
 def epochs(total_steps: int, steps_to_skip: int, epoch_steps: Iterable[int]) -> Iterator[int]:

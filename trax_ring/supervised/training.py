@@ -1,4 +1,4 @@
-"""`Loop` and its tasks: Trax 1.4's way to train, as a front to the one trainer."""
+"""`Loop` and its tasks: Trax 1.4's way to train, translated for the one loop."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from typing import Any
 
 from trax_ring import data, fastmath
 from trax_ring import layers as tl
+from trax_ring.data.streamed import StreamSource
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
@@ -19,17 +20,19 @@ from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback
 from trax_ring.train.history import History
 from trax_ring.train.optimizing import AnyOptimizer, adapt
-from trax_ring.train.plan import Calendar, Evaluation, Plan, Settings, Source, Task, When, every
+from trax_ring.train.plan import Calendar, Evaluation, Plan, Settings, Task, When, every
 from trax_ring.train.run import Run
 
 __all__ = ["EvalTask", "Loop", "TrainTask"]
 
+LabeledData = data.Source | Iterable[Tree] | Callable[[], Iterable[Tree]]
+
 
 class _Batches:
-    """A task's data: an iterator, or a list or function from which one can be had again."""
+    """A task's data: a source, an iterator, or a list or function that gives one for each pass."""
 
     def __init__(
-        self, labeled_data: Given[Iterable[Tree]], sample_batch: Tree, export_prefix: str | None
+        self, labeled_data: LabeledData, sample_batch: Tree, export_prefix: str | None
     ) -> None:
         if export_prefix is not None:
             raise ValueError("export_prefix is not supported. Set loss_name or metric_names.")
@@ -49,7 +52,18 @@ class _Batches:
     def _own_pass(self) -> Iterator[Tree]:
         return self._new_pass()
 
+    def _source(
+        self, opener: Callable[[], Iterator[Tree]], number: int, per_process: bool
+    ) -> data.Source:
+        if isinstance(self.labeled_data, data.Source):
+            return self.labeled_data
+        source = StreamSource(opener, number, per_process)
+        source.signature = self._given_sample
+        return source
+
     def _new_pass(self) -> Iterator[Tree]:
+        if isinstance(self.labeled_data, data.Source):
+            return iter(self.labeled_data.batches(0, 0))
         return iter(self.labeled_data() if callable(self.labeled_data) else self.labeled_data)
 
 
@@ -58,8 +72,8 @@ class TrainTask(_Batches):
     """Data, a loss and an optimizer to train with.
 
     Args:
-      labeled_data: Batches `(inputs, targets[, weights])`, as an iterator, a list, or a function
-        that makes an iterator.
+      labeled_data: Batches `(inputs, targets[, weights])`, as an iterator, a list, a function
+        that makes an iterator, or a `data.Source`.
       optimizer: An optimizer object, or an optax transformation.
       lr_schedule: A function from the step to the rate; by default the optimizer's own rate.
       n_steps_per_checkpoint: The default period of evaluations and of saving.
@@ -70,7 +84,7 @@ class TrainTask(_Batches):
 
     def __init__(
         self,
-        labeled_data: Given[Iterable[Tree]],
+        labeled_data: LabeledData,
         loss_layer: tl.Layer,
         optimizer: Given[AnyOptimizer],
         lr_schedule: Callable[[int], Any] | None = None,
@@ -97,8 +111,7 @@ class TrainTask(_Batches):
             return self._lr_schedule(step)
         return adapt(self.optimizer).parameters.get("learning_rate")
 
-    def _source(self) -> Source:
-        """Opens the data only once the run has its seed, which a shuffle draws from."""
+    def _planned(self, number: int, per_process: bool, history: Callable[[], History]) -> Task:
         passes = itertools.count()
 
         def open_pass() -> Iterator[Tree]:
@@ -110,20 +123,9 @@ class TrainTask(_Batches):
             second = next(batches, None)
             return self._new_pass() if second is None else itertools.chain([second], batches)
 
-        return open_pass
-
-    def _planned(self, history: Callable[[], History]) -> Task:
-        optimizing = adapt(self.optimizer)
-        schedule = _arguments.schedule_of(self._lr_schedule, self.optimizer, optimizing, history)
-        return Task(
-            self._source(),
-            self.loss_layer,
-            optimizing,
-            schedule,
-            self._rule,
-            self.loss_name,
-            self._given_sample,
-        )
+        source = self._source(open_pass, number, per_process)
+        schedule = _arguments.schedule_of(self._lr_schedule, history)
+        return Task(source, self.loss_layer, self.optimizer, schedule, self._rule, self.loss_name)
 
 
 @configurable
@@ -132,7 +134,7 @@ class EvalTask(_Batches):
 
     def __init__(
         self,
-        labeled_data: Given[Iterable[Tree]],
+        labeled_data: LabeledData,
         metrics: Sequence[tl.Layer],
         metric_names: Sequence[str] | None = None,
         n_eval_batches: int | None = None,
@@ -213,25 +215,28 @@ class Loop:
             or every(self.tasks[0].n_steps_per_permanent_checkpoint),
         )
         ours = [given for given in callbacks or () if _is_ours(given)]
-        n_tasks = len(self.tasks)
+        n_tasks, options = len(self.tasks), Settings(n_devices=n_devices, **settings)
+        per_process = options.data_per_process
         plan = Plan(
             model=self.model,
-            eval_model=self.eval_model,
-            tasks=[task._planned(lambda: self.history) for task in self.tasks],
-            evaluations=_evaluations(self.eval_tasks, self.tasks),
+            model_for_eval=self.eval_model,
+            tasks=[
+                task._planned(number, per_process, lambda: self.history)
+                for number, task in enumerate(self.tasks)
+            ],
+            evaluations=_evaluations(self.eval_tasks, self.tasks, per_process),
             callbacks=[
                 *(built(callback, Callback, "A callback") for callback in ours),
                 *_arguments.best_callbacks(checkpoint_high_metric, checkpoint_low_metric),
             ],
-            settings=Settings(**settings),
+            settings=options,
             which_task=which_task or (lambda step: step % n_tasks),
             around_step=self._calling_callbacks,
             save_through=self.save_checkpoint,
             first_step_number=1,
             records_speed=True,
         )
-        self._run = Run(plan, plan.settings.cluster(n_devices))
-        self._run.open(output_dir, random_seed)
+        self._run = Run(plan).open(output_dir, random_seed)
         self._n_keys_drawn = 0
         self._run.train_state.update_layers()
         self._step_callbacks = [given(self) for given in callbacks or () if not _is_ours(given)]
@@ -323,19 +328,22 @@ def _is_ours(callback: Any) -> bool:
     return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
 
 
-def _evaluations(tasks: Sequence[EvalTask], trained: Sequence[TrainTask]) -> list[Evaluation]:
+def _evaluations(
+    tasks: Sequence[EvalTask], trained: Sequence[TrainTask], per_process: bool
+) -> list[Evaluation]:
     """A name that is taken gets a number, as in `metrics/Accuracy_2`, so that no value is lost."""
     evaluations = []
     taken: set[str] = set()
-    for task in tasks:
+    for number, task in enumerate(tasks, len(trained)):
         metrics = {}
         for name, metric in zip(task.metric_names, task.metrics, strict=True):
             candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(taken) + 2))
             unique = next(candidate for candidate in candidates if candidate not in taken)
             taken.add(unique)
             metrics[unique] = metric
-        source, batches = task._new_pass, task.labeled_data
+        opener, batches = task._new_pass, task.labeled_data
         if isinstance(batches, Iterator) and any(batches is t.labeled_data for t in trained):
-            source = functools.partial(data.Endless, batches)  # or one pass would use it up
+            opener = functools.partial(data.Endless, batches)  # or one pass would use it up
+        source = task._source(opener, number, per_process)
         evaluations.append(Evaluation("eval", source, metrics, "", task.n_eval_batches))
     return evaluations

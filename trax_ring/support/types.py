@@ -11,7 +11,7 @@ Key: TypeAlias = Array
 """A random key: `uint32[2]`, or one of JAX's typed keys."""
 Tree: TypeAlias = Any
 """Arrays in nested tuples, lists and dicts, such as weights. Python has no narrower type for it."""
-Batch: TypeAlias = tuple[Tree, ...]
-"""Fields with the same number of rows: inputs, targets, and perhaps loss weights."""
+Fields: TypeAlias = tuple[Tree, ...]
+"""A batch as a source gives it: inputs, targets and perhaps loss weights, with equally many rows."""
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 """A class or function that a decorator hands back with the same signature."""

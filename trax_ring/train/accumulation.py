@@ -14,7 +14,8 @@ from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
 from trax_ring.parallel.cluster import n_rows_of
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Key, Tree
+from trax_ring.train.batches import Batch
 
 Loss = Callable[[Tree, Tree, Batch, Key], tuple[jax.Array, Tree]]
 """`weights, state, batch, key -> loss, new state`"""

@@ -10,7 +10,7 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
-from trax_ring.support.types import Array, Tree
+from trax_ring.support.types import Array, Fields, Tree
 
 
 @jax.tree_util.register_pytree_node_class
@@ -44,20 +44,29 @@ class Batch(tuple[Tree, ...]):
         return cls(fields, has_weights)
 
 
+def as_batch(fields: Fields, model: tl.Layer) -> Batch:
+    """`fields` as a `Batch`, whose loss weights are what follows the outputs and the targets."""
+    if isinstance(fields, Batch):
+        return fields
+    if _n_scored(fields, model) != 3 or len(fields) < max(3, model.n_in + 1):
+        return Batch(fields)
+    *_, targets, last = fields
+    # After two outputs the last field may be the targets, but weights would have their shape.
+    fits = hasattr(last, "shape") and (model.n_out == 1 or last.shape == jnp.shape(targets))
+    return Batch(fields, fits)
+
+
 def make_batch(
     fields: Tree, model: tl.Layer, loss: tl.Layer, has_weights: bool | None, id_to_mask: int | None
 ) -> Batch:
     """What a source gives, as `model` and then `loss`, or a metric, take it.
 
-    Unless `has_weights` says otherwise, the loss weights are what follows the outputs and the
-    targets on the stack. If the loss takes them and they are missing, they are ones.
+    If the loss takes weights and they are missing, they are ones.
     """
     fields = as_items(fields)
     n_taken = _n_taken(model, loss)
-    if has_weights is None or (not has_weights and len(fields) <= n_taken):
-        batch = Batch(fields, _ends_with_weights(fields, model))
-    else:
-        batch = Batch(fields, has_weights)
+    is_told = has_weights or (has_weights is False and len(fields) > n_taken)
+    batch = Batch(fields, bool(has_weights)) if is_told else as_batch(fields, model)
     lacks_weights = len(batch) == n_taken - 1 >= 2 and not has_weights
     if lacks_weights or (id_to_mask is not None and _n_scored(batch, model) == 2):
         batch = batch.with_weights()
@@ -90,17 +99,9 @@ def refuse_ids_as_weights(batch: Batch, model: tl.Layer, loss: tl.Layer) -> None
             )
 
 
-def _ends_with_weights(fields: tuple[Tree, ...], model: tl.Layer) -> bool:
-    if _n_scored(fields, model) != 3 or len(fields) < max(3, model.n_in + 1):
-        return False
-    *_, targets, last = fields
-    # After two outputs the last field may be the targets, but weights would have their shape.
-    return hasattr(last, "shape") and (model.n_out == 1 or last.shape == jnp.shape(targets))
-
-
 def _n_taken(model: tl.Layer, loss: tl.Layer) -> int:
     return model.n_in + max(loss.n_in - model.n_out, 0)
 
 
-def _n_scored(fields: tuple[Tree, ...], model: tl.Layer) -> int:
+def _n_scored(fields: Fields, model: tl.Layer) -> int:
     return len(fields) - model.n_in + model.n_out

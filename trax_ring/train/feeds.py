@@ -48,8 +48,6 @@ class Feed:
         """Goes on from `position`."""
         if position != self.position:
             self.position, self._batches, self._next = position, iter(()), None
-            if self.source.signature is None:
-                self.peek()
 
     def length(self) -> int | None:
         """That of one pass. A stream learns it here, if the last step has taken its last batch."""

@@ -1,27 +1,35 @@
-"""The description of a run, which the fronts fill in from their arguments."""
+"""`Plan`: all that a `Run` is told, from its tasks to its settings."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import gin
 import jax
+import optax
 
-from trax_ring import data
 from trax_ring import layers as tl
 from trax_ring.core.paths import Patterns
 from trax_ring.data.coding import Coding
-from trax_ring.data.indexed import Examples
+from trax_ring.data.source import Source
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.support.checks import check_fields
-from trax_ring.support.types import Key, Tree
+from trax_ring.support.config import Given, built
+from trax_ring.support.types import Tree
+from trax_ring.train.batches import Batch, make_batch
 from trax_ring.train.callbacks import Callback
 from trax_ring.train.loggers import Logger
-from trax_ring.train.optimizing import Optimizing
+from trax_ring.train.lr_schedules import multifactor
+from trax_ring.train.optimizing import AnyOptimizer, adapt
+from trax_ring.train.rules.backprop import Backprop
 from trax_ring.train.rules.base import UpdateRule
 
 When = Callable[[int], bool]
+Schedule = Callable[[int], Any]
+"""From the number of an update to its learning rate, or to a dict of values."""
 
 
 def never(step: int) -> bool:
@@ -29,24 +37,26 @@ def never(step: int) -> bool:
     return False
 
 
-def every(period: int | None, *also: int) -> When:
+def every(period: int | None, *also: int | None) -> When:
     """True at each multiple of `period`, if there is one, and at the steps in `also`."""
     return lambda step: step in also or bool(period and step % period == 0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The keywords that every front and job takes.
+    """The keywords that `train`, `Trainer`, `Loop` and every job take.
 
     Attributes:
       loggers: See that module. By default the terminal, TensorBoard and JSON Lines.
+      n_devices: How many devices to use; by default all, of all processes.
       devices: The JAX devices to use, instead of a count.
       mixed_precision: Compute matrix products in bfloat16; weights and sums stay float32.
       data_per_process: Each process's stream yields that process's share, not the whole batch.
       pad_batches: Accept a batch size that does not divide among the devices, at some cost in
         speed. A stream's short last batch is always accepted.
       restore_data_position: On resuming, replay each stream up to where it was.
-      has_weights: True makes a batch without loss weights an error; otherwise they are ones.
+      has_weights: Whether a batch ends with loss weights. By default a field that follows the
+        targets is taken for them, and missing ones are ones.
       id_to_mask: A target whose loss weight is zero.
       nontrainable_param_map: Which of the schedule's values sets which named entry of the state.
       defined_by: Facts of your own, such as a version of the data, that a resume must match.
@@ -60,6 +70,7 @@ class Settings:
     """
 
     loggers: Sequence[Logger | Callable[[], Logger]] | None = None
+    n_devices: int | None = None
     devices: Sequence[jax.Device] | None = None
     mixed_precision: bool = False
     data_per_process: bool = False
@@ -86,58 +97,57 @@ class Settings:
         """Whether a device may hold only a part of the weights."""
         return self.shard_weights or self.tensor_parallel > 1
 
-    def cluster(self, n_devices: int | None) -> Cluster:
+    @functools.cached_property
+    def cluster(self) -> Cluster:
         """The devices to run on."""
-        return Cluster(n_devices, self.devices, self.tensor_parallel)
+        return Cluster(self.n_devices, self.devices, self.tensor_parallel)
 
 
-@dataclasses.dataclass(frozen=True)
-class KeyedSource:
-    """Batches of `example_fn(key)`."""
-
-    example_fn: Callable[[Key], Tree]
-    batch_size: int
-    n_keys: int | None = None
-    held_back: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class IndexedSource:
-    """Epochs of `inputs` for training, or one pass over `examples` for an evaluation."""
-
-    inputs: data.IndexedInputs
-    examples: Examples
-
-
-Source = KeyedSource | IndexedSource | Callable[[], Iterable[Tree]]
-"""Where batches come from: keys, examples with an index, or a function that opens a stream."""
-
-
-def source_of(inputs: data.Inputs | data.KeyedInputs, stream: str, n_devices: int) -> Source:
-    """The 'train', 'train_eval' or 'eval' batches of `inputs`."""
-    if isinstance(inputs, data.IndexedInputs):
-        scored = inputs.held_out if stream == "eval" else inputs.training_sample
-        return IndexedSource(inputs, inputs.training if stream == "train" else scored)
-    if not isinstance(inputs, data.KeyedInputs) or (stream == "eval" and inputs.finite_eval_stream):
-        return lambda: getattr(inputs, f"{stream}_stream")(n_devices)
-    if stream == "eval":
-        return KeyedSource(inputs.eval_example_fn, inputs.eval_batch_size, held_back=True)
-    return KeyedSource(inputs.example_fn, inputs.batch_size, inputs.n_keys)
-
-
-@dataclasses.dataclass(frozen=True)
 class Task:
-    """One thing that the model is trained on."""
+    """One thing that the model is trained on.
 
-    source: Source
-    loss: tl.Layer
-    optimizing: Optimizing
-    schedule: Callable[[int], Any] | None
-    rule: UpdateRule
-    loss_name: str | None = None
-    """If set, the mean training loss is also recorded as `metrics/<loss_name>`."""
-    sample_batch: Tree = None
-    """Tells the shapes; by default the first batch does."""
+    Args:
+      source: Gives the batches.
+      loss: From the model's outputs and the rest of the batch to a scalar; None if the model's
+        own output is the loss, or if the rule needs none.
+      optimizer: One of `trax_ring.optimizers` or an optax transformation, or a function that
+        builds one; None if the rule needs none.
+      schedule: A function of the step, or a number. By default an optimizer that was given a rate
+        keeps it, and any other gets `multifactor()`.
+      rule: What a step does.
+      loss_name: If set, the mean training loss is also recorded as `metrics/<loss_name>`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        loss: tl.Layer | None = None,
+        optimizer: Given[AnyOptimizer] | None = None,
+        schedule: Schedule | float | None = None,
+        rule: Given[UpdateRule] = Backprop,
+        loss_name: str | None = None,
+    ) -> None:
+        self.source, self.loss_name = source, loss_name
+        self.loss = tl.Serial() if loss is None else loss
+        self.rule: UpdateRule = built(rule, UpdateRule, "update_rule")
+        self.optimizing = adapt(optax.identity() if optimizer is None else optimizer)
+        gin_sets_one = isinstance(optimizer, type) and gin.get_bindings(multifactor)
+        if schedule is None and (self.optimizing.needs_schedule or gin_sets_one):
+            schedule = multifactor()
+        if schedule is not None and (rate := self.optimizing.bound_rate) is not None:
+            raise ValueError(
+                f"The optimizer's learning_rate of {rate} would be ignored, since there is a "
+                "schedule. Change the schedule instead, or set it to None."
+            )
+        self._schedule = schedule
+
+    def scheduled(self, number: int) -> dict[str, float]:
+        """The schedule's values for the update with this number."""
+        if self._schedule is None:
+            return {}
+        values = self._schedule(number) if callable(self._schedule) else self._schedule
+        values = values if isinstance(values, Mapping) else {"learning_rate": values}
+        return {name: float(value) for name, value in values.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,15 +177,15 @@ class Calendar:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Everything that a run needs to know."""
+    """Everything that a run needs to know. Only the model and a task must be given."""
 
     model: tl.Layer
-    eval_model: tl.Layer
-    """The model itself, or what the same function builds for 'eval' mode."""
     tasks: Sequence[Task]
-    evaluations: Sequence[Evaluation]
-    callbacks: Sequence[Callback]
-    settings: Settings
+    evaluations: Sequence[Evaluation] = ()
+    callbacks: Sequence[Callback] = ()
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    model_for_eval: tl.Layer | None = None
+    """What the function that built `model` builds for 'eval' mode, if that is another layer."""
     which_task: Callable[[int], int] = lambda step: 0
     around_step: Callable[[int], AbstractContextManager[Any]] = contextlib.nullcontext
     save_through: Callable[[str], None] | None = None
@@ -185,9 +195,20 @@ class Plan:
     records_speed: bool = False
     """Whether steps per second go into the history, which then differs from run to run."""
     writes_summaries: bool = True
+    """Whether the default loggers include those that write files."""
     saves_checkpoints: bool = True
     coding: Coding | None = None
     """What was learned from the data, for the checkpoint."""
+
+    @property
+    def eval_model(self) -> tl.Layer:
+        """The layer that evaluations run."""
+        return self.model if self.model_for_eval is None else self.model_for_eval
+
+    def batch_for(self, loss: tl.Layer, fields: Tree) -> Batch:
+        """What a source gives, as the model and then this loss or metric take it."""
+        settings = self.settings
+        return make_batch(fields, self.model, loss, settings.has_weights, settings.id_to_mask)
 
     def types(self) -> AbstractContextManager[Any]:
         """Turns on JAX's 64-bit types for a block, if a rule needs them."""

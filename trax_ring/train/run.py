@@ -1,33 +1,35 @@
-"""The one training loop, which `Run.steps` holds. `Trainer` and `Loop` are fronts to it."""
+"""`Run`: the one training loop. `train`, `Trainer`, `Loop` and the applications all open one."""
 
 import contextlib
 import math
-import random
 import secrets
 import time
 import weakref
-from collections.abc import Container, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import gin
 import jax
 import numpy as np
 
 from trax_ring import fastmath
+from trax_ring.core.stack import as_items
+from trax_ring.data.texts import check_targets
 from trax_ring.layers.totals import Unscorable
-from trax_ring.parallel.cluster import Cluster, n_rows_of
+from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.support.config import built
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.types import Batch, Tree
+from trax_ring.support.seeding import OwnGenerators
+from trax_ring.support.types import Fields, Tree
 from trax_ring.train import memory, snapshots
 from trax_ring.train.callbacks import Callback, StopOnNaN
 from trax_ring.train.checkpointer import Checkpointer
-from trax_ring.train.evaluation import Evaluations
-from trax_ring.train.feeds import Feeds, refuse_uneven
+from trax_ring.train.evaluation import Evaluator
+from trax_ring.train.feeds import Feed
 from trax_ring.train.history import History
 from trax_ring.train.in_flight import InFlight
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
@@ -38,21 +40,30 @@ from trax_ring.train.steps import Scalars
 from trax_ring.train.stopping import Stoppable
 
 _SPEED = "training/steps per second"
+LastStep = int | Callable[[], int | None]
+"""A step, or a function that gives it once it is known, as at the end of a stream's first pass."""
 
 
 class _Started(NamedTuple):
     task: int
     step: int
-    batch: Batch
+    batch: Fields
     scalars: Scalars
 
 
 class Run(Stoppable):
     """Owns the step count, keys, data position, history, callbacks, logging and checkpoints.
 
-    One object serves run after run, so that restarts compile nothing again.
+    ```python
+    with Run(Plan(model, [Task(source, loss, optimizer)])).open(output_dir) as run:
+        for step in run.steps(1000, Calendar(report_at=every(100), save_at=every(100))):
+            ...
+    ```
+
+    It can be opened again once it is closed, so that restarts compile nothing anew.
 
     Attributes:
+      train_state: The weights, the state and the rule's state, on the devices.
       directions: For the metrics in the history that have a direction, whether higher is better.
       footprints: For each task that has taken a step, the bytes that it needs on each device.
     """
@@ -62,24 +73,27 @@ class Run(Stoppable):
     _may_overlap = False
     """Whether the checkpoint that is being saved may be finished while training goes on."""
 
-    def __init__(self, plan: Plan, cluster: Cluster) -> None:
-        self.plan, self.cluster, self.is_chief = plan, cluster, cluster.is_chief
-        self.train_state = TrainState(plan, cluster)
-        self._feeds = Feeds(plan, cluster)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.cluster = plan, plan.settings.cluster
+        self.is_chief = self.cluster.is_chief
+        self.train_state = TrainState(plan)
         self.footprints: dict[int, memory.Footprint] = {}
         self._callbacks = list(plan.callbacks)
         if not any(isinstance(callback, StopOnNaN) for callback in self._callbacks):
             self._callbacks.append(StopOnNaN())
-        self._evaluations = Evaluations(plan, cluster, self.train_state, self._feeds)
-        self.directions = self._evaluations.directions()
+        self._evaluator = Evaluator(plan, self.train_state)
+        self.directions = self._evaluator.directions()
         for index, task in enumerate(plan.tasks):
             self.directions[f"{_training_prefix(index)}loss"] = False
             if task.loss_name:
                 self.directions[f"metrics/{task.loss_name}"] = False
 
     def open(
-        self, output_dir: PathLike | None, seed: int | None, weights_file: PathLike | None = None
-    ) -> None:
+        self,
+        output_dir: PathLike | None = None,
+        seed: int | None = None,
+        weights_file: PathLike | None = None,
+    ) -> Self:
         """Resumes the run in `output_dir`, or starts one, from `weights_file` if there is one."""
         self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
         self._checkpointer = Checkpointer(
@@ -97,6 +111,17 @@ class Run(Stoppable):
                 self._open_loggers_and_callbacks(news)
             # Trax's users never close a Loop, so this also happens when it is collected.
             self.release = weakref.finalize(self, resources.pop_all().close)
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.close()
+        finally:
+            self.release()
 
     @property
     def model_weights(self) -> Tree:
@@ -118,14 +143,14 @@ class Run(Stoppable):
         """The metrics reported so far."""
         return self._progress.history
 
-    def steps_per_epoch(self) -> int:
-        """How many batches one pass over the first task's data has."""
-        if not (n_batches := self._feeds.training[0].length()):
+    def steps_per_epoch(self) -> int | None:
+        """How many batches one pass over the first task's data has; None until that is known."""
+        if (feed := self._feeds[0]).source.is_endless:
             raise ValueError(
                 "The training data has no end, and so no epochs. Give steps instead, or data "
                 "with a length, such as data.from_arrays."
             )
-        return n_batches
+        return feed.length()
 
     def mark_model(self) -> None:
         """Sets a copy of the model's weights and state aside, which checkpoints then hold too."""
@@ -143,30 +168,30 @@ class Run(Stoppable):
         self._callbacks.insert(0, callback)
         callback.on_start(self)
 
-    def steps(
-        self, last: int, calendar: Calendar, batches: Iterator[Tree] | None = None
-    ) -> Generator[int, None, None]:
+    def steps(self, last: LastStep, calendar: Calendar) -> Generator[int, None, None]:
         """Trains until step `last`, and yields each step once it is reported and saved as due.
 
-        If a callback, a signal, an error or the caller ends it early, it saves first. `batches`
-        stand in for the run's own.
+        If a callback, a signal, an error or the caller ends it early, it saves first.
         """
         self.folder.refuse_if_taken()
+        last_step = last if callable(last) else lambda: last
         bar = progress_bar(
-            "Training", initial=self.step, total=last, unit="step", shown=self.is_chief
+            "Training", initial=self.step, total=last_step(), unit="step", shown=self.is_chief
         )
+        is_over = bar.total is not None and self.step >= bar.total
         with memory.advising(), self.stoppable(), self._saving_if_cut_short(), bar:
-            while self.step < last:
+            while not is_over:
                 with self.plan.around_step(self.step + 1):
-                    self.take_step(None if batches is None else next(batches))
+                    self.take_step()
+                bar.total = last_step()
                 bar.update()
-                is_last = self.step == last
-                if self._finish_step(calendar, is_last, reads_on=not is_last and batches is None):
+                is_over = bar.total is not None and self.step >= bar.total
+                if self._finish_step(calendar, is_over):
                     self.message(f"Stopped after step {self.step}: {self.stop_reason}.")
-                    last = self.step
+                    is_over = True
                 yield self.step
 
-    def advance(self, last: int, calendar: Calendar) -> None:
+    def advance(self, last: LastStep, calendar: Calendar) -> None:
         """Runs `steps` to their end, with the folder locked."""
         with self.folder.locked():
             for _ in self.steps(last, calendar):
@@ -178,10 +203,15 @@ class Run(Stoppable):
         if task not in range(len(self.plan.tasks)):
             raise ValueError(f"which_task gives {task!r}, but there are {len(self.plan.tasks)}.")
         number = self.step + self.plan.first_step_number
+        feed, values = self._feeds[task], self.plan.tasks[task].scheduled(number)
         with self.plan.types():
-            feed = self._feeds.training[task]
-            placed = feed.on_devices() if batch is None else self._feeds.split(copied(batch))
-            arguments = placed, self._train_key, np.int32(number), self.schedule(task, number)
+            if batch is None:
+                placed = feed.on_devices()
+            else:
+                per_process = self.plan.settings.data_per_process
+                split = self.cluster.split_shares if per_process else self.cluster.split
+                placed = split(copied(as_items(batch)))
+            arguments = placed, self._train_key, np.int32(number), values
             if task not in self.footprints:
                 self.footprints[task] = self.train_state.footprint(task, *arguments)
                 memory.refuse_if_too_large(self.footprints[task], self.cluster)
@@ -206,7 +236,7 @@ class Run(Stoppable):
             if all(map(math.isfinite, values.values())):
                 self._checkpointer.note_finite_step()
             elif not self.failed:
-                self._evaluations.explain(task, step, batch)
+                self._evaluator.explain(task, step, batch)
             for name, value in values.items() if batch_count else ():
                 weight = batch_count if name == "loss" else 1
                 self._progress.add(_training_prefix(task) + name, value, weight)
@@ -218,7 +248,7 @@ class Run(Stoppable):
     def _read_all_metrics(self) -> None:
         self._read_metrics(self._in_flight.take_all())
 
-    def _finish_step(self, calendar: Calendar, is_last: bool, reads_on: bool) -> bool:
+    def _finish_step(self, calendar: Calendar, is_last: bool) -> bool:
         """Reports and saves as is due. Returns whether the run stops here."""
         # The first step is awaited, so that a run that fails at once writes nothing.
         if is_last or not self._checkpointer.has_begun:
@@ -232,7 +262,9 @@ class Run(Stoppable):
             if reason := callback.should_stop(self):
                 self.request_stop(reason)
                 self._progress.is_finished = not self.failed
-        error = self._error_of_next_batch() if reads_on and self.cluster.n_processes > 1 else None
+        error = (
+            self._error_of_next_batch() if not is_last and self.cluster.n_processes > 1 else None
+        )
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []
         if self._checkpointer.has_begun and (stops or kept or calendar.save_at(self.step)):
@@ -247,23 +279,16 @@ class Run(Stoppable):
             raise error
         return stops or self.failed
 
-    def schedule(self, task: int, number: int) -> dict[str, float]:
-        """The values of a task's schedule for the update with this number."""
-        schedule = self.plan.tasks[task].schedule
-        values = schedule(number) if schedule else {}
-        values = values if isinstance(values, Mapping) else {"learning_rate": values}
-        return {name: float(value) for name, value in values.items()}
-
     def optimizer_parameters(self, task: int = 0) -> dict[str, Any]:
         """The optimizer's parameters, with the schedule's values for the present step."""
         defaults = {"learning_rate": None, **self.plan.tasks[task].optimizing.parameters}
-        values = scheduled(defaults, self.schedule(task, self.step))
+        values = scheduled(defaults, self.plan.tasks[task].scheduled(self.step))
         return {name: value for name, value in values.items() if value is not None}
 
     def report(self, eval_steps: int | None = None) -> None:
         """Records the training metrics since the last report, evaluates, tells the callbacks."""
         self._read_all_metrics()
-        scores = self._evaluations.scores(eval_steps, self._eval_key, self.message)
+        scores = self._evaluator.scores(eval_steps, self.seed, self._eval_key, self.message)
         values = self._progress.take_means()
         for task in range(len(self.plan.tasks)):
             if (rate := self.optimizer_parameters(task).get("learning_rate")) is not None:
@@ -279,7 +304,7 @@ class Run(Stoppable):
 
     def evaluate(self) -> None:
         """Only the evaluations of a `report`, of which no callback is told."""
-        for mode, metrics in self._evaluations.scores(None, self._eval_key, self.message):
+        for mode, metrics in self._evaluator.scores(None, self.seed, self._eval_key, self.message):
             self.record(mode, metrics)
 
     def save(self, *names: str) -> None:
@@ -296,7 +321,7 @@ class Run(Stoppable):
             return
         self._read_all_metrics()
         self._progress.data_positions = {
-            f"train {task}": feed.position for task, feed in enumerate(self._feeds.training)
+            f"train {task}": feed.position for task, feed in enumerate(self._feeds)
         }
         if not self._checkpointer.write(names, self._progress, self.optimizer_parameters()):
             self.message("The weights are not finite, so they are not saved.")
@@ -356,26 +381,23 @@ class Run(Stoppable):
                 f"The processes see different checkpoints in {self.output_dir}. "
                 "Put it on a file system that all of them share."
             )
-        random.seed(seed)
-        np.random.seed(seed)
         keys = fastmath.random.split(fastmath.random.get_prng(seed), 3)
         init_key, self._train_key, self._eval_key = np.asarray(keys)
-        self._feeds.open(seed)
-        examples = [
-            feed.upcoming() if task.sample_batch is None else task.sample_batch
-            for feed, task in zip(self._feeds.training, self.plan.tasks, strict=True)
-        ]
-        per_process = self.plan.settings.data_per_process
-        self._batch_size = n_rows_of(examples[0]) * (self.cluster.n_processes if per_process else 1)
+        self._feeds = [Feed(task.source, seed, self.cluster) for task in self.plan.tasks]
+        for feed in self._feeds:
+            check_targets(self.plan.model, feed.peek() if feed.source.signature is None else ())
+        examples = [feed.example() for feed in self._feeds]
+        self._batch_size = n_rows_of(examples[0])
         if not self.plan.settings.pad_batches:
-            refuse_uneven(self._batch_size, self.cluster.n_shares)
-        self.train_state.initialize(examples, init_key, None if path else weights_file)
+            self.cluster.refuse_uneven(self._batch_size)
+        with OwnGenerators(seed):  # for layers that draw their first weights from NumPy
+            self.train_state.initialize(examples, init_key, None if path else weights_file)
         if not path:
             return []
         self._checkpointer.restore(stored, path, self._progress)
         self._progress.changes += [(self.step, change) for change in changes]
         if self.plan.settings.restore_data_position:
-            for task, feed in enumerate(self._feeds.training):
+            for task, feed in enumerate(self._feeds):
                 feed.seek(self._progress.data_positions.get(f"train {task}", 0))
         return [f"Resuming from {path} at step {self.step}.", *changes]
 
@@ -420,7 +442,7 @@ class Run(Stoppable):
     def _error_of_next_batch(self) -> Exception | None:
         """Reads ahead, so that all processes can save together if one's stream fails."""
         try:
-            self._feeds.training[self.plan.which_task(self.step + 1)].read_ahead()
+            self._feeds[self.plan.which_task(self.step + 1)].peek()
         except Exception as error:
             self.request_stop(f"the data raised {error!r}", failed=True)
             return error

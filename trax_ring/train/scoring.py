@@ -16,10 +16,9 @@ from trax_ring.core import products, scopes
 from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers import totals
-from trax_ring.parallel.cluster import WHOLE, Cluster, n_rows_of
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.parallel.cluster import WHOLE, n_rows_of
+from trax_ring.support.types import Fields, Key, Tree
 from trax_ring.train import placement
-from trax_ring.train.batches import Fields
 from trax_ring.train.plan import Plan
 
 Trees = tuple[Tree, Tree]
@@ -33,12 +32,12 @@ class Scorer:
     """Runs some metrics in 'eval' mode. XLA spreads the work, so devices change no value.
 
     A `tl.Metric` gives a tally for each batch. Any other layer is a black box, whose inputs are
-    joined so that it sees all rows at once, or as many as are of one shape and fit.
+    joined so that it sees all rows at once, or as many as are of one shape and fit. The loss
+    sees one batch at a time, as in training, since it may compare the rows with each other.
     """
 
-    def __init__(
-        self, metrics: Mapping[str, tl.Layer], trained: tl.Layer, plan: Plan, cluster: Cluster
-    ) -> None:
+    def __init__(self, metrics: Mapping[str, tl.Layer], trained: tl.Layer, plan: Plan) -> None:
+        cluster = plan.settings.cluster
         for name, metric in metrics.items():
             if metric.n_out != 1:
                 raise ValueError(
@@ -46,21 +45,24 @@ class Scorer:
                 )
         self._metrics, self._trained, self._plan, self._cluster = metrics, trained, plan, cluster
         self.stages = {name: totals.stages_of(metric) for name, metric in metrics.items()}
+        self.losses = {
+            name for name, metric in metrics.items() for task in plan.tasks if metric is task.loss
+        }
         self._on_batch = jax.jit(
-            lambda trees, batch, key: cluster.on_whole(
-                functools.partial(self._tallied, trees, key), batch
+            lambda trees, batch, key, index: cluster.on_whole(
+                functools.partial(self._tallied, trees, fastmath.random.fold_in(key, index)), batch
             ),
             out_shardings=cluster.shardings(WHOLE),
         )
         self._on_joined = jax.jit(self._black_box, static_argnums=0)
 
-    def values(self, trees: Trees, batches: Iterable[Batch], key: Key) -> dict[str, float]:
+    def values(self, trees: Trees, batches: Iterable[Fields], key: Key) -> dict[str, float]:
         """Each metric's value; NaN if there was nothing to count."""
         sums: dict[str, Any] = {}
         waiting: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
         was_explained = False
 
-        def add(name: str, tally: totals.Tally, batch: Batch | None = None) -> None:
+        def add(name: str, tally: totals.Tally, batch: Fields | None = None) -> None:
             nonlocal was_explained
             tally = jax.tree.map(np.float64, tally)
             if not was_explained and not all(np.isfinite(x).all() for x in jax.tree.leaves(tally)):
@@ -87,7 +89,8 @@ class Scorer:
                 group = waiting[name, str([(x.shape[1:], x.dtype) for x in arrays])]
                 group.append(result)
                 if (
-                    any(x.shape[:1] != (n_rows,) for x in arrays)
+                    name in self.losses
+                    or any(x.shape[:1] != (n_rows,) for x in arrays)
                     or len(group) * n_rows >= _MOST_JOINED_ROWS
                     or len(group) * sum(x.nbytes for x in arrays) >= _MOST_JOINED_BYTES
                 ):
@@ -97,7 +100,7 @@ class Scorer:
                 score_joined(name, group)
         return {name: self._value(name, *sums[name]) for name in self._metrics}
 
-    def explain(self, trees: Trees, batch: Batch) -> None:
+    def explain(self, trees: Trees, batch: Fields) -> None:
         """Raises ValueError if `batch` holds a value that one of the metrics cannot score."""
         trees, batch = self._fetched(trees), self._cluster.fetch(batch)
         key = fastmath.random.get_prng(0)
@@ -110,19 +113,18 @@ class Scorer:
         return self._cluster.fetch(trees, leaves_shards=self._plan.settings.cuts_weights)
 
     def _one_ahead(
-        self, trees: Trees, batches: Iterable[Batch], key: Key
-    ) -> Iterator[tuple[Batch, dict[str, Any]]]:
+        self, trees: Trees, batches: Iterable[Fields], key: Key
+    ) -> Iterator[tuple[Fields, dict[str, Any]]]:
         """Starts the next batch before it waits for one, so that the devices have work."""
         started: collections.deque[Any] = collections.deque()
         for index, batch in enumerate(batches):
-            own_key = np.asarray(fastmath.random.fold_in(key, index))
-            started.append((batch, self._on_batch(trees, batch, own_key)))
+            started.append((batch, self._on_batch(trees, batch, key, np.int32(index))))
             if len(started) > 1:
                 batch, results = started.popleft()
                 yield batch, jax.device_get(results)
         yield from ((batch, jax.device_get(results)) for batch, results in started)
 
-    def _tallied(self, trees: Trees, key: Key, batch: Batch, explains: bool = False) -> Any:
+    def _tallied(self, trees: Trees, key: Key, batch: Fields, explains: bool = False) -> Any:
         """For each metric its tally, or for a black box its inputs and the loss weights."""
         model, settings = self._plan.eval_model, self._plan.settings
         model_key, metric_key = fastmath.random.split(key)
@@ -135,10 +137,9 @@ class Scorer:
             outputs, _ = model.pure_fn(inputs, weights[0], state[0], model_key, mode="eval")
         results = {}
         for name, metric in self._metrics.items():
-            fields = Fields(model, metric)
-            completed = fields.completed(batch, settings.has_weights, settings.id_to_mask)
+            completed = self._plan.batch_for(metric, batch)
             taken = (as_items(outputs) + completed[model.n_in :])[: metric.n_in]
-            results[name] = taken, fields.loss_weights(completed)
+            results[name] = taken, completed.weights
             if stages := self.stages[name]:
                 with self._ready(metric, trees, *results[name], explains):
                     results[name] = stages.tally(as_values(taken), metric_key)
@@ -156,7 +157,7 @@ class Scorer:
 
     @contextlib.contextmanager
     def _ready(
-        self, metric: tl.Layer, trees: Trees, inputs: Batch, weights: Tree, explains: bool
+        self, metric: tl.Layer, trees: Trees, inputs: Fields, weights: Tree, explains: bool
     ) -> Iterator[None]:
         with scopes.opened(), totals.scoring(weights, explains):
             if not metric._has_weights():

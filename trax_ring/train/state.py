@@ -11,15 +11,13 @@ import numpy as np
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
 from trax_ring.core import bases, loading, ownership, scopes, trees
-from trax_ring.core.stack import as_items, as_values
-from trax_ring.data.texts import check_targets
-from trax_ring.parallel.cluster import Cluster
+from trax_ring.core.stack import as_values
 from trax_ring.shapes import Signature
 from trax_ring.storage import shards, weight_files
 from trax_ring.storage.files import PathLike
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Fields, Key, Tree
 from trax_ring.train import memory, placement, steps
-from trax_ring.train.batches import Fields
+from trax_ring.train.batches import Batch, refuse_ids_as_weights
 from trax_ring.train.plan import Plan
 from trax_ring.train.rules.base import Objective, Variables
 
@@ -40,8 +38,8 @@ class TrainState:
 
     _model: tuple[Tree, Tree]
 
-    def __init__(self, plan: Plan, cluster: Cluster) -> None:
-        self._plan, self._cluster = plan, cluster
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._cluster = plan, plan.settings.cluster
         self._is_cut = plan.settings.cuts_weights
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
         for task in plan.tasks:
@@ -59,7 +57,9 @@ class TrainState:
         self._given: trees.TrainedParts | None = trees.TrainedParts(*self.layers)
         self._train_steps: dict[int, Any] = {}
 
-    def initialize(self, examples: Sequence[Any], key: Key, weights_file: PathLike | None) -> None:
+    def initialize(
+        self, examples: Sequence[Fields], key: Key, weights_file: PathLike | None
+    ) -> None:
         """Starts afresh from a batch of each task. What was compiled before stays compiled."""
         plan, settings = self._plan, self._plan.settings
         if (given := self._given) is None:
@@ -70,20 +70,19 @@ class TrainState:
         self._starts: list[tuple[Batch, Any]] = []
         self._placed: list[Variables] = []
         for i, (task, layer) in enumerate(zip(plan.tasks, self.layers, strict=True)):
-            fields = Fields(plan.model, task.loss)
-            batch = fields.completed(
-                as_items(examples[i]), settings.has_weights, settings.id_to_mask
-            )
-            check_targets(plan.model, batch)
+            batch = plan.batch_for(task.loss, examples[i])
+            if settings.has_weights is None:
+                refuse_ids_as_weights(batch, plan.model, task.loss)
             init_key, rule_key = fastmath.random.split(fastmath.random.fold_in(key, i))
             shared = trees.TrainedParts(*[plan.model] if i else [])
             ownership.mark(layer)  # or what an earlier start has trained would stay too
             given.restore()
             shared.restore()
             init = functools.partial(self._init_in_shards, layer) if self._is_cut else layer.init
-            init(shapes.signature(batch), init_key)
+            signature = shapes.signature(tuple(batch))
+            init(signature, init_key)
             if i == 0:
-                self.signature = shapes.signature(batch)
+                self.signature = signature
                 if weights_file:
                     self._load_weights(weights_file)
             objective = Objective(layer, task.optimizing, n_parts=settings.accumulate)
@@ -91,9 +90,7 @@ class TrainState:
             self._starts.append((batch, rule_key))
             self._place_first_variables(i)
             if i not in self._train_steps:
-                self._train_steps[i] = steps.training_step(
-                    task, objective, self.specs[i], settings, self._cluster
-                )
+                self._train_steps[i] = steps.training_step(plan, task, objective, self.specs[i])
         self._set_variables(0, self._placed[0])
         self._is_lent = False
         if self._is_cut:
@@ -119,13 +116,13 @@ class TrainState:
         return memory.footprint_of(compiled, variables.weights, variables.rule_state)
 
     def start_step(
-        self, task: int, batch: Batch, key: Key, number: np.int32, schedule: Mapping[str, float]
+        self, task: int, fields: Fields, key: Key, number: np.int32, schedule: Mapping[str, float]
     ) -> steps.Scalars:
         """Starts one step on the devices, without waiting for it."""
         if self._is_lent:
             self._take_back()
         variables, packed = self._train_steps[task](
-            self.current(task), batch, key, number, schedule
+            self.current(task), fields, key, number, schedule
         )
         self._set_variables(task, variables)
         return steps.Scalars(packed)

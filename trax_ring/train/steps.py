@@ -15,11 +15,11 @@ from trax_ring.core import parts, paths, products, scopes
 from trax_ring.core.layer import Layer
 from trax_ring.fastmath import device_index
 from trax_ring.layers import totals
-from trax_ring.parallel.cluster import BY_ROWS, WHOLE, Cluster, n_rows_of
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.parallel.cluster import BY_ROWS, WHOLE, n_rows_of
+from trax_ring.support.types import Fields, Key, Tree
 from trax_ring.train import memory, placement
-from trax_ring.train.batches import Fields
-from trax_ring.train.plan import Settings, Task
+from trax_ring.train.batches import Batch
+from trax_ring.train.plan import Plan, Task
 from trax_ring.train.rules.base import Objective, Step, Variables
 
 Packed = dict[tuple[str, ...], jax.Array]
@@ -29,17 +29,18 @@ _ON_A_CPU = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def training_step(
-    task: Task, objective: Objective, specs: Variables, settings: Settings, cluster: Cluster
+    plan: Plan, task: Task, objective: Objective, specs: Variables
 ) -> Callable[..., tuple[Variables, Packed]]:
-    """Compiles `(variables, batch, key, step number, schedule values) -> variables, scalars`."""
-    fields, is_on_cpu = Fields(objective.model, task.loss), cluster.devices[0].platform == "cpu"
+    """Compiles `(variables, fields, key, step number, schedule values) -> variables, scalars`."""
+    settings, cluster = plan.settings, plan.settings.cluster
+    is_on_cpu = cluster.devices[0].platform == "cpu"
     shares_add_up = cluster.n_devices == 1 or totals.stages_of(task.loss) is not None
     shares_add_up &= not settings.cuts_weights
     remat = parts.matching(paths.outline(objective.model), settings.remat or ())
     recomputed = {part.layer for part in remat}
 
-    def train(old: Variables, batch: Batch, key: Key, number: int | jax.Array, values: Any) -> Any:
-        batch = fields.completed(batch, settings.has_weights, settings.id_to_mask)
+    def train(old: Variables, fields: Fields, key: Key, number: jax.Array, values: Any) -> Any:
+        batch = plan.batch_for(task.loss, fields)
         rng, schedule = fastmath.random.fold_in(key, number), _Watched(values)
         n_rows = n_rows_of(batch)
 
@@ -69,7 +70,7 @@ def training_step(
         old: Variables, state: Tree, batch: Batch, step: Step
     ) -> tuple[Variables, Packed]:
         # This is the rule's `update`, cut in two where its metrics are known.
-        finish, metrics = task.rule._begin_update(objective, old._replace(state=state), batch, step)
+        finish, metrics = task.rule.begin_update(objective, old._replace(state=state), batch, step)
         vector = jnp.array([jnp.mean(value) for value in metrics.values()], float)
         vector = fastmath.mean_over_devices(vector)
         count = objective.count(batch)

@@ -14,7 +14,8 @@ from trax_ring.layers.control import without_carries
 from trax_ring.layers.totals import ratio
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Key, Tree
+from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Step, UpdateRule, Variables
 
 
@@ -28,10 +29,10 @@ class Backprop(UpdateRule):
         finish, metrics = _begin_descent(objective, variables, batch, step)
         return finish(), metrics
 
-    def _begin_update(self, *arguments: Any) -> tuple[Callable[[], Variables], Metrics]:
+    def begin_update(self, *arguments: Any) -> tuple[Callable[[], Variables], Metrics]:
         # The loop calls this and not `update`, which must not bypass a subclass's own.
         is_overridden = type(self).update is not Backprop.update
-        return super()._begin_update(*arguments) if is_overridden else _begin_descent(*arguments)
+        return super().begin_update(*arguments) if is_overridden else _begin_descent(*arguments)
 
 
 def _begin_descent(
@@ -118,7 +119,7 @@ class TruncatedBackprop(UpdateRule):
             part = chunk(start, length)
             new, metrics = Backprop().update(objective, variables, part, own_step)
             count = objective.count(part)
-            if objective.loss_weights_of(part) is None:
+            if not part.has_weights:
                 count *= length
             # A chunk with nothing to count only moves the carry on.
             is_counted = count > 0

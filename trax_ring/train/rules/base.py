@@ -14,9 +14,9 @@ from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
 from trax_ring.optimizers.base import l2_norm
 from trax_ring.parallel.cluster import Sharded, n_rows_of
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Key, Tree
 from trax_ring.train.accumulation import in_parts
-from trax_ring.train.batches import Fields
+from trax_ring.train.batches import Batch, as_batch
 from trax_ring.train.optimizing import Optimizing
 
 __all__ = ["Objective", "Sharded", "Step", "UpdateRule", "Variables"]
@@ -54,7 +54,6 @@ class Objective:
       model: The model.
       layer: `Serial(model, loss)`, whose trees are those of `Variables`.
       trainable: A tree like the weights, with False for each frozen array.
-      loss_weights_of: From a batch to its loss weights, or None.
       n_parts: In how many parts `loss` runs a batch through the model.
     """
 
@@ -66,24 +65,23 @@ class Objective:
         self.model, loss = layer.sublayers
         self.trainable = tl.trainable_mask(layer) if trainable is None else trainable
         self._optimizing = optimizing
-        self.loss_weights_of = Fields(self.model, loss).loss_weights
         self._stages = totals.stages_of(loss)
 
     def loss(self, weights: Tree, state: Tree, batch: Batch, rng: Key) -> tuple[jax.Array, Tree]:
         """Returns the loss on `batch` as a scalar, and the new state."""
-        return self._loss(weights, state, batch, rng)
+        return self._loss(weights, state, as_batch(batch, self.model), rng)
 
     def _at_once(
         self, weights: Tree, state: Tree, batch: Batch, rng: Key
     ) -> tuple[jax.Array, Tree]:
         weights = self._unless_frozen(weights, jax.lax.stop_gradient(weights))
-        with totals.scoring(self.loss_weights_of(batch)):
-            outputs, state = self.layer.pure_fn(batch, weights, state, rng, mode="train")
+        with totals.scoring(batch.weights):
+            outputs, state = self.layer.pure_fn(tuple(batch), weights, state, rng, mode="train")
         return jnp.mean(widened(as_items(outputs)[0])), state
 
     def count(self, batch: Batch) -> jax.Array:
         """How much a batch weighs, over all devices: its loss weights, or else its rows."""
-        weights = self.loss_weights_of(batch)
+        weights = as_batch(batch, self.model).weights
         own = n_rows_of(batch) if weights is None else jnp.abs(widened(weights)).sum()
         count = fastmath.sum_over_devices(jnp.asarray(own, float))
         return jnp.sign(count) if self._stages and not self._stages.is_mean else count
@@ -166,7 +164,7 @@ class UpdateRule:
         """
         raise NotImplementedError(f"{type(self).__name__} must define update.")
 
-    def _begin_update(
+    def begin_update(
         self, objective: Objective, variables: Variables, batch: Batch, step: Step
     ) -> tuple[Callable[[], Variables], Metrics]:
         """`update` as far as its metrics, with a function that does the rest if they are finite.

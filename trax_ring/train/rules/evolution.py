@@ -14,7 +14,8 @@ from trax_ring import fastmath
 from trax_ring.fastmath import device_index
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Key, Tree
+from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Step, UpdateRule, Variables
 
 

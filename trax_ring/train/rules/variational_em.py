@@ -14,7 +14,8 @@ import numpy as np
 
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
-from trax_ring.support.types import Batch, Key, Tree
+from trax_ring.support.types import Key, Tree
+from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Sharded, Step, UpdateRule, Variables
 from trax_ring.train.rules.em_epoch import Epoch
 
