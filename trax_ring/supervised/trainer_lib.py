@@ -139,7 +139,7 @@ class Trainer:
             evaluations.append(Evaluation("eval", sources.held_out, heads))
         for name, named in sorted((eval_inputs or {}).items()):
             other = _arguments.inputs_for(trained, named, f"eval_inputs[{name!r}]")
-            _, whole, held_out = other.sources(n_devices, options.data_per_process)
+            whole, _, held_out = other.sources(n_devices, options.data_per_process)
             source = whole if held_out is None else held_out
             evaluations.append(Evaluation("eval", source, heads, prefix=f"{name}/"))
         watchers = [built(callback, Callback, "A callback") for callback in callbacks]

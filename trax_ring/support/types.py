@@ -12,6 +12,6 @@ Key: TypeAlias = Array
 Tree: TypeAlias = Any
 """Arrays in nested tuples, lists and dicts, such as weights. Python has no narrower type for it."""
 Fields: TypeAlias = tuple[Tree, ...]
-"""A batch as a source gives it: inputs, targets and perhaps loss weights, with equally many rows."""
+"""A batch as a source gives it: inputs, targets and perhaps loss weights."""
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 """A class or function that a decorator hands back with the same signature."""

@@ -35,6 +35,10 @@ class Evaluator:
             for each in plan.evaluations
         }
 
+    def open(self, seed: int, key: Key, tell: Callable[[str], None]) -> None:
+        """Takes the seed of a run's data, the key of its evaluations, and where messages go."""
+        self._seed, self._key, self._tell, self._n_held_out = seed, key, tell, 0
+
     def directions(self) -> dict[str, bool | None]:
         """Whether higher is better, for each name in `scores`; None if a metric does not say."""
         directions = {}
@@ -45,11 +49,8 @@ class Evaluator:
                 directions[f"metrics/{each.prefix}{name}"] = False if name in scorer.losses else own
         return directions
 
-    def scores(
-        self, eval_steps: int | None, seed: int, key: Key, tell: Callable[[str], None]
-    ) -> list[tuple[str, dict[str, float]]]:
+    def scores(self, eval_steps: int | None) -> list[tuple[str, dict[str, float]]]:
         """The mode and the metrics of each evaluation, on at most `eval_steps` batches."""
-        self._seed, self._key, self._tell, self._n_held_out = seed, key, tell, 0
         evaluations, values = self._plan.evaluations, {}
         # The held-out data comes first, as its length sets that of the training data's sample.
         for index, each in sorted(enumerate(evaluations), key=lambda pair: pair[1].mode != "eval"):

@@ -48,6 +48,8 @@ class Feed:
         """Goes on from `position`."""
         if position != self.position:
             self.position, self._batches, self._next = position, iter(()), None
+            if self.source.signature is None:
+                self.peek()  # A stream is replayed now, and may learn its length.
 
     def length(self) -> int | None:
         """That of one pass. A stream learns it here, if the last step has taken its last batch."""

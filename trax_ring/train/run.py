@@ -288,7 +288,7 @@ class Run(Stoppable):
     def report(self, eval_steps: int | None = None) -> None:
         """Records the training metrics since the last report, evaluates, tells the callbacks."""
         self._read_all_metrics()
-        scores = self._evaluator.scores(eval_steps, self.seed, self._eval_key, self.message)
+        scores = self._evaluator.scores(eval_steps)
         values = self._progress.take_means()
         for task in range(len(self.plan.tasks)):
             if (rate := self.optimizer_parameters(task).get("learning_rate")) is not None:
@@ -304,7 +304,7 @@ class Run(Stoppable):
 
     def evaluate(self) -> None:
         """Only the evaluations of a `report`, of which no callback is told."""
-        for mode, metrics in self._evaluator.scores(None, self.seed, self._eval_key, self.message):
+        for mode, metrics in self._evaluator.scores(None):
             self.record(mode, metrics)
 
     def save(self, *names: str) -> None:
@@ -382,7 +382,8 @@ class Run(Stoppable):
                 "Put it on a file system that all of them share."
             )
         keys = fastmath.random.split(fastmath.random.get_prng(seed), 3)
-        init_key, self._train_key, self._eval_key = np.asarray(keys)
+        init_key, self._train_key, eval_key = np.asarray(keys)
+        self._evaluator.open(seed, eval_key, self.message)
         self._feeds = [Feed(task.source, seed, self.cluster) for task in self.plan.tasks]
         for feed in self._feeds:
             check_targets(self.plan.model, feed.peek() if feed.source.signature is None else ())

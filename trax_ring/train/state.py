@@ -10,7 +10,7 @@ import numpy as np
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
-from trax_ring.core import bases, loading, ownership, scopes, trees
+from trax_ring.core import bases, fixed_modes, loading, modes, ownership, scopes, trees
 from trax_ring.core.stack import as_values
 from trax_ring.shapes import Signature
 from trax_ring.storage import shards, weight_files
@@ -41,6 +41,7 @@ class TrainState:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._cluster = plan, plan.settings.cluster
         self._is_cut = plan.settings.cuts_weights
+        fixed_modes.pair(plan.model, plan.eval_model)
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
         for task in plan.tasks:
             scorer = task.loss if task.loss.sublayers or task.loss.n_in > 1 else plan.model
@@ -157,10 +158,11 @@ class TrainState:
             return jax.device_put(self._cluster.fetch(self._model))
 
     def update_layers(self) -> None:
-        """Gives the plan's layers the present weights and state."""
+        """Gives the plan's layers the present weights and state, and has them answer in 'eval'."""
         weights, state = self.fetch_model()
         for layer in (self._plan.eval_model, self._plan.model):
             layer.weights, layer.state = weights, state
+            modes.set_default(layer, "eval")
 
     @contextlib.contextmanager
     def updating_layers(self) -> Iterator[None]:
