@@ -234,7 +234,8 @@ def test_a_finished_run_writes_nothing(job, finished):
 
 @each_job
 def test_a_users_file_named_like_a_report_is_written_over_only_by_force(job, tmp_path):
-    for name in ("config.gin", "metrics.jsonl"):
+    names = ["config.gin"] if job is em_with_restarts else ["config.gin", "metrics.jsonl"]
+    for name in names:
         (tmp_path / name).write_text('{"mine": 1}\n')
         with pytest.raises(FileExistsError, match=f"{name} exists.*force=True"):
             job(tmp_path)

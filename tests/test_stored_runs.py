@@ -15,7 +15,7 @@ import pytest
 
 from trax_ring import data, meta, models, optimizers, rl, variational
 from trax_ring import layers as tl
-from trax_ring.storage import weight_files
+from trax_ring.storage import upgrades, weight_files
 from trax_ring.supervised import lr_schedules, trainer_lib, training
 
 X = np.float32(np.sin(np.arange(24) ** 2).reshape(8, 3))
@@ -87,7 +87,7 @@ def flat(weights):
 
 
 def test_the_present_format_has_stored_runs():
-    assert weight_files.FORMAT_VERSION in JOBS
+    assert upgrades.FORMAT_VERSION in JOBS
 
 
 @pytest.mark.parametrize(("version", "job"), [(n, job) for n in JOBS for job in JOBS[n]])
@@ -96,7 +96,7 @@ def test_a_stored_run_goes_on_as_it_would_have(version, job, tmp_path, monkeypat
         pytest.importorskip("gymnasium")
     stored = Path(__file__).with_name(f"format_{version}")
     folder = shutil.copytree(stored / job.__name__, tmp_path / "run")
-    versions = {weight_files.read(path)["format_version"] for path in folder.rglob("model.pkl.gz")}
+    versions = {weight_files.read(path)["upgraded_from"] for path in folder.rglob("model.pkl.gz")}
     assert versions == {version}
     steps, take_step = [], trainer_lib.Run.take_step
     monkeypatch.setattr(

@@ -23,11 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Runs both halves and says where their results are."""
-    from trax_ring.storage.run_folder import check_reports
+    from trax_ring.storage import run_folder
+    from trax_ring.supervised import trainer_lib
 
     check_counts(**{"--steps": args.steps})
     training = args.output / "training"
-    check_reports(training, (), args.force)
+    run_folder.check_files(training, trainer_lib.USUAL_FILES, args.force)
     outputs = [args.output / name for name in ("recording.npz", "angles.png", "report.html")]
     if folder := next(filter(Path.is_dir, outputs), None):
         raise ValueError(f"{folder} is a folder. Choose another place with -o.")

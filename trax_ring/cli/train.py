@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
 
     from trax_ring.parallel import distributed
     from trax_ring.storage import run_folder
-    from trax_ring.supervised import configuration
+    from trax_ring.supervised import configuration, trainer_lib
 
     group = {name: getattr(args, name) for name in ("n_processes", "process_id", "timeout")}
     group = {name: value for name, value in group.items() if value is not None}
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"--{min(group)} needs --coordinator HOST:PORT, an address of process 0.")
     parsed = configuration.parse(args.config_file, args.config)
     parsed.check()
-    run_folder.check_reports(args.output_dir, parsed.files, args.force)
+    run_folder.check_files(args.output_dir, trainer_lib.USUAL_FILES, args.force, parsed.files)
     result = configuration.run(args.output_dir, force=args.force)
     if getattr(result, "failed", False):
         raise run_folder.failure_in(args.output_dir, result.stop_reason)

@@ -61,9 +61,9 @@ class Training:
     @classmethod
     def of(cls, contents: Mapping[str, Any]) -> "Training | None":
         """That of the run with these checkpoint contents; None for a file of weights alone."""
-        if not isinstance(definition := contents.get("definition"), Mapping):
+        if "loss" not in (definition := contents.get("definition", {})):
             return None
-        return cls(contents.get("coding"), tuple(name for name, _ in definition.get("loss", ())))
+        return cls(contents.get("coding"), tuple(name for name, _ in definition["loss"]))
 
 
 def note_training(model: "Layer", training: Training | None) -> None:

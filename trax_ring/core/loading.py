@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,16 +12,15 @@ from trax_ring import shapes
 from trax_ring.core import bases, ownership, paths, scopes, trees
 from trax_ring.core.paths import Leaf, Patterns
 from trax_ring.shapes import Signature
-from trax_ring.storage import pickles
 from trax_ring.storage.files import PathLike
 from trax_ring.storage.weight_files import (
-    FORMAT_VERSION,
     flatten,
     model_arrays,
     pour,
     read,
     signature_fields,
     stored_signature,
+    write,
 )
 from trax_ring.support.types import Array, Tree
 
@@ -36,8 +34,7 @@ def write_layer(
     layer: "Layer", file_name: PathLike, weights_only: bool, signature: Signature | None
 ) -> None:
     """Implements `Layer.save_to_file`."""
-    contents = {"format_version": FORMAT_VERSION, "flat_weights": flatten(layer.weights)}
-    contents["paths"] = places(layer)
+    contents: Contents = {"flat_weights": flatten(layer.weights), "paths": places(layer)}
     if not weights_only:
         contents["flat_state"] = flatten(layer.state)
     if signature is not None:
@@ -45,7 +42,7 @@ def write_layer(
     items = jax.tree.leaves(last := scopes.read(layer, "signature"))
     if items and all(isinstance(n, int) for item in items for n in getattr(item, "shape", [None])):
         contents["initialized_for"] = signature_fields(shapes.signature(last))
-    pickles.dump(bases.referring_to_base(contents, layer), Path(file_name).expanduser())
+    write(bases.referring_to_base(contents, layer), file_name)
 
 
 def places(model: "Layer") -> dict[str, Any]:

@@ -10,10 +10,10 @@ from pathlib import Path
 from trax_ring.fitting import choices
 from trax_ring.storage import run_folder, weight_files
 from trax_ring.storage.files import atomic_path, check_outputs
+from trax_ring.supervised.trainer_lib import USUAL_FILES
 
 GIN_FILE, HELD_OUT_FILE, PAGE_FILE = "fit.gin", "held_out.csv", "report.html"
 _OWN_FILES = GIN_FILE, HELD_OUT_FILE, PAGE_FILE
-_OF_TRAINING = ("model.pkl.gz", "config.gin", "layers.txt", "metrics.jsonl", "learning_curve.png")
 _EVENTS = "*/events.out.tfevents.*"
 _COMMIT = re.compile("@[0-9a-f]{40}")
 _REPLACED = ".replaced_fit_"
@@ -22,7 +22,7 @@ _REPLACED = ".replaced_fit_"
 def check(folder: Path, sources: Sequence[Path], force: bool) -> None:
     """Refuses to write over the data, or without `force` over files that are no run's."""
     is_resumed = run_folder.checkpoint_in(folder) is not None
-    run_folder.check_reports(folder, sources, force)
+    run_folder.check_files(folder, USUAL_FILES, force, sources)
     check_outputs([folder / name for name in _OWN_FILES], sources, force or is_resumed)
 
 
@@ -83,7 +83,7 @@ def _replaced_in(folder: Path) -> list[Path]:
 def _move_aside(folder: Path) -> None:
     aside = folder / f"{_REPLACED}{len(_replaced_in(folder))}"
     # The checkpoint goes last, so that a folder that is half cleared is still known as a fit's.
-    names = [*folder.glob(_EVENTS), *(folder / name for name in (*_OWN_FILES, *_OF_TRAINING[::-1]))]
-    for file in filter(Path.exists, names):
+    names = [*_OWN_FILES, *USUAL_FILES, run_folder.CONFIG_FILE, run_folder.LAST + run_folder.SUFFIX]
+    for file in filter(Path.exists, [*folder.glob(_EVENTS), *(folder / name for name in names)]):
         (place := aside / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         file.rename(place)

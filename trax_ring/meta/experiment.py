@@ -16,6 +16,7 @@ from trax_ring.meta import evaluation
 from trax_ring.meta.estimator import LEARNER_FILE
 from trax_ring.meta.online import OnlineLearner
 from trax_ring.meta.tasks import Tasks
+from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.supervised import checkpoints, trainer_lib
 from trax_ring.support.checks import check_counts
@@ -108,6 +109,12 @@ class Experiment(AbstractContextManager["Experiment"]):
         )
         if eval_tasks:
             streams = streams or [next(iter(eval_tasks.values()))]
+        if output_dir is not None:
+            files, force = (
+                [LEARNER_FILE, *_Reporter.output_files],
+                trainer_options.get("force", False),
+            )
+            run_folder.check_files(Path(output_dir).expanduser(), files, force)
         self._trainer = trainer_lib.Trainer(
             self.learner,
             evaluation.MetaLoss(loss_type),
@@ -231,6 +238,8 @@ def evaluate_experiment(output_dir: PathLike, force: bool = False) -> None:
 class _Reporter(Callback):
     """Evaluates at each of the trainer's reports, logs the summary and writes table and plot."""
 
+    output_files = "evaluation.ftr", "evaluation.png"
+
     def __init__(self, evaluator: evaluation.Evaluator) -> None:
         self._evaluator = evaluator
         self._run: RunView | None = None
@@ -257,9 +266,10 @@ class _Reporter(Callback):
         run.directions.update({name: name.endswith("accuracy") for name in values})
         run.record("eval", values)
         if run.is_chief and run.output_dir:
-            with atomic_path(run.output_dir / "evaluation.ftr") as partial:
+            table_file, plot_file = (run.output_dir / name for name in self.output_files)
+            with atomic_path(table_file) as partial:
                 table.to_feather(partial)
-            evaluation.plot_accuracy(table, run.output_dir / "evaluation.png")
+            evaluation.plot_accuracy(table, plot_file)
         return table
 
 

@@ -18,6 +18,9 @@ from trax_ring.support.checks import check_counts, check_unset
 from trax_ring.train import loggers
 from trax_ring.train.stopping import Stoppable
 
+_STATE_FILES = "rl.pkl", "policy/model.pkl.gz"
+_OUTPUT_FILES = "trajectories.pkl", *loggers.JsonLines().output_files
+
 
 class _EpochLines(loggers.Terminal):
     """One line an epoch, apart from the network's lines for its steps."""
@@ -95,8 +98,7 @@ class Agent(Stoppable):
             np.random.randint(2**31) if random_seed is None else random_seed
         )
         if self._output_dir:
-            run_folder.refuse_other_jobs(self._output_dir, "reinforcement learning")
-            run_folder.check_reports(self._output_dir, (), force, "force=True")
+            run_folder.reserve(self._output_dir, _STATE_FILES, _OUTPUT_FILES, force)
         self.init_from_file()
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from trax_ring.rl import _environment, _networks, _rollouts
 from trax_ring.rl._networks import Body
 from trax_ring.rl._rollouts import Environment
 from trax_ring.rl._spaces import Spaces
-from trax_ring.storage import pickles, weight_files
+from trax_ring.storage import weight_files
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_counts
 from trax_ring.support.extras import import_extra
@@ -109,7 +109,6 @@ class TrainedPolicy:
     def save(self, path: PathLike) -> None:
         """Writes a file for `load_policy` and `trax-ring export`."""
         contents = {
-            "format_version": weight_files.FORMAT_VERSION,
             "flat_weights": weight_files.flatten(self._trees[0]),
             "flat_state": weight_files.flatten(self._trees[1]),
             **weight_files.signature_fields(_signature(self._spaces)),
@@ -118,7 +117,7 @@ class TrainedPolicy:
         }
         with contextlib.suppress(ValueError):  # A body with code of its own must be given again.
             contents["model_recipe"] = recipes.describe(self._model, {})
-        pickles.dump(contents, Path(path).expanduser())
+        weight_files.write(contents, path)
 
 
 def load_policy(path: PathLike, body: Body | None = None) -> TrainedPolicy:

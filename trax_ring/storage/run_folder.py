@@ -4,47 +4,25 @@ import contextlib
 import itertools
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from trax_ring.storage import pickles, shards
+from trax_ring.storage import shards, upgrades, weight_files
 from trax_ring.storage.files import atomic_path, check_outputs
 
 LAST = "model"
 SUFFIX = ".pkl.gz"
+CONFIG_FILE = "config.gin"
 START_AFRESH = "To start afresh, choose another output_dir or move that one away."
 
 _SIGNATURE = "\n# Written by trax_ring, which replaces it only while it has the checksum "
-_SIGNS_OF_JOBS = {
-    "training": ("model.pkl*", f"model_[0-9]*{SUFFIX}", f"highest_*{SUFFIX}", f"lowest_*{SUFFIX}"),
-    "reinforcement learning": ("rl.pkl", f"policy/{LAST}{SUFFIX}"),
-    "variational EM with restarts": (f"restart_0/{LAST}{SUFFIX}",),
-}
-_SIGNS_OF_A_RUN = (
-    "rl.pkl",
-    *(
-        f"{part}{name}"
-        for part in ("", "policy/", "restart_0/")
-        for name in (".lock", "model.pkl", "model.pkl.gz")
-    ),
-)
-_REPORTS = (
-    "config.gin",
-    "layers.txt",
-    "learner.json",
-    "metrics.jsonl",
-    "learning_curve.png",
-    "log.h5",
-    "free_energy.png",
-    "dictionary.png",
-    "evaluation.ftr",
-    "evaluation.png",
-    "trajectories.pkl",
-    "wandb_id.txt",
-)
+_CHECKPOINTS = ("model.pkl*", f"model_[0-9]*{SUFFIX}", f"highest_*{SUFFIX}", f"lowest_*{SUFFIX}")
+_CLAIM = ".lock"
+_JOB = ".job"
+"""Lists the state files of a job that has no checkpoint directly in its folder."""
 
 
 def checkpoint_in(folder: Path) -> Path | None:
@@ -60,31 +38,56 @@ def failure_in(folder: Path | str, reason: str | None) -> ValueError:
     return ValueError(f"Training failed: {reason}. {left}.")
 
 
-def refuse_other_jobs(folder: Path, job: str | None) -> None:
-    """Refuses a folder that holds a run of another kind than `job`, or with None, of any kind."""
-    for other, patterns in _SIGNS_OF_JOBS.items():
-        found = [path for pattern in patterns for path in folder.glob(pattern)]
-        if found and other != job:
-            raise ValueError(
-                f"{found[0]} belongs to a run of {other} that this job cannot resume. "
-                f"{START_AFRESH}"
-            )
-
-
-def check_reports(
-    folder: Path, inputs: Sequence[Path], force: bool, switch: str = "--force"
+def check_files(
+    folder: Path,
+    names: Iterable[str],
+    force: bool,
+    inputs: Iterable[Path] = (),
+    switch: str = "force=True (--force)",
 ) -> None:
-    """A run may write over its own reports. Without a run, files so named are the user's."""
-    has_run = any((folder / sign).exists() for sign in _SIGNS_OF_A_RUN)
-    is_resumed = checkpoint_in(folder) is not None  # which leaves config.gin as it is
-    names = [name for name in _REPORTS if not (is_resumed and name == "config.gin")]
-    check_outputs([folder / name for name in names], inputs, force or has_run, switch)
+    """Refuses to write a run's files over `inputs`, or without `force` over the user's own.
+
+    In a folder that a run has used before, files of these names are taken for that run's.
+    """
+    is_resumed = checkpoint_in(folder) is not None
+    was_used = is_resumed or (folder / _CLAIM).exists() or bool(_state_files_in(folder))
+    written = dict.fromkeys(names if is_resumed else [CONFIG_FILE, *names])
+    check_outputs([folder / name for name in written], inputs, force or was_used, switch)
+
+
+def refuse_other_runs(folder: Path, own_state_files: Sequence[str] = ()) -> None:
+    """Refuses a folder that holds a checkpoint, or the state of another job."""
+    found = [path for pattern in _CHECKPOINTS for path in folder.glob(pattern)]
+    found += [folder / name for name in _state_files_in(folder) if name not in own_state_files]
+    if found:
+        raise ValueError(f"{found[0]} belongs to a run that this job cannot resume. {START_AFRESH}")
+
+
+def reserve(
+    folder: Path, state_files: Sequence[str], output_files: Iterable[str], force: bool
+) -> None:
+    """Checks and marks the folder of a job whose runs lie in subfolders.
+
+    Once one of `state_files` exists, such as a run's checkpoint, other jobs refuse the folder.
+    """
+    refuse_other_runs(folder, state_files)
+    check_files(folder, output_files, force)
+    if not _state_files_in(folder):
+        with atomic_path(folder / _JOB) as partial:
+            partial.write_text("\n".join(state_files), encoding="utf-8")
+        hand_over(folder)
 
 
 def hand_over(folder: Path) -> None:
-    """Lets the next run in `folder` take the reports there for its own."""
-    if any((folder / name).exists() for name in _REPORTS):
-        (folder / ".lock").touch()
+    """Lets the next run in `folder` write over files that are named like its own."""
+    if folder.is_dir():
+        (folder / _CLAIM).touch()
+
+
+def _state_files_in(folder: Path) -> list[str]:
+    listed = folder / _JOB
+    names = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else ()
+    return [name for name in names or upgrades.UNLISTED_STATE_FILES if (folder / name).exists()]
 
 
 class Folder:
@@ -103,7 +106,7 @@ class Folder:
         if path:
             # One claim serves a whole process, where a new Loop often replaces an idle one.
             self._claim = filelock.FileLock(
-                path.resolve() / ".lock", timeout=0, is_singleton=True, thread_local=False
+                path.resolve() / _CLAIM, timeout=0, is_singleton=True, thread_local=False
             )
             self._work = filelock.FileLock(
                 path.resolve() / ".lock.work", timeout=0, thread_local=False
@@ -132,7 +135,7 @@ class Folder:
         first, *copies = (self._path / f"{name}{SUFFIX}" for name in names)
         try:
             with self.locked():
-                pickles.dump(contents, first)
+                weight_files.write(contents, first)
                 for copy in copies:
                     if "shards" in contents:
                         shards.share(contents["shards"], first, copy)
@@ -152,7 +155,7 @@ class Folder:
         if self._path is None:
             return
         others = (f"config_{step}_{number}.gin" for number in itertools.count(2))
-        for name in itertools.chain(["config.gin", f"config_{step}.gin"], others):
+        for name in itertools.chain([CONFIG_FILE, f"config_{step}.gin"], others):
             if not (file := self._path / name).exists():
                 break
             there = file.read_text(encoding="utf-8", errors="replace")
@@ -176,7 +179,7 @@ class Folder:
             return
         with atomic_path(self._path / "trax_original") as partial:
             partial.mkdir()
-            for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob("config.gin")):
+            for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob(CONFIG_FILE)):
                 shutil.copy(file, partial)
 
     def _stamp(self) -> tuple[int, ...] | None:

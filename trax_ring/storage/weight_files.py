@@ -1,4 +1,4 @@
-"""Reading weights from our files and from each of Trax's, and fitting them to a tree."""
+"""Reading and writing files of weights, and fitting their arrays to a tree."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -10,55 +10,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import fastmath, shapes
-from trax_ring.storage import pickles, shards
+from trax_ring.storage import pickles, shards, upgrades
 from trax_ring.storage.files import PathLike
-from trax_ring.support.checks import check_format_version
+from trax_ring.storage.upgrades import Contents
 
-FORMAT_VERSION = 2
 FIT = "settings of fit"
 """The subject by which a run's definition says that it is of `fit`."""
 
 
-def read(file_name: PathLike, lazily: bool = False) -> dict[str, Any]:
-    """Reads any known format as a dict with at least `flat_weights`, a list of arrays.
+def read(file_name: PathLike, lazily: bool = False, to_resume: bool = False) -> Contents:
+    """Reads a file of any known format in the present one, which has at least `flat_weights`.
 
-    `lazily` leaves the arrays of a sharded run on the disk, as `shards.StoredArray`.
+    `lazily` leaves the arrays of a sharded run on the disk, as `shards.StoredArray`. `to_resume`
+    refuses a file of weights alone.
     """
     path = Path(file_name).expanduser()
-    contents = pickles.load(path)
-    if isinstance(contents, tuple | list) and len(contents) == 4:
-        contents = _from_oldest_tuple(contents)
-    if not isinstance(contents, dict) or not {"flat_weights", "weights"} & contents.keys():
-        raise ValueError(f"{path} is a pickle, but not a checkpoint: it holds no weights.")
-    check_format_version(path, contents.get("format_version", 0), FORMAT_VERSION)
-    if "flat_weights" not in contents:  # Trax 1.2 stored trees
-        state = contents.get("state", contents.get("model_state", ()))
-        contents["flat_weights"] = flatten(contents["weights"])
-        contents["flat_state"] = flatten(state)
-    elif isinstance(contents["flat_weights"], int):  # Trax's Loop keeps arrays in side files
-        oldest_name = path.with_name(f"{path.name}.npy")
-        side_file = oldest_name if oldest_name.exists() else side_file_of(path, "weights")
-        contents["flat_weights"] = read_side_file(side_file)
-    contents = shards.unread(contents, path)
+    contents = shards.unread(upgrades.upgraded(pickles.load(path), path, to_resume), path)
+    if to_resume and "step" not in contents:
+        raise ValueError(f"{path} holds weights but no run. Pass it as init_checkpoint instead.")
     return contents if lazily else shards.read_all(contents)
 
 
-def side_file_of(path: Path, part: str) -> Path:
-    """Where Trax's Loop keeps the arrays of `part` for the checkpoint at `path`."""
-    return path.with_name(f"{path.name.removesuffix('.pkl.gz')}.{part}.npy.gz")
-
-
-def read_side_file(path: Path) -> list[np.ndarray]:
-    """Reads `np.save` records that lie back to back."""
-    arrays = []
-    with path.open("rb") as file:
-        records = pickles.unpacked(file, str(path))
-        while records.peek(1):  # type: ignore[attr-defined]
-            try:
-                arrays.append(np.lib.format.read_array(records, allow_pickle=False))
-            except (ValueError, MemoryError) as error:
-                raise ValueError(f"{path} is cut off or damaged ({error}).") from error
-    return arrays
+def write(contents: Contents, file_name: PathLike) -> None:
+    """Writes a file for `read`, whole or not at all."""
+    contents = {"format_version": upgrades.FORMAT_VERSION, **contents}
+    pickles.dump(contents, Path(file_name).expanduser())
 
 
 def flatten(tree: Any) -> list[Any]:
@@ -75,17 +51,16 @@ def example_of(signature: Any) -> Any:
     )
 
 
-def stored_signature(contents: dict[str, Any]) -> Any:
+def stored_signature(contents: Contents) -> Any:
     """The input signature in a file, or None."""
-    example = contents.get("input_signature")
-    if "input_shapes" not in contents or example is None:
-        return shapes.signature(example)
+    if (example := contents.get("input_signature")) is None:
+        return None
     items = zip(contents["input_shapes"], fastmath.tree_leaves(example), strict=True)
     signatures = iter([shapes.ShapeDtype(shape, item.dtype) for shape, item in items])
     return fastmath.nested_map(lambda _: next(signatures), example)
 
 
-def signature_fields(signature: Any) -> dict[str, Any]:
+def signature_fields(signature: Any) -> Contents:
     """The entries from which `stored_signature` gets `signature` back."""
     return {
         "input_signature": example_of(signature),
@@ -121,7 +96,7 @@ def pour(
     return jax.tree.unflatten(structure, fitted)
 
 
-def model_arrays(contents: dict[str, Any], field: str) -> list[Any]:
+def model_arrays(contents: Contents, field: str) -> list[Any]:
     """The model's weights or state, without those of the loss that follow them in our files."""
     return contents[f"flat_{field}"][: contents.get("n_model_arrays", {}).get(field)]
 
@@ -143,14 +118,6 @@ def _fit(array: Any, expected: Any, what: str) -> Any:
     if array.shape != tuple(expected.shape) or array.dtype.kind in "OSU":
         return None
     return np.asarray(array, expected.dtype)
-
-
-def _from_oldest_tuple(contents: Sequence[Any]) -> Any:
-    optimizer_state, step, history, state = contents
-    if not isinstance(optimizer_state, tuple | list) or len(optimizer_state) != 3:
-        return None
-    weights, slots, _ = optimizer_state
-    return {"weights": weights, "slots": slots, "step": step, "history": history, "state": state}
 
 
 def _is_none(node: Any) -> bool:

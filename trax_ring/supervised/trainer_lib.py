@@ -26,11 +26,16 @@ from trax_ring.support.types import Tree
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback, LearningCurve
 from trax_ring.train.history import History
+from trax_ring.train.loggers import JsonLines
 from trax_ring.train.optimizing import AnyOptimizer, adapt
 from trax_ring.train.plan import Calendar, Evaluation, Plan, Settings, Task, every, source_of
 from trax_ring.train.run import Run
 
 __all__ = ["OptState", "Trainer", "TrainerState", "epochs", "train"]
+
+LAYERS_FILE = "layers.txt"
+USUAL_FILES = LAYERS_FILE, *JsonLines().output_files, *LearningCurve.output_files
+"""What `train` writes by default, besides its checkpoint, config.gin and TensorBoard's events."""
 
 
 class OptState(NamedTuple):
@@ -167,6 +172,7 @@ class Trainer:
             writes_summaries=should_write_summaries,
             saves_checkpoints=should_save_checkpoints,
             coding=_arguments.coding_for(coding, loss),
+            output_files=USUAL_FILES,
         )
         self.run = Run(plan, cluster)
         self._seed = random_seed
@@ -381,7 +387,7 @@ def train(
     given = {name: value for name, value in options.items() if value is not None}
     trainer = trainer_class(model, loss_fn, optimizer, lr_schedule, inputs, output_dir, **given)
     if save_graphs:
-        trainer.run.folder.notes["layers.txt"] = f"{trainer.run.plan.model}\n"
+        trainer.run.folder.notes[LAYERS_FILE] = f"{trainer.run.plan.model}\n"
     if permanent_checkpoint_frequency:
         trainer.keep_at = every(permanent_checkpoint_frequency, *kept)
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -79,6 +79,9 @@ class RunView(Protocol):
 
 class Callback:
     """Override what you need. Callbacks run on every process."""
+
+    output_files: Sequence[str] = ()
+    """The files that it writes in the run's folder. A new run refuses to overwrite them."""
 
     def on_start(self, run: RunView) -> None:
         """Called once the run is initialised or resumed."""
@@ -314,6 +317,7 @@ class LearningCurve(Callback):
     """Draws `learning_curve.png` at the end, and at reports at least `seconds` apart."""
 
     seconds: float = 60.0
+    output_files = ("learning_curve.png",)
 
     def on_start(self, run: RunView) -> None:
         self._drawn_at, self._has_news = time.monotonic(), False
@@ -325,7 +329,7 @@ class LearningCurve(Callback):
 
     def on_end(self, run: RunView) -> None:
         if run.is_chief and run.output_dir and self._has_news:
-            curves.draw(run.history, run.output_dir / "learning_curve.png")
+            curves.draw(run.history, run.output_dir / self.output_files[0])
         self._drawn_at, self._has_news = time.monotonic(), False
 
 

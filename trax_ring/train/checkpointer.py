@@ -13,10 +13,10 @@ import numpy as np
 
 from trax_ring.core import bases
 from trax_ring.parallel.cluster import Cluster
-from trax_ring.storage import run_folder, shards, weight_files
+from trax_ring.storage import run_folder, shards, upgrades, weight_files
 from trax_ring.support.types import Array
 from trax_ring.train import snapshots
-from trax_ring.train.definition import RATE, Definition, definition_of, differences
+from trax_ring.train.definition import RATE, definition_of, differences
 from trax_ring.train.plan import Plan
 from trax_ring.train.state import TrainState
 
@@ -33,15 +33,21 @@ class Checkpointer:
     """
 
     def __init__(
-        self, plan: Plan, cluster: Cluster, train_state: TrainState, path: Path | None
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        train_state: TrainState,
+        path: Path | None,
+        output_files: Sequence[str],
     ) -> None:
+        """`output_files` are all that the job, its loggers and its callbacks write in `path`."""
         self._plan, self._cluster, self._train_state, self._path = plan, cluster, train_state, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
         known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
         bases.note_training(plan.model, bases.Training.of(known))
-        if path:  # before the folder is claimed, which makes its reports a run's
-            run_folder.check_reports(path, (), plan.settings.force, "force=True")
+        if path:  # before the folder is claimed, which makes those files a run's
+            run_folder.check_files(path, output_files, plan.settings.force)
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
@@ -53,24 +59,27 @@ class Checkpointer:
 
     def read(self, path: Path) -> dict[str, Any]:
         """A checkpoint's contents, with the pretrained weights that it leaves out."""
-        return bases.completed(weight_files.read(path, lazily=True), self._plan.model, path)
+        contents = weight_files.read(path, lazily=True, to_resume=True)
+        return bases.completed(contents, self._plan.model, path)
 
     def stored(self) -> dict[str, Any]:
         """The contents of `found`; nothing if the folder is free for a new run."""
         if self.found is None:
             if self._path:
-                run_folder.refuse_other_jobs(self._path, None)
+                run_folder.refuse_other_runs(self._path)
             return {}
         contents = self.read(self.found)
-        self._holds_traxs_files = "format_version" not in contents
+        self._holds_traxs_files = contents["upgraded_from"] == upgrades.TRAX
         return contents
 
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None
     ) -> list[str]:
         """Refuses another run. Returns how the learning rate differs, which it may."""
-        old, new = dict(stored.get("definition") or self._of_format_1(stored)), self._definition
-        if seed is not None and "seed" in stored:
+        old, new = dict(stored["definition"]), self._definition
+        if stored.get("printout") not in (None, str(self._plan.model)):
+            old["model"] = [("the layers in layers.txt", {})]
+        if seed is not None and stored["seed"] is not None:
             old["random_seed"] = [(str(stored["seed"]), {})]
             new = {**new, "random_seed": [(str(seed), {})]}
         changes = []
@@ -81,7 +90,7 @@ class Checkpointer:
                     f"{run_folder.START_AFRESH} init_checkpoint can give the new run these weights."
                 )
             changes.append(f"The learning rate changes: the checkpoint has {difference}.")
-        old_rate = (stored.get("opt_params") or {}).get("learning_rate")
+        old_rate = stored["opt_params"].get("learning_rate")
         if old_rate is not None and rate is not None and not np.allclose(old_rate, rate, 1e-6, 0):
             changes.append(f"The learning rate changes from {np.mean(old_rate):g} to {rate:g}.")
         return changes
@@ -160,19 +169,6 @@ class Checkpointer:
         if any(have_failed):
             number = have_failed.index(True)
             raise OSError(f"Process {number} could not write a checkpoint to {self._path}.")
-
-    def _of_format_1(self, stored: Mapping[str, Any]) -> Definition:
-        """Format 1 names the optimizers, and has a printout of the model beside it."""
-        known: Definition = {
-            f"optimizer{f' of task {index}' if index else ''}": [
-                ("an optax transformation" if name == "optax" else name, {})
-            ]
-            for index, name in enumerate(stored.get("optimizers", ()))
-        }
-        for printout in self._path.glob("layers.txt") if self._path else ():
-            if printout.read_text(encoding="utf-8").strip() != str(self._plan.model):
-                known["model"] = [(f"the layers in {printout.name}", {})]
-        return known
 
 
 def _are_finite(arrays: Sequence[Array]) -> bool:

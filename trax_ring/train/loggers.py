@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,9 @@ __all__ = ["JsonLines", "Logger", "TensorBoard", "Terminal", "Wandb"]
 
 class Logger:
     """Override what you need. Only the chief process logs."""
+
+    output_files: Sequence[str] = ()
+    """The files that it writes in the run's folder. A new run refuses to overwrite them."""
 
     def open(self, output_dir: Path | None, step: int) -> None:
         """Called first. What was logged after `step` is from a killed run, and will come again."""
@@ -93,10 +96,10 @@ class JsonLines(Logger):
     """
 
     def __init__(self, file_name: str = "metrics.jsonl") -> None:
-        self._file_name = file_name
+        self.output_files = (file_name,)
 
     def open(self, output_dir: Path | None, step: int) -> None:
-        self._path = _required(output_dir, self) / self._file_name
+        self._path = _required(output_dir, self) / self.output_files[0]
         self._last_kept: int | None = step
 
     def log(self, step: int, mode: str, metrics: Mapping[str, float]) -> None:
@@ -127,6 +130,8 @@ class Wandb(Logger):
         opened, that is also `wandb.run`.
     """
 
+    output_files = ("wandb_id.txt",)
+
     def __init__(self, **init_arguments: Any) -> None:
         self._wandb = import_extra("wandb", "wandb")
         self._init_arguments = init_arguments
@@ -138,7 +143,7 @@ class Wandb(Logger):
                 "This Wandb logger serves a run that is still open. Close that run, or give each "
                 "run a Wandb() of its own."
             )
-        id_file = _required(output_dir, self) / "wandb_id.txt"
+        id_file = _required(output_dir, self) / self.output_files[0]
         earlier = (
             {"id": id_file.read_text(), "resume": "allow"} if step and id_file.exists() else {}
         )

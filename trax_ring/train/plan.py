@@ -188,6 +188,8 @@ class Plan:
     saves_checkpoints: bool = True
     coding: Coding | None = None
     """What was learned from the data, for the checkpoint."""
+    output_files: Sequence[str] = ()
+    """What the job itself writes in the run's folder. Loggers and callbacks name their own."""
 
     def types(self) -> AbstractContextManager[Any]:
         """Turns on JAX's 64-bit types for a block, if a rule needs them."""

@@ -82,8 +82,17 @@ class Run(Stoppable):
     ) -> None:
         """Resumes the run in `output_dir`, or starts one, from `weights_file` if there is one."""
         self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
+        loggers = self._new_loggers() if self.is_chief else []
+        # A resume may turn the default loggers on, so their files count in any case.
+        writers: list[Plan | Logger | Callback] = [
+            self.plan,
+            *loggers,
+            *file_loggers(),
+            *self._callbacks,
+        ]
+        files = [name for writer in writers for name in writer.output_files]
         self._checkpointer = Checkpointer(
-            self.plan, self.cluster, self.train_state, self.output_dir
+            self.plan, self.cluster, self.train_state, self.output_dir, files
         )
         self.folder = self._checkpointer.folder
         self._forget_stop()
@@ -94,7 +103,7 @@ class Run(Stoppable):
             resources.callback(_close_all, self.loggers)
             with self.folder.locked(), self.plan.types(), memory.advising():
                 news = self._start_or_resume(seed, weights_file)
-                self._open_loggers_and_callbacks(news)
+                self._open_loggers_and_callbacks(loggers, news)
             # Trax's users never close a Loop, so this also happens when it is collected.
             self.release = weakref.finalize(self, resources.pop_all().close)
 
@@ -308,7 +317,7 @@ class Run(Stoppable):
         """Takes weights, step and history from a checkpoint; the data goes on where it is."""
         self._read_all_metrics()
         contents = self._checkpointer.read(path)
-        progress = snapshots.progress_in(contents, path, self._progress.seed)
+        progress = snapshots.progress_in(contents, self._progress.seed)
         self._checkpointer.restore(contents, path, progress)
         self._progress = progress
 
@@ -347,7 +356,7 @@ class Run(Stoppable):
         given = None if seed is None else seed % 2**31
         self._progress = snapshots.Progress(secrets.randbits(31) if given is None else given)
         if path:
-            self._progress = snapshots.progress_in(stored, path, self.seed)
+            self._progress = snapshots.progress_in(stored, self.seed)
         rate = self.optimizer_parameters().get("learning_rate")
         changes = self._checkpointer.check_resume(stored, given, rate) if path else []
         self._progress.seed = seed = self.cluster.from_each_process(self.seed)[0]
@@ -379,13 +388,15 @@ class Run(Stoppable):
                 feed.seek(self._progress.data_positions.get(f"train {task}", 0))
         return [f"Resuming from {path} at step {self.step}.", *changes]
 
-    def _open_loggers_and_callbacks(self, news: Sequence[str]) -> None:
+    def _new_loggers(self) -> list[Logger]:
         loggers = self.plan.settings.loggers
         if loggers is None:
             writes_files = self.output_dir and self.plan.writes_summaries
             loggers = [Terminal(), *(file_loggers() if writes_files else ())]
-        for given in loggers if self.is_chief else ():
-            logger = built(given, Logger, "A logger")
+        return [built(given, Logger, "A logger") for given in loggers]
+
+    def _open_loggers_and_callbacks(self, loggers: Sequence[Logger], news: Sequence[str]) -> None:
+        for logger in loggers:
             logger.open(self.output_dir, self.step)
             self.loggers.append(logger)
         size = self._batch_size

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from trax_ring.core import bases, loading, recipes, scopes
 from trax_ring.parallel.layouts import is_in_shards
-from trax_ring.storage import pickles, weight_files
+from trax_ring.storage import weight_files
 from trax_ring.support.types import Array, Tree
 from trax_ring.train.definition import Definition
 from trax_ring.train.history import History
@@ -63,7 +63,6 @@ def pack(
         layer.weights, layer.state = first.weights, first.state
         paths = loading.places(layer.sublayers[0])
     contents = {
-        "format_version": weight_files.FORMAT_VERSION,
         "version_timestamp": "Jun-18-2020",  # the format of Trax's whose keys these include
         "step": progress.step,
         "flat_weights": flat(first.weights),
@@ -110,21 +109,16 @@ def for_prediction(plan: Plan) -> dict[str, Any]:
     return contents
 
 
-def progress_in(contents: Mapping[str, Any], path: Path, default_seed: int) -> Progress:
-    """The progress that a checkpoint records. Trax's have a step and a history only."""
-    if "step" not in contents:
-        raise ValueError(f"{path} holds weights but no run. Pass it as init_checkpoint instead.")
-    history = contents.get("history") or {"_values": {}}
-    if isinstance(history, pickles.StoredHistory):
-        history = vars(history)
+def progress_in(contents: Mapping[str, Any], default_seed: int) -> Progress:
+    """The progress that a checkpoint records. Trax's record no seed."""
     return Progress(
-        contents.get("seed", default_seed),
-        int(contents["step"]),
-        History.from_dict(history),
-        contents.get("unreported", {}),
-        contents.get("data_positions", {}),
-        contents.get("changes", []),
-        contents.get("marked_model"),
+        default_seed if contents["seed"] is None else contents["seed"],
+        contents["step"],
+        History.from_dict(contents["history"]),
+        contents["unreported"],
+        contents["data_positions"],
+        contents["changes"],
+        contents["marked_model"],
     )
 
 
@@ -134,17 +128,11 @@ def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) ->
     layer = train_state.layers[0]
     weights = loading.pour_into(layer, "weights", contents["flat_weights"], first.weights, path)
     state = loading.pour_into(layer, "state", contents["flat_state"], first.state, path)
-    if "slots_per_task" in contents:
-        slots, *other_tasks = _trax_loop_slots(
-            contents["slots_per_task"], path, train_state.templates
-        )
-    else:
-        slots, other_tasks = contents.get("slots", ()), contents.get("other_tasks", [])
+    slots, other_tasks, masks = contents["slots"], contents["other_tasks"], contents["trainable"]
     if len(other_tasks) != len(others):
         raise ValueError(
             f"{path} has {1 + len(other_tasks)} tasks, and this run {1 + len(others)}."
         )
-    masks = contents.get("trainable", [None] * len(train_state.templates))
     restored = [Variables(weights, state, _rule_state(train_state, 0, masks[0], slots, path))]
     for task, (stored, like) in enumerate(zip(other_tasks, others, strict=True), 1):
         arrays, trees = jax.tree.leaves(stored), (like.weights[1], like.state[1])
@@ -157,24 +145,15 @@ def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) ->
 
 
 def _rule_state(
-    train_state: TrainState, task: int, was_trainable: list[bool] | None, stored: Tree, path: Path
+    train_state: TrainState, task: int, was_trainable: list[bool], stored: Tree, path: Path
 ) -> Tree:
     """What was frozen since loses its slots, and what has thawed starts with new ones."""
     is_trainable, structure = jax.tree.flatten(train_state.objectives[task].trainable)
-    if was_trainable is None:  # Format 1 and Trax have slots for every array.
-        was_trainable = [True] * len(is_trainable)
     if was_trainable == is_trainable:
         return _poured(stored, train_state.templates[task].rule_state, path)
     like = train_state.first_shapes(task, jax.tree.unflatten(structure, was_trainable)).rule_state
     found = dict(jax.tree.leaves_with_path(_poured(stored, like, path)))
     return jax.tree.map_with_path(found.get, train_state.first_variables(task).rule_state)
-
-
-def _trax_loop_slots(stored: Tree, path: Path, templates: Sequence[Variables]) -> Any:
-    if not isinstance(stored, int):
-        return stored
-    files = [weight_files.side_file_of(path, f"opt_slots{i}") for i in range(len(templates))]
-    return [weight_files.read_side_file(file) for file in files]
 
 
 def _poured(stored: Tree, template: Tree, path: Path) -> Tree:

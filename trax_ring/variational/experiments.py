@@ -68,11 +68,9 @@ class _Experiment:
         }
         self._given_weights = None if model._awaits_init() else model.weights
         self._has_run = False
-        if conf.checkpoint_dir:
+        if conf.checkpoint_dir and conf.restarts > 1:
             folder = Path(conf.checkpoint_dir).expanduser()
-            if conf.restarts > 1:
-                run_folder.refuse_other_jobs(folder, "variational EM with restarts")
-            run_folder.check_reports(folder, (), conf.force, "ExpConfig(force=True)")
+            run_folder.reserve(folder, ["restart_0/model.pkl.gz"], (), conf.force)
         self._trainer = self._new_trainer(watchers)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import gin
 import jax
 
+from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.config import configurable
 from trax_ring.variational.exp_config import ExpConfig
@@ -44,6 +45,7 @@ def fit(
             "ignored. Leave them out."
         )
     conf = dataclasses.replace(conf, checkpoint_dir=folder, force=force or conf.force)
+    run_folder.check_files(folder, ["free_energy.png", "dictionary.png"], conf.force)
     training = Training(
         conf, search, model, train_data, val_data, callbacks=callbacks, loggers=loggers
     )
