@@ -17,7 +17,8 @@ import pytest
 from trax_ring import data, fastmath, meta, models, optimizers, rl, variational
 from trax_ring import layers as tl
 from trax_ring.supervised import checkpoints, lr_schedules, rules, trainer_lib, training
-from trax_ring.train import curves, stopping
+from trax_ring.support import signals
+from trax_ring.train import curves
 from trax_ring.train.callbacks import Callback, StopAfter
 from trax_ring.train.loggers import Logger
 
@@ -308,7 +309,7 @@ def test_an_epoch_that_is_broken_off_in_play_is_played_again(mishap, finished, t
 def test_runs_side_by_side_leave_signals_as_they_were():
     heard = []
     signal.signal(signal.SIGTERM, lambda *_: heard.append("usual"))
-    first, second = (stopping._deferred(lambda _, n=n: heard.append(n)) for n in (1, 2))
+    first, second = (signals.deferred(lambda _, n=n: heard.append(n)) for n in (1, 2))
     first.__enter__()
     with second:
         first.__exit__(None, None, None)

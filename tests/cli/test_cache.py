@@ -1,4 +1,8 @@
 import os
+import sys
+import warnings
+
+import pytest
 
 from tests import processes
 from trax_ring.cli import cache
@@ -12,7 +16,9 @@ with cache.keeping_compilations():
 """
 
 
-def test_the_cache_is_made_private_and_a_cut_off_entry_is_written_again(tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("n_bytes", [0, 50])
+def test_the_cache_is_made_private_and_a_cut_off_entry_is_written_again(n_bytes, tmp_path):
     folder = tmp_path / "compiled"
     folder.mkdir()
     folder.chmod(0o777)
@@ -20,9 +26,22 @@ def test_the_cache_is_made_private_and_a_cut_off_entry_is_written_again(tmp_path
     processes.run("-c", COMPILE, TRAX_RING_CACHE=str(tmp_path))
     assert folder.stat().st_mode & 0o777 == 0o700
     (entry,) = folder.iterdir()
-    entry.write_bytes(entry.read_bytes()[:50])
+    entry.write_bytes(entry.read_bytes()[:n_bytes])
     assert processes.run("-c", COMPILE, TRAX_RING_CACHE=str(tmp_path)) == "2.0\n"
     assert entry.stat().st_size > 50
+
+
+def test_an_entry_that_can_be_neither_read_nor_removed_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"TRAX_RING_CACHE": str(tmp_path)})
+    monkeypatch.delitem(sys.modules, "jax")  # whose settings stay as they are
+    with (
+        warnings.catch_warnings(record=True, action="always") as shown,
+        cache.keeping_compilations(),
+    ):
+        (entry := tmp_path / "compiled" / "jit_f-1-cache").mkdir()
+        warnings.warn("Error reading persistent compilation cache entry for 'jit_f'", stacklevel=1)
+    cache._trim(entry.parent, room=-1)
+    assert entry.exists() and not shown
 
 
 def test_the_entries_used_longest_ago_make_room(tmp_path):

@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import gin
 import numpy as np
 import pytest
 
-from tests import processes
+from tests import processes, test_jobs
 from trax_ring import cli
 from trax_ring.supervised import checkpoints, configuration
 
@@ -143,3 +144,18 @@ def test_a_file_that_includes_itself_is_refused(tmp_path):
     (tmp_path / "mlp_digits.gin").write_text("include 'mlp_digits.gin'")
     with pytest.raises(ValueError, match="includes itself"):
         configuration.parse(tmp_path / "mlp_digits.gin")
+
+
+@pytest.mark.parametrize(
+    ("job", "name", "status"),
+    [
+        (test_jobs.train, "SIGTERM", 143),
+        (test_jobs.train, "SIGINT", 130),
+        *(pytest.param(job, "SIGINT", 130, marks=pytest.mark.slow) for job in test_jobs.JOBS[2:]),
+    ],
+)
+def test_a_signal_saves_any_job_and_shows_in_the_exit_status(job, name, status, tmp_path):
+    send = test_jobs.AtStep3(lambda: signal.raise_signal(signal.Signals[name]))
+    gin.bind_parameter("run.job", lambda folder: job(folder, callbacks=[send], loggers=[]))
+    assert cli.main(["train", f"--output_dir={tmp_path}"]) == status
+    assert test_jobs.saved_step(tmp_path) == 3

@@ -1,7 +1,10 @@
+import errno
 import os
 import signal
-import tempfile
+import sys
+from pathlib import Path
 
+import filelock
 import pytest
 
 from tests import processes
@@ -61,15 +64,14 @@ def test_what_a_kill_left_at_any_moment_is_cleared(tmp_path, left):
 def test_a_writer_that_is_taken_for_abandoned_as_it_starts_goes_on(tmp_path, monkeypatch):
     path = tmp_path / "out.txt"
 
-    def overtaken(**options):
+    def overtaken(*arguments, **options):
         monkeypatch.undo()
-        scratch = tempfile.mkdtemp(**options)
         with files.atomic_path(path) as second:
             second.write_text("second")
         assert list(tmp_path.iterdir()) == [path]
-        return scratch
+        raise FileNotFoundError
 
-    monkeypatch.setattr(tempfile, "mkdtemp", overtaken)
+    monkeypatch.setattr(filelock.FileLock, "acquire", overtaken)
     with files.atomic_path(path) as first:
         assert first.parents[1].stat().st_mode & 0o777 == 0o700
         first.write_text("first")
@@ -100,3 +102,30 @@ def test_any_name_that_the_system_allows_can_be_written(tmp_path):
     with files.atomic_path(path) as partial:
         partial.touch()
     assert list(tmp_path.rglob("*")) == [path.parent, path]
+
+
+def test_on_windows_the_scratch_folder_has_no_rights_of_its_own(tmp_path, monkeypatch):
+    (tmp_path / "plain").mkdir()
+    monkeypatch.setattr(sys, "platform", "win32")
+    with files.scratch_for(tmp_path / "out.txt") as partial:
+        assert partial.parents[1].stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_a_result_that_cannot_replace_an_open_file_is_kept_and_named(tmp_path, monkeypatch):
+    def replace(partial, place):
+        if place.name == "open.csv":
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return partial.rename(place)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    before = {"open.csv": "old", "new1_open.csv": "mine"}
+    for name, text in before.items():
+        (tmp_path / name).write_text(text)
+    with (
+        pytest.raises(OSError, match=r"Access is denied.*the result is in .*new2_open\.csv"),
+        files.writing([tmp_path / "open.csv", tmp_path / "plot.png"], force=True) as partials,
+    ):
+        for partial in partials:
+            partial.write_text("new")
+    after = {file.name: file.read_text() for file in tmp_path.iterdir()}
+    assert after == before | {"new2_open.csv": "new", "plot.png": "new"}

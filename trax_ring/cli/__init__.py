@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import trax_ring
 from trax_ring.cli.cache import keeping_compilations
+from trax_ring.support import signals
 
 __all__ = ["main"]
 
@@ -57,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         # JAX's settings are ours to choose only in a process of our own.
-        with keeping_compilations() if argv is None else contextlib.nullcontext():
+        cache = keeping_compilations() if argv is None else contextlib.nullcontext()
+        with cache, signals.noting_deferred() as received:
             args.run(args)
     except KeyboardInterrupt:
         print("trax-ring: interrupted", file=sys.stderr)
@@ -70,6 +72,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"trax-ring: {reason}", file=sys.stderr)
         return 1
+    if received:  # A run saves and returns after a signal, but its work is not done.
+        print(f"trax-ring: interrupted by {received[0].name}", file=sys.stderr)
+        return 128 + received[0]
     return 0
 
 

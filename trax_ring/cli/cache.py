@@ -39,7 +39,8 @@ def keeping_compilations() -> Iterator[None]:
         if not (trouble := _CACHE_TROUBLE.match(str(message))):
             return show(message, *where, **more)
         for entry in folder.glob(f"{glob.escape(trouble[1])}-*"):
-            entry.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # An entry that stays only costs time.
+                entry.unlink()
         return None
 
     warnings.showwarning = mend_or_show
@@ -63,7 +64,8 @@ def _made_private(folder: Path) -> bool:
             return False
         folder.chmod(0o700)
         if status.st_mode & 0o022:  # others may have put entries there
-            _trim(folder, room=-1)
+            for entry in folder.glob("*-cache"):
+                entry.unlink()
     except OSError:
         return False  # a read-only home only costs time
     return True
@@ -74,7 +76,7 @@ def _trim(folder: Path, room: int = _MOST_BYTES) -> None:
 
     JAX's own limit would list the whole folder for each of a command's hundreds of programs.
     """
-    with contextlib.suppress(FileNotFoundError):  # another command is trimming too
+    with contextlib.suppress(OSError):  # another command is trimming too, or holds an entry open
         entries = [(entry.stat(), entry) for entry in folder.glob("*-cache")]
         for status, entry in sorted(entries, key=lambda pair: -pair[0].st_atime):
             room -= status.st_size

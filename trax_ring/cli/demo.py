@@ -51,6 +51,8 @@ def _train(folder: Path, steps: int | None, force: bool = False) -> None:
         state, wanted = configuration.run(folder, force=force), gin.query_parameter("%steps")
     finally:
         gin.clear_config()
+    if state.interrupted:
+        raise KeyboardInterrupt
     if state.failed or state.step < wanted:
         raise InterruptedError(
             f"Training stopped: {state.stop_reason}. Run the demo again to go on."

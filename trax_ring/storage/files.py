@@ -5,11 +5,12 @@ or not at all: it is made in a hidden scratch folder nearby, and then renamed.
 """
 
 import contextlib
+import itertools
 import os
+import secrets
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,10 @@ import platformdirs
 PathLike = str | os.PathLike[str]
 CACHE_VARIABLE = "TRAX_RING_CACHE"
 """The environment variable that names another folder for downloads and compiled programs."""
+
+
+class NotReplacedError(OSError):
+    """A file was written whole, but had to be left under another name."""
 
 
 def cache_folder() -> Path:
@@ -104,22 +109,24 @@ def scratch_for(path: Path, alone: bool = True) -> Iterator[Path]:
         _clear_if_abandoned(other)
     if alone and any(folder.glob(f"{prefix}*/new")):
         raise FileExistsError(f"Another command or run is writing {path}. Choose another name.")
+    scratch = folder / f"{prefix}{secrets.token_hex(8)}"
     try:
-        scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=folder))
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
-    try:
-        with _locked(scratch):
+        with _locked(scratch, path):
             (scratch / "new").mkdir()
             yield scratch / "new" / place.name
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _locked(scratch: Path) -> filelock.AcquireReturnProxy:
-    """Locks a new scratch folder, which until then another writer may clear as abandoned."""
+def _locked(scratch: Path, output: Path) -> filelock.AcquireReturnProxy:
+    """Makes and locks a scratch folder, which until then another writer may clear as abandoned."""
+    # On Windows a file inherits the rights of the folder that it is made in, and keeps them.
+    mode = 0o777 if sys.platform == "win32" else 0o700
     while True:
-        scratch.mkdir(0o700, exist_ok=True)
+        try:
+            scratch.mkdir(mode, exist_ok=True)
+        except OSError as error:
+            raise OSError(error.errno, f"Cannot write {output}: {error.strerror}") from error
         with contextlib.suppress(FileNotFoundError):
             return filelock.FileLock(scratch / "lock", thread_local=False).acquire()
 
@@ -142,11 +149,22 @@ def _publish(partials: Sequence[Path], outputs: Sequence[Path]) -> None:
                 os.fsync(written.fileno())
         is_merged = files and place.is_dir()
         moves += [(f, place / f.relative_to(partial)) for f in (files if is_merged else [partial])]
+    failures = []
     for partial, place in moves:
         place.parent.mkdir(parents=True, exist_ok=True)
         if place.is_file() and partial.is_file():
             shutil.copymode(place, partial)  # a private file stays private
-        partial.replace(place)
+        try:
+            partial.replace(place)
+        except OSError as error:  # Windows does not replace a file that a program has open.
+            names = (place.with_name(f"new{n}_{place.name}") for n in itertools.count(1))
+            kept = partial.rename(next(name for name in names if not os.path.lexists(name)))
+            failures.append(
+                f"Cannot replace {place} ({error.strerror}), so the result is in {kept}. Close any "
+                "program that has the old file open, and rename the new one."
+            )
+    if failures:
+        raise NotReplacedError(" ".join(failures))
 
 
 @contextlib.contextmanager

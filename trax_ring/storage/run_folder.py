@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from trax_ring.storage import shards, upgrades, weight_files
-from trax_ring.storage.files import atomic_path, check_outputs
+from trax_ring.storage.files import NotReplacedError, atomic_path, check_outputs
 
 LAST = "model"
 SUFFIX = ".pkl.gz"
@@ -144,6 +144,8 @@ class Folder:
                 for written in (first, *copies):
                     shards.remove(written, but=contents.get("shards"))
                 self._known = self._stamp()
+        except NotReplacedError:
+            raise
         except OSError as error:
             raise OSError(
                 f"Could not write a checkpoint to {self._path}: {error.strerror or error}. The "

@@ -2,12 +2,10 @@
 
 import contextlib
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from trax_ring.parallel.cluster import Cluster
-
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
+from trax_ring.support import signals
 
 
 class Stoppable:
@@ -15,7 +13,7 @@ class Stoppable:
 
     Attributes:
       stop_reason: Why the run ended early, if it did.
-      failed: Whether that was since it went wrong.
+      failed: Whether it ended because something went wrong.
       stop_signal: The signal that asked for it, if one did.
     """
 
@@ -38,7 +36,7 @@ class Stoppable:
         self._forget_stop()
         self._defers_signals = True
         try:
-            with _deferred(self._on_signal):
+            with signals.deferred(self._on_signal):
                 yield
         finally:
             self._defers_signals = False
@@ -61,41 +59,3 @@ class Stoppable:
     def _on_signal(self, received: signal.Signals) -> None:
         self.stop_signal = received
         self.request_stop(f"received {received.name}")
-
-
-@contextlib.contextmanager
-def _deferred(on_signal: Callable[[signal.Signals], None]) -> Iterator[None]:
-    """Calls `on_signal` for the first signal in the block. A second Ctrl-C interrupts at once."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # only the main thread may handle signals
-        return
-    received: list[int] = []
-    has_ended = False
-
-    def handle(number: int, _frame: object) -> None:
-        if has_ended:  # Generators' blocks can end in any order, so another may have put this back.
-            signal.signal(number, previous[signal.Signals(number)])
-            signal.raise_signal(number)
-            return
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-        on_signal(signal.Signals(number))
-
-    numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-    previous = {number: signal.getsignal(number) for number in numbers}
-    # Under nohup, SIGHUP is meant to be ignored. None is a handler from outside Python.
-    taken = [
-        number
-        for number, handler in previous.items()
-        if handler is not None and not (handler is signal.SIG_IGN and number.name == "SIGHUP")
-    ]
-    for number in taken:
-        signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        has_ended = True
-        for number in taken:
-            if signal.getsignal(number) is handle:
-                signal.signal(number, previous[number])
