@@ -6,7 +6,7 @@ from collections.abc import Callable
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Tree
 
 

@@ -20,11 +20,10 @@ from trax_ring.core.trees import (
 )
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
-from trax_ring.support.config import Recipe, standing_in_for
 from trax_ring.support.types import Key, Tree
 
 
-class Layer:
+class Layer(Recorded):
     """Takes `n_in` items from the top of the data stack and puts `n_out` back.
 
     One item is a bare array, several are a tuple. A subclass writes `forward`, and
@@ -33,7 +32,6 @@ class Layer:
     calls that name none.
     """
 
-    _recipe: Recipe | None = None
     __layer__: LayerInfo
     _weight_names: Sequence[str] = ()
     """What paths call the arrays, in the order of the tree. By default, their keys or indices."""
@@ -63,20 +61,6 @@ class Layer:
         info.sublayers_to_print = sublayers_to_print
         info.seed = random.randint(0, 2**31 - 1)
         info.built_at = users_line(self)
-
-    def __init_subclass__(cls) -> None:
-        """Has each layer record the arguments that it was built with."""
-        own = vars(cls).get("__init__")
-        own = own and fixed_modes.watching(own)
-
-        @standing_in_for(cls.__init__)
-        def record(self: Layer, *args: Any, **kwargs: Any) -> None:
-            if self._recipe is None:
-                self._recipe = Recipe(type(self), args, kwargs)
-            construct = own.__get__(self) if own else super(cls, self).__init__
-            construct(*args, **kwargs)
-
-        cls.__init__ = record  # type: ignore[method-assign]
 
     def forward(self, inputs: Tree) -> Tree:
         """Gives the outputs. May read `weights`, `state`, `rng` and `mode`, and assign `state`."""

@@ -13,7 +13,8 @@ from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
 from trax_ring.shapes import Signature
-from trax_ring.support.config import Recipe, configurable
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import Recipe
 from trax_ring.support.types import Array, Tree
 
 __all__ = ["Named", "find", "named_weights", "probe", "replace", "weight_labels"]

@@ -21,7 +21,8 @@ from trax_ring.core.layer import Layer
 from trax_ring.core.trees import walk
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.checks import check_format_version
-from trax_ring.support.config import Recipe, bindings_set_aside
+from trax_ring.support.config import bindings_set_aside
+from trax_ring.support.recipes import Recipe
 
 FORMAT_VERSION = 1
 
@@ -115,7 +116,7 @@ class _Writer:
         if isinstance(value, functools.partial):
             arguments = {"args": encode(value.args), "kwargs": encode(value.keywords)}
             return {"partial": encode(value.func), **arguments}
-        if _recipe_of(value):
+        if recipe_of(value):
             return {"call": self._number_of(value, value if isinstance(value, Layer) else owner)}
         return {"name": self._name_of(value, owner)}
 
@@ -182,7 +183,7 @@ def _inner_bindings(built: Any) -> dict[str, Any]:
 
 def _calls(value: Any, seen: set[int]) -> Iterator[Recipe]:
     """Every recorded call behind `value`, outermost first."""
-    recipe = _recipe_of(value)
+    recipe = recipe_of(value)
     if recipe is None or id(value) in seen:
         return
     if isinstance(value, Layer):  # gin builds an initializer anew for each use; the twin shares
@@ -210,10 +211,6 @@ def _only_bindings(bindings: Mapping[str, Any]) -> Iterator[None]:
         for parameter, value in bindings.items():
             gin.bind_parameter(parameter, value)
         yield
-
-
-def _recipe_of(value: Any) -> Recipe | None:
-    return getattr(value, "_recipe", None)
 
 
 def _is_dtype(value: Any) -> bool:

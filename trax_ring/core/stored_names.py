@@ -11,7 +11,8 @@ import numpy as np
 
 from trax_ring.core import fixed_modes
 from trax_ring.core.layer import Layer
-from trax_ring.support.config import Recipe, public_home
+from trax_ring.support.config import public_home
+from trax_ring.support.recipes import recipe_of, set_recipe
 from trax_ring.support.types import Builder
 
 ADVICE = (
@@ -38,7 +39,7 @@ def storable(builder: Builder) -> Builder:
         built = watched(*args, **kwargs)
         is_new = not any(built is given for given in jax.tree.leaves((args, kwargs)))
         if isinstance(built, Layer) and is_new:
-            built._recipe = Recipe(build, args, kwargs, built._recipe)
+            set_recipe(built, recipe._replace(inner=recipe_of(built)))
         return built
 
     registered: Any = builder if isinstance(builder, type) else build

@@ -11,7 +11,8 @@ from trax_ring.core.dtypes import with_headroom
 from trax_ring.core.functions import PureLayer
 from trax_ring.core.layer import Layer
 from trax_ring.layers.assert_shape import AssertFunction
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = [

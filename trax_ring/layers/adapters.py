@@ -19,7 +19,8 @@ from trax_ring.core.products import product
 from trax_ring.layers.core import Dense
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array, Key
 
 __all__ = ["LoRA", "lora", "merge_lora"]

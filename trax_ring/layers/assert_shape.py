@@ -14,7 +14,8 @@ from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.layers.combinators import Serial
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Builder
 
 __all__ = ["AssertFunction", "AssertShape", "assert_shape"]

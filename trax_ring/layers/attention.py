@@ -26,7 +26,7 @@ from trax_ring.layers.positions import (
     RotaryEncoding,
     ShiftRight,
 )
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "Attention",

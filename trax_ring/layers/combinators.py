@@ -18,7 +18,8 @@ from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers.control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "Add",

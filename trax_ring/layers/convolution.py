@@ -20,7 +20,8 @@ from trax_ring.layers.initializers import (
     Initializer,
 )
 from trax_ring.shapes import ShapeDtype
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]

@@ -33,7 +33,8 @@ from trax_ring.layers.initializers import (
     ScaledInitializer,
 )
 from trax_ring.support.checks import check_choice
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "ArgMax",

@@ -10,7 +10,7 @@ import numpy as np
 
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_choice
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "GlorotNormalInitializer",

@@ -11,7 +11,8 @@ from trax_ring.layers.activation_fns import Gelu, Swish
 from trax_ring.layers.combinators import Branch, Multiply, Serial
 from trax_ring.layers.core import Dense
 from trax_ring.shapes import ShapeDtype
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["DenseFeedForward", "GatedFeedForward", "Unembedding"]

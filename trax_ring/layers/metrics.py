@@ -27,7 +27,7 @@ from trax_ring.layers.totals import (
     ratio,
     weighted_tally,
 )
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "Accuracy",

@@ -17,7 +17,8 @@ from trax_ring.layers.assert_shape import AssertFunction
 from trax_ring.layers.core import checked_rate, dropped
 from trax_ring.layers.initializers import GLOROT_UNIFORM
 from trax_ring.shapes import Signature
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 _LONGEST_WAVELENGTH = 10000.0

@@ -35,7 +35,8 @@ from trax_ring.layers.initializers import (
     Initializer,
     RandomUniformInitializer,
 )
-from trax_ring.support.config import configurable, factory
+from trax_ring.support.config import configurable
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "GRU",

@@ -15,7 +15,7 @@ from trax_ring.core.dtypes import widened
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.layers.combinators import Serial
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = ["Metric", "WeightedMean"]
 

@@ -18,8 +18,8 @@ from trax_ring.meta.online import OnlineLearner, is_regression
 from trax_ring.meta.tasks import Tasks
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_choice, check_counts
-from trax_ring.support.config import factory
 from trax_ring.support.progress import progress_bar
+from trax_ring.support.recipes import factory
 
 if TYPE_CHECKING:
     import pandas as pd

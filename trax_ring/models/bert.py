@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["BERT"]

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 
 from trax_ring import layers as tl
 from trax_ring.core.parts import known_as
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder", "TransformerLM"]

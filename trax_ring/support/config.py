@@ -1,11 +1,11 @@
-"""Registration with gin, and a record of the call that built an object."""
+"""Registration with gin, and its configuration."""
 
 import contextlib
 import functools
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import gin
 
@@ -14,16 +14,6 @@ from trax_ring.support.types import Builder
 Thing = TypeVar("Thing")
 Given: TypeAlias = Thing | Callable[..., Thing]
 """A thing, or what builds it, as gin's `@Name` gives."""
-
-
-class Recipe(NamedTuple):
-    """A call that builds an object again: what lets a model be stored without pickled code."""
-
-    builder: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    inner: "Recipe | None" = None
-    """The call inside `builder` whose result it returned."""
 
 
 def configurable(builder: Builder) -> Builder:
@@ -98,22 +88,6 @@ def unless_bound(target: Callable[..., Any], **defaults: Any) -> dict[str, Any]:
 def forcing(force: bool) -> dict[str, Any]:
     """The keyword that passes `force` on. Passing False would overrule a binding of gin's."""
     return {"force": True} if force else {}
-
-
-def factory(function: Builder) -> Builder:
-    """`configurable` for a function that builds a layer or an initializer; records its recipe."""
-
-    @standing_in_for(function)
-    def build(*args: Any, **kwargs: Any) -> Any:
-        built = function(*args, **kwargs)
-        # An argument that is handed back, as by `Branch(layer)`, keeps its own recipe.
-        if not any(built is given for given in (*args, *kwargs.values())):
-            built._recipe = Recipe(registered, args, kwargs, getattr(built, "_recipe", None))
-        return built
-
-    build._is_factory = True  # type: ignore[attr-defined]
-    registered = configurable(build)
-    return cast(Builder, registered)
 
 
 @contextlib.contextmanager

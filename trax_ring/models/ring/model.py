@@ -12,8 +12,8 @@ from trax_ring.layers.initializers import CUT_NORMAL_STD, cut_normal
 from trax_ring.models.ring.graph import Exchange
 from trax_ring.models.ring.matrix_scan import MatrixScan
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import factory
 from trax_ring.support.graphs import check_parents
+from trax_ring.support.recipes import factory
 
 _NORM_EPSILON = 1e-5
 

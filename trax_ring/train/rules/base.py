@@ -14,6 +14,7 @@ from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
 from trax_ring.optimizers.base import l2_norm
 from trax_ring.parallel.cluster import Sharded, n_rows_of
+from trax_ring.support.recipes import Recorded
 from trax_ring.support.types import Batch, Key, Tree
 from trax_ring.train.accumulation import in_parts
 from trax_ring.train.batches import Fields
@@ -134,7 +135,7 @@ class Objective:
         return jax.tree.map(lambda free, a, b: a if free else b, self.trainable, tree, if_frozen)
 
 
-class UpdateRule:
+class UpdateRule(Recorded):
     """A way to improve weights: two pure functions, and a state that the trainer keeps for them.
 
     `update` runs compiled on each device, with that device's share of the batch. It must leave

@@ -1,0 +1,134 @@
+"""The call that built an object, recorded while it is built.
+
+This one record serves to store a model without pickled code, to build it again, and to tell
+whether a checkpoint is of the same run.
+"""
+
+import contextlib
+import contextvars
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
+
+import gin
+
+from trax_ring.support.config import configurable, public_home, standing_in_for
+from trax_ring.support.types import Builder
+
+# The `bindings` of the calls that are under way in this thread, outermost first.
+_under_way: contextvars.ContextVar[tuple[dict[str, Any], ...]] = contextvars.ContextVar(
+    "calls under way", default=()
+)
+
+
+class Recipe(NamedTuple):
+    """A call that builds an object again. `kwargs` includes what gin supplied."""
+
+    builder: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inner: "Recipe | None" = None
+    """The call inside `builder` whose result it returned."""
+    bindings: Mapping[str, Any] | None = None
+    """The gin bindings that reached the calls inside `builder`."""
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments by name, with the defaults of those that were left out."""
+        try:
+            call = inspect.signature(self.builder).bind_partial(*self.args, **self.kwargs)
+        except (TypeError, ValueError):  # A decorator hides the true signature.
+            return dict(self.kwargs)
+        call.apply_defaults()
+        named = [p.name for p in call.signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        return {name: call.arguments.get(name) for name in named} | self.kwargs
+
+
+class Recorded:
+    """A base class whose instances remember the arguments that they were built with."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        source = next(base for base in cls.__mro__ if "__init__" in vars(base))
+        if source is object or (source is not cls and issubclass(source, Recorded)):
+            return  # which also lets `dataclass` add its own constructor
+        construct = vars(source)["__init__"]
+
+        @standing_in_for(cls.__init__)
+        def init(self: Recorded, *args: Any, **kwargs: Any) -> None:
+            _note_bindings(cls, kwargs)
+            if "__recipe__" in vars(self):  # A subclass is calling its base.
+                return construct.__get__(self)(*args, **kwargs)
+            with recording(type(self), args, kwargs) as recipe:
+                set_recipe(self, recipe)
+                return construct.__get__(self)(*args, **kwargs)
+
+        cls.__init__ = init  # type: ignore[method-assign]
+
+
+def recipe_of(thing: Any) -> Recipe | None:
+    """The outermost call that built `thing`, if it was recorded."""
+    recipe = getattr(thing, "__recipe__", None)
+    if recipe is None and isinstance(thing, Recorded) and dataclasses.is_dataclass(thing):
+        fields = [field.name for field in dataclasses.fields(thing) if field.init]
+        return Recipe(type(thing), (), {name: getattr(thing, name) for name in fields})
+    return recipe
+
+
+def set_recipe(thing: Any, recipe: Recipe | None) -> None:
+    """Declares that `recipe` builds `thing`."""
+    vars(thing)["__recipe__"] = recipe
+
+
+@contextlib.contextmanager
+def recording(
+    builder: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[Recipe]:
+    """Gives the recipe of a call, which collects the bindings that reach calls in the block."""
+    bindings: dict[str, Any] = {}
+    token = _under_way.set((*_under_way.get(), bindings))
+    try:
+        yield Recipe(builder, args, kwargs, None, bindings)
+    finally:
+        _under_way.reset(token)
+
+
+def factory(function: Builder) -> Builder:
+    """`configurable` for a function that builds a layer or an initializer; records its recipe."""
+
+    @standing_in_for(function)
+    def build(*args: Any, **kwargs: Any) -> Any:
+        _note_bindings(registered, kwargs)
+        with recording(registered, args, kwargs) as recipe:
+            built = function(*args, **kwargs)
+        # An argument that is handed back, as by `Branch(layer)`, keeps its own recipe.
+        if not any(built is given for given in (*args, *kwargs.values())):
+            set_recipe(built, recipe._replace(inner=recipe_of(built)))
+        return built
+
+    build._is_factory = True  # type: ignore[attr-defined]
+    registered = configurable(build)
+    return cast(Builder, registered)
+
+
+def is_ours(code: Any) -> bool:
+    """Whether a function or class is part of this package."""
+    return str(getattr(code, "__module__", "")).startswith("trax_ring.")
+
+
+def _note_bindings(builder: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:
+    """Adds gin's bindings for this call to the recipes of the calls around it."""
+    if not kwargs or not (around := _under_way.get()):
+        return
+    try:
+        bound = gin.get_bindings(builder, resolve_references=False)
+    except ValueError:  # gin does not know it
+        return
+    module = f"{public_home(builder.__module__)}." if is_ours(builder) else ""
+    for name in filter(kwargs.__contains__, bound):
+        key = f"{module}{builder.__name__}.{name}"
+        # `kwargs` may hold the caller's value instead of gin's. Copying resolves references.
+        value = around[0][key] if key in around[0] else copy.deepcopy(bound[name])
+        for bindings in around:
+            bindings[key] = value
