@@ -105,7 +105,7 @@ class _Code(str):
 
 
 def _as_written(default: Any) -> Any:
-    if recipe := getattr(default, "_recipe", None):
+    if recipe := recipe_of(default):
         return _Code(f"{recipe.builder.__name__}({', '.join(map(repr, recipe.args))})")
     if callable(default) and default is not inspect.Parameter.empty:
         return _Code(default.__name__)

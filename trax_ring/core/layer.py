@@ -20,6 +20,7 @@ from trax_ring.core.trees import (
 )
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
+from trax_ring.support.recipes import Recorded
 from trax_ring.support.types import Key, Tree
 
 
@@ -61,6 +62,11 @@ class Layer(Recorded):
         info.sublayers_to_print = sublayers_to_print
         info.seed = random.randint(0, 2**31 - 1)
         info.built_at = users_line(self)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if own := vars(cls).get("__init__"):
+            cls.__init__ = fixed_modes.watching(own)  # type: ignore[method-assign]
+        super().__init_subclass__(**options)
 
     def forward(self, inputs: Tree) -> Tree:
         """Gives the outputs. May read `weights`, `state`, `rng` and `mode`, and assign `state`."""

@@ -12,7 +12,7 @@ import numpy as np
 from trax_ring.core import fixed_modes
 from trax_ring.core.layer import Layer
 from trax_ring.support.config import public_home
-from trax_ring.support.recipes import recipe_of, set_recipe
+from trax_ring.support.recipes import recipe_of, recording, set_recipe
 from trax_ring.support.types import Builder
 
 ADVICE = (
@@ -36,7 +36,8 @@ def storable(builder: Builder) -> Builder:
 
     @functools.wraps(builder)
     def build(*args: Any, **kwargs: Any) -> Any:
-        built = watched(*args, **kwargs)
+        with recording(build, args, kwargs) as recipe:
+            built = watched(*args, **kwargs)
         is_new = not any(built is given for given in jax.tree.leaves((args, kwargs)))
         if isinstance(built, Layer) and is_new:
             set_recipe(built, recipe._replace(inner=recipe_of(built)))
