@@ -147,11 +147,11 @@ class TextFeatures(TableFeatures):
         return raw.astype(np.int32)
 
     @functools.cached_property
-    def splitter(self) -> JsonTokenizer:
-        """The tokenizer itself."""
-        splitter = JsonTokenizer(json.loads(self.tokenizer))
-        splitter.pad_id = self.pad_id
-        return splitter
+    def loaded_tokenizer(self) -> JsonTokenizer:
+        """The tokenizer that the stored JSON describes."""
+        tokenizer = JsonTokenizer(json.loads(self.tokenizer))
+        tokenizer.pad_id = self.pad_id
+        return tokenizer
 
 
 @dataclasses.dataclass(frozen=True)

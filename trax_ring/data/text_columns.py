@@ -55,7 +55,7 @@ def tokens_in(cells: Iterable[object], features: TextFeatures) -> np.ndarray:
     """`[rows, length]`"""
     texts = _texts(cells)
     some = (texts[start : start + _N_SAMPLED] for start in range(0, len(texts) or 1, _N_SAMPLED))
-    return np.concatenate([features.splitter.batch(part, features.length) for part in some])
+    return np.concatenate([features.loaded_tokenizer.batch(part, features.length) for part in some])
 
 
 def _wordiest(table: str, frame: pd.DataFrame) -> str:

@@ -109,18 +109,18 @@ def from_text(
       seed: Sets that order.
     """
     check_counts(length=length)
-    splitter = built(tokenizer, Tokenizer, "tokenizer")
+    tokenizer = built(tokenizer, Tokenizer, "tokenizer")
     files, rng = _files(paths), np.random.default_rng(seed)
     if not isinstance(held_out, numbers.Real):
         others = _files(held_out)  # type: ignore[arg-type]
         own = [file for file in files if file not in others]
         if not own:
             raise ValueError(f"held_out names all the files to train on, such as {files[0]}.")
-        parts = [_tokens(some, splitter, by_line, encoding, rng) for some in (own, others)]
+        parts = [_tokens(some, tokenizer, by_line, encoding, rng) for some in (own, others)]
         return TextInputs(parts[0], parts[1], length, batch_size)
     if not 0 <= (share := float(held_out)) < 1:
         raise ValueError(f"held_out is a share from 0 to below 1, such as 0.1; got {held_out}.")
-    tokens = _tokens(files, splitter, by_line, encoding, rng)
+    tokens = _tokens(files, tokenizer, by_line, encoding, rng)
     cut = len(tokens) - math.ceil(share * len(tokens))
     if cut < 2 or (share and len(tokens) - cut < 2):
         raise ValueError(f"{len(tokens)} tokens are too few to set a share of {share:g} aside.")

@@ -64,7 +64,7 @@ def export_model(
       batch_size: The size of axis 0. By default it is free, if the model allows.
       length: Likewise for axis 1, the time.
       coding: What `checkpoints.coding_of` gives for the model's run. The export then goes from raw
-        numbers to probabilities or numbers, and holds the coding as JSON.
+        numbers to probabilities or numbers, and holds the preprocessing as JSON.
     """
     if coding:
         layer, input_signature, length = _coded(layer, input_signature, length, coding)
@@ -128,7 +128,7 @@ class _Model:
 def _coded(
     layer: tl.Layer, signature: Any, length: int | None, coding: Coding
 ) -> tuple[tl.Layer, ShapeDtype, int | None]:
-    """The model with its coding around it, the raw signature, and the length of its rows."""
+    """The model inside its preprocessing, the raw signature, and the length of its rows."""
     shape = coding.features.raw_shape
     is_scaled = type(coding.features) is not ArrayFeatures or coding.features.center
     raw = ShapeDtype((1, *shape), np.float32 if is_scaled else signature.dtype)

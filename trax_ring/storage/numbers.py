@@ -84,10 +84,10 @@ class NumberFormat:
             with contextlib.suppress(pa.ArrowInvalid):
                 return Reading(_bare(cells.plain, mark), np.zeros(len(cells), bool))
         text, places = distinct(cells.plain)
-        values = _in_inches(text) if self.unit == FEET_AND_INCHES else self._dressed(text, mark)
+        values = _in_inches(text) if self.unit == FEET_AND_INCHES else self._formatted(text, mark)
         return Reading(values[places], np.isnan(values[places]) & cells.has_text)
 
-    def _dressed(self, text: pa.Array, mark: str) -> np.ndarray:
+    def _formatted(self, text: pa.Array, mark: str) -> np.ndarray:
         has_unit = flags(pc.match_substring(text, self.unit))
         for spelling in (f"{self.unit}s", self.unit) if self.unit else ():
             text = pc.replace_substring(text, spelling, "", max_replacements=1)
