@@ -56,7 +56,7 @@ def train(folder, n_devices=1, **options):
 
 
 def own_rule(folder, **options):
-    return train(folder, n_devices=2, update_rule=NoisySigns, **options)
+    return train(folder, n_devices=min(2, jax.device_count()), update_rule=NoisySigns, **options)
 
 
 def loop(folder, **options):
@@ -115,10 +115,8 @@ def reinforce(folder, task=None, kind=rl.PolicyGradientTrainer, **options):
     return (job.loop.model_weights, job.avg_returns), job.stop_reason
 
 
-JOBS = [train, loop, meta_learning, em, em_with_restarts, reinforce]
-each_job = pytest.mark.parametrize(
-    "job", [*JOBS, pytest.param(own_rule, marks=pytest.mark.four_devices)]
-)
+JOBS = [train, own_rule, loop, meta_learning, em, em_with_restarts, reinforce]
+each_job = pytest.mark.parametrize("job", JOBS)
 
 
 @dataclasses.dataclass

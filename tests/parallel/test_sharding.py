@@ -64,9 +64,14 @@ def assert_close(found, expected):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5, rtol=0), found, expected)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param(way, marks=pytest.mark.four_devices) if "tensor_parallel" in options else way
+        for way, options in WAYS.items()
+    ],
+)
 @pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.four_devices
 def test_it_ends_where_one_device_does(kind, way):
     assert_close(result(trainer(kind, **WAYS[way])), on_one_device(kind))
 
