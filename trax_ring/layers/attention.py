@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.core.layer import Fn, Layer
+from trax_ring.core.functions import Fn
+from trax_ring.core.layer import Layer
 from trax_ring.core.parts import Named, known_as
 from trax_ring.layers._dot_product import (
     DotProductAttention,
@@ -25,7 +26,7 @@ from trax_ring.layers.positions import (
     RotaryEncoding,
     ShiftRight,
 )
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "Attention",

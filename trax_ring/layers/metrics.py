@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.core.layer import Layer, PureLayer
+from trax_ring.core.functions import PureLayer
+from trax_ring.core.layer import Layer
 from trax_ring.layers import _scores
 from trax_ring.layers.combinators import Serial
 from trax_ring.layers.totals import (
@@ -26,7 +27,7 @@ from trax_ring.layers.totals import (
     ratio,
     weighted_tally,
 )
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = [
     "Accuracy",
