@@ -23,11 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Runs both halves and says where their results are."""
-    from trax_ring.storage.run_folder import check_reports
+    from trax_ring.storage import run_folder
+    from trax_ring.supervised import trainer_lib
 
     check_counts(**{"--steps": args.steps})
     training = args.output / "training"
-    check_reports(training, (), args.force)
+    run_folder.check_files(training, trainer_lib.USUAL_FILES, args.force)
     outputs = [args.output / name for name in ("recording.npz", "angles.png", "report.html")]
     if folder := next(filter(Path.is_dir, outputs), None):
         raise ValueError(f"{folder} is a folder. Choose another place with -o.")
@@ -50,6 +51,8 @@ def _train(folder: Path, steps: int | None, force: bool = False) -> None:
         state, wanted = configuration.run(folder, force=force), gin.query_parameter("%steps")
     finally:
         gin.clear_config()
+    if state.interrupted:
+        raise KeyboardInterrupt
     if state.failed or state.step < wanted:
         raise InterruptedError(
             f"Training stopped: {state.stop_reason}. Run the demo again to go on."

@@ -26,11 +26,16 @@ from trax_ring.support.types import Tree
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback, LearningCurve
 from trax_ring.train.history import History
+from trax_ring.train.loggers import JsonLines
 from trax_ring.train.optimizing import AnyOptimizer
 from trax_ring.train.plan import Calendar, Evaluation, Plan, Schedule, Settings, Task, every
 from trax_ring.train.run import LastStep, Run
 
 __all__ = ["OptState", "Trainer", "TrainerState", "epochs", "plan_keywords", "train"]
+
+LAYERS_FILE = "layers.txt"
+USUAL_FILES = LAYERS_FILE, *JsonLines().output_files, *LearningCurve.output_files
+"""What `train` writes by default, besides its checkpoint, config.gin and TensorBoard's events."""
 
 
 class OptState(NamedTuple):
@@ -159,6 +164,7 @@ class Trainer:
             writes_summaries=should_write_summaries,
             saves_checkpoints=should_save_checkpoints,
             coding=_arguments.coding_for(inputs.coding, loss),
+            output_files=USUAL_FILES,
         )
         self._seed, self._trains_in_place = random_seed, isinstance(model, tl.Layer)
         self.run = Run(plan).open(output_dir, random_seed, init_checkpoint)
@@ -392,7 +398,7 @@ def train(
     given = {name: value for name, value in options.items() if value is not None}
     trainer = trainer_class(model, loss_fn, optimizer, lr_schedule, inputs, output_dir, **given)
     if save_graphs:
-        trainer.run.folder.notes["layers.txt"] = f"{trainer.run.plan.model}\n"
+        trainer.run.folder.notes[LAYERS_FILE] = f"{trainer.run.plan.model}\n"
     if permanent_checkpoint_frequency:
         trainer.keep_at = every(permanent_checkpoint_frequency, *kept)
     length = {} if epochs is None else {"epochs": epochs}

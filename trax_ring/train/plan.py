@@ -199,6 +199,8 @@ class Plan:
     saves_checkpoints: bool = True
     coding: Coding | None = None
     """What was learned from the data, for the checkpoint."""
+    output_files: Sequence[str] = ()
+    """What the job itself writes in the run's folder. Loggers and callbacks name their own."""
 
     @property
     def eval_model(self) -> tl.Layer:
