@@ -1,3 +1,4 @@
+import copy
 import functools
 
 import jax
@@ -5,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from trax_ring import data, interop, models, optimizers, shapes
 from trax_ring import layers as tl
-from trax_ring import models, shapes
+from trax_ring.supervised import trainer_lib, training
 
 X = np.arange(1, 33, dtype=np.float32).reshape(4, 8)
 
@@ -32,37 +34,24 @@ class Keeps(tl.Layer):
         return 2 * x if self._mode == "train" else x
 
 
-class Decides(tl.Layer):
-    def __init__(self, mode="train"):
-        super().__init__()
-        self._factor = 2 if mode == "train" else 1
-        self._noise = np.random.default_rng().normal()
-
-    def init_weights_and_state(self, input_signature):
-        self._first_noise = self._noise
-        self.weights = jnp.ones(())
-
-    def forward(self, x):
-        return self.weights * self._factor * x + (self._noise - self._first_noise)
-
-
-class Inherits(Decides):
-    def __init__(self, **options):
-        super().__init__(**options)
-
-
-class Closes(tl.Layer):
-    def __init__(self, mode):
-        super().__init__()
-        self._apply = lambda x: 2 * x if mode == "train" else x
-
-    def forward(self, x):
-        return self._apply(x)
-
-
 class Block(tl.Serial):
     def __init__(self, mode):
-        super().__init__(Decides(mode), tl.Dropout(0.0, mode=mode))
+        super().__init__(Keeps(mode), tl.Dropout(0.0, mode=mode))
+
+
+class Ignores(Reads):
+    def __init__(self, mode="train"):
+        super().__init__()
+        self._streams = mode == "predict"
+
+
+class Pads(Reads):
+    def __init__(self, mode="reflect"):
+        super().__init__()
+        self._mode = mode
+
+    def forward(self, x):
+        return super().forward(jnp.pad(x, 0, self._mode))
 
 
 class Compiles(tl.Layer):
@@ -81,10 +70,7 @@ class OwnGradient(Reads):
         return self.forward(grad), ()
 
 
-@pytest.mark.parametrize(
-    "build",
-    [Reads, Keeps, Decides, Inherits, lambda: Closes("train"), lambda: Block("train"), Compiles],
-)
+@pytest.mark.parametrize("build", [Reads, Keeps, lambda: Block("train"), Ignores, Pads, Compiles])
 def test_users_layers_follow_the_call(build):
     model = ready(tl.Serial(build()))
     for mode, factor in [("eval", 1), (None, 2), ("train", 2), ("eval", 1)]:
@@ -92,14 +78,14 @@ def test_users_layers_follow_the_call(build):
     np.testing.assert_array_equal(tl.freeze(ready(build()))(X, mode="train"), X)
 
 
-@pytest.mark.parametrize("build", [Keeps, Decides, Closes, Block])
+@pytest.mark.parametrize("build", [Keeps, Block])
 def test_the_constructor_sets_only_the_default(build):
     layer = ready(build("eval"))
     np.testing.assert_array_equal(layer(X, mode="train"), 2 * X)
     np.testing.assert_array_equal(layer(X), X)
 
 
-@pytest.mark.parametrize("build", [OwnGradient, Decides])
+@pytest.mark.parametrize("build", [OwnGradient, Keeps])
 @pytest.mark.parametrize(
     "wrap",
     [tl.Remat, lambda layer: tl.Scan(layer, n_carry=0, remat=True), tl.Accelerate],
@@ -136,26 +122,129 @@ def test_a_frozen_batch_norm_keeps_its_statistics_even_if_compiled_before():
     jax.tree.map(np.testing.assert_array_equal, norm.state, before)
 
 
+class Decides(tl.Layer):
+    """Like those below, it has acted on the mode that it was built with."""
+
+    def __init__(self, mode="train"):
+        super().__init__()
+        self._factor = 2 if mode == "train" else 1
+
+    def forward(self, x):
+        return self._factor * x
+
+
+class Inherits(Decides):
+    def __init__(self, **options):
+        super().__init__(**options)
+
+
+class KeepsAndDecides(tl.Layer):
+    def __init__(self, mode):
+        super().__init__()
+        self._mode = mode
+        self._factor = 1 if self._mode != "train" else 2
+
+    forward = Decides.forward
+
+
+class LooksUp(tl.Layer):
+    def __init__(self, mode):
+        super().__init__(mode=mode)
+        self._factor = {"train": 2}.get(mode, 1)
+
+    forward = Decides.forward
+
+
+class Closes(tl.Layer):
+    def __init__(self, mode):
+        super().__init__()
+        self._apply = lambda x: 2 * x if mode == "train" else x
+
+    def forward(self, x):
+        return self._apply(x)
+
+
 class Chooses(tl.Serial):
     def __init__(self, mode):
-        super().__init__(tl.Negate() if mode == "train" else tl.Relu())
+        super().__init__(tl.Dropout(0.0, mode=mode), [] if mode == "eval" else [tl.Dup(), tl.Add()])
 
 
+@interop.storable
 def closing_over(mode):
     return tl.Fn("Double", lambda x: 2 * x if mode == "train" else x)
 
 
-def policy(mode):
+FIXED = [Decides, Inherits, KeepsAndDecides, LooksUp, Closes, Chooses, closing_over]
+
+
+@pytest.mark.parametrize("build", FIXED)
+@pytest.mark.parametrize(("built", "other", "factor"), [("train", "eval", 2), ("eval", "train", 1)])
+def test_what_cannot_follow_the_call_is_refused(build, built, other, factor):
+    refusal = f"built in '{built}' mode and cannot run in '{other}'"
+    layer = copy.deepcopy(tl.Serial(build(mode=built)))
+    with pytest.raises(tl.LayerError, match=refusal):
+        layer(X, mode=other)
+    for mode in (None, built):
+        np.testing.assert_array_equal(layer(X, mode=mode), factor * X)
+
+
+def test_a_policy_whose_body_tests_the_mode_is_refused_in_another():
     distribution = type("Distribution", (), {"n_inputs": 2})()
-    return models.Policy(distribution, lambda mode: Chooses(mode).sublayers[0], mode=mode)
-
-
-@pytest.mark.parametrize("build", [Chooses, closing_over, policy])
-def test_what_cannot_follow_the_call_is_refused(build):
-    layer = ready(build("train"))
-    np.testing.assert_array_equal(layer(X, mode="train"), layer(X))
+    policy = models.Policy(distribution, lambda mode: [tl.Relu()] if mode == "train" else [])
     with pytest.raises(tl.LayerError, match="built in 'train' mode and cannot run in 'eval'"):
-        layer(X, mode="eval")
+        ready(policy)(X, mode="eval")
+
+
+def trainer_of(model):
+    inputs = data.Inputs(lambda _: iter(lambda: (X, X[:, :1]), None))
+    settings = {"loss_fn": tl.L2Loss(), "optimizer": optimizers.SGD(0.0), "n_devices": 1}
+    return {"model": model, "inputs": inputs, **settings}
+
+
+def test_a_function_of_the_mode_trains_such_layers_also_when_they_are_frozen(tmp_path):
+    built = {}
+
+    def model(mode):
+        last = tl.Dense(1, lambda shape, _: np.eye(8, 1, dtype=np.float32), use_bias=False)
+        built[mode] = tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode))), last)
+        return built[mode]
+
+    history = trainer_lib.train(tmp_path, steps=1, eval_steps=1, **trainer_of(model)).history
+    assert history.get("eval", "metrics/loss")[-1][1] == 0
+    np.testing.assert_array_equal(built["train"](X), X[:, :1])
+    np.testing.assert_array_equal(built["train"](X, mode="train"), 2 * X[:, :1])
+
+
+def network():
+    return tl.Serial(tl.BatchNorm(axis=0), Reads(), tl.Dropout(0.5), tl.Dense(1), name="net")
+
+
+def assert_answers_as_evaluated(model):
+    before = model.state
+    np.testing.assert_array_equal(model(X), model(X, mode="eval"))
+    jax.tree.map(np.testing.assert_array_equal, model.state, before)
+
+
+def test_a_trained_model_answers_as_it_was_evaluated_and_trains_on(tmp_path):
+    model = network()
+    inputs = trainer_of(model)["inputs"]
+    task = training.TrainTask(inputs.train_stream(1), tl.L2Loss(), optimizers.SGD(0.0))
+    loop = training.Loop(model, [task], output_dir=tmp_path, n_devices=1)
+    for n_steps in (1, 2):
+        loop.run(1)
+        assert_answers_as_evaluated(model)
+        assert model.sublayers[0].state[2] == n_steps
+
+
+@pytest.mark.parametrize("only", [None, "net", "*"])
+def test_a_loaded_model_answers_as_it_was_evaluated_even_if_compiled_before(tmp_path, only):
+    ready(network()).save_to_file(tmp_path / "net.pkl.gz")
+    model = ready(network())
+    model(X, n_accelerators=1)
+    model.init_from_file(tmp_path / "net.pkl.gz", only=only)
+    assert_answers_as_evaluated(model)
+    np.testing.assert_allclose(model(X, n_accelerators=1), model(X), rtol=1e-5)
+    assert not np.allclose(model(X, mode="train"), model(X, mode="eval"))
 
 
 def test_predict_mode_is_settled_at_construction():

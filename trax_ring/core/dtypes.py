@@ -25,6 +25,16 @@ def widened(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, wide_type(x)), tree)
 
 
+def check_32_bits(array: np.ndarray) -> None:
+    """Refuses whole numbers that the 32-bit types of JAX would turn into others."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:
+        limits = np.iinfo(f"{array.dtype.kind}4")
+        if array.min() < limits.min or array.max() > limits.max:
+            raise ValueError(
+                "This data has whole numbers past 32 bits. Renumber or scale them, or give floats."
+            )
+
+
 def in_wide_type(function: Callable[[jax.Array], jax.Array], x: Array) -> jax.Array:
     """`function(x)`, computed in at least float32 and returned in the float type of `x`."""
     return function(widened(x)).astype(float_type(x))

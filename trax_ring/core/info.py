@@ -60,8 +60,8 @@ class LayerInfo:
     looks_back: bool = False
     """Whether its output depends on earlier positions, which 'predict' mode must remember."""
 
-    default_mode: str | None = None
-    """Replaces `built_mode` in calls that name no mode, once the layer is trained or loaded."""
+    is_trained: bool = False
+    """Whether it was trained or loaded, so that a call must ask for 'train' mode to get it."""
     is_frozen: bool = False
     frozen_arrays: frozenset[str] = frozenset()
     """The names of the frozen arrays in a layer that is not frozen whole."""

@@ -14,6 +14,7 @@ from trax_ring.core import fixed_modes, loading, modes, ownership, products, run
 from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
+from trax_ring.core.stack import as_inputs
 from trax_ring.core.trees import (
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
@@ -145,18 +146,15 @@ class Layer:
     ) -> Tree:
         """Returns the outputs for `x` and keeps the new state.
 
-        `weights` hold for this call only, unless the layer has none yet. With `n_accelerators`
-        the call is compiled, and the batch is split over that many devices. With `mode`, such as
+        A call with other `weights` leaves the layer as it was, except that a layer without weights
+        keeps them, and one in 'predict' mode goes on in its sequence. With `n_accelerators` the
+        call is compiled, and the batch is split over that many devices. With `mode`, such as
         'train' or 'eval', this layer and all below it run in that mode.
         """
-        adopts_weights = weights is not None and not (
-            trees.has_weights(self) or info_of(self).is_function
-        )
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
-            if weights is not None:
-                self.weights = weights
-            if adopts_weights:
-                ownership.mark(self)
+            if not scope.is_running:
+                x = as_inputs(x, self.n_in)
+            to_keep = ("state",) if weights is None else ownership.lend(self, weights)
             if state is not None:
                 self.state = state
             if n_accelerators:
@@ -164,7 +162,7 @@ class Layer:
                 outputs = running.run_on_devices(self, x, key, n_accelerators)
             else:
                 outputs = running.run(self, x, rng)
-        scope.commit("state", *(["weights", "origin"] if adopts_weights else []))
+        scope.commit(*to_keep)
         return outputs
 
     def pure_fn(
@@ -183,7 +181,7 @@ class Layer:
         """
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if not scope.is_running:
-                scope.pure_model = self
+                scope.pure_model, x = self, as_inputs(x, self.n_in)
             self.weights, self.state = weights, state
             outputs = running.run(self, x, rng)
             new_state = GET_STATE_FROM_CACHE if trees.is_marker(state, "state") else self.state
@@ -229,7 +227,8 @@ class Layer:
 
         With `weights_only` the state is built anew, as a model in 'predict' mode needs. The
         signature defaults to the stored one. A mismatch raises ValueError and changes nothing.
-        `only` selects the part to load by path; the rest may differ from the file's model.
+        `only` selects the part to load by path; the rest may differ from the file's model. What was
+        loaded answers in 'eval' mode from then on, unless a call names another.
         """
         if only is not None:
             return loading.load_part(self, file_name, weights_only, input_signature, only)
@@ -269,7 +268,7 @@ class Layer:
     @_mode.setter
     def _mode(self, mode: Any) -> None:
         info = info_of(self)
-        info.built_mode, info.default_mode = str(mode) if modes.is_mode(mode) else mode, None
+        info.built_mode, info.is_trained = str(mode) if modes.is_mode(mode) else mode, False
 
     @property
     def weights(self) -> Tree:

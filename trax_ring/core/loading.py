@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring import fastmath, shapes
-from trax_ring.core import bases, ownership, paths, scopes, trees
+from trax_ring.core import bases, modes, ownership, paths, scopes, trees
 from trax_ring.core.info import Node, info_of
 from trax_ring.core.paths import Leaf, Patterns
 from trax_ring.shapes import Signature
@@ -80,6 +80,7 @@ def load_layer(
         ownership.mark(layer)
     scope.commit("weights", "state", "origin")
     bases.note_training(layer, bases.Training.of(contents))
+    modes.mark_trained(layer)
     return layer.weights, layer.state
 
 
@@ -117,6 +118,11 @@ def load_part(
                 if wanted:
                     _assign(_found(model, field, wanted, contents, file_name), field)
     scope.commit("weights", "state", "origin", "signature")
+    parts = list(paths.outline(model).walk())
+    loaded = set(paths.select(model, [*known, *(part.path for part in parts)], only))
+    for part in parts:
+        if part.path in loaded:
+            modes.mark_trained(part.layer)
     return model.weights, model.state
 
 

@@ -39,19 +39,21 @@ def in_force(layer: Node, built_mode: str | None = None) -> str:
     built = built_mode or _built_mode(layer)
     if built == "predict" or call == STEP:
         return "predict"
-    mode = call or (built in (None, "train", "eval") and info.default_mode) or built or "train"
-    return "eval" if (built and mode == "predict") or (info.is_frozen and mode == "train") else mode
+    mode = call or built or "train"
+    if mode == "train" and (info.is_frozen or (info.is_trained and not call)):
+        return "eval"
+    return "eval" if built and mode == "predict" else mode
 
 
-def set_default(model: Node, mode: str) -> None:
-    """Has `model` answer in `mode` to calls that name none. Layers in 'predict' mode stay in it."""
+def mark_trained(model: Node, is_trained: bool = True) -> None:
+    """Has `model` answer in 'eval' mode, not in 'train' mode, to calls that name none."""
     for part in walk(model):
-        info_of(part).default_mode = "eval" if mode == "predict" else str(mode)
+        info_of(part).is_trained = is_trained
 
 
 def fingerprint(model: Node) -> Hashable:
     """All but the call that settles the modes in `model`: what a compiled function depends on."""
-    return tuple((info.is_frozen, info.default_mode) for info in map(info_of, walk(model)))
+    return tuple((info.is_frozen, info.is_trained) for info in map(info_of, walk(model)))
 
 
 def of_call(layer: Node, mode: str | None) -> contextlib.AbstractContextManager[Any]:

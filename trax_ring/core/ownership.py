@@ -9,7 +9,7 @@ from collections.abc import Container
 import jax
 import numpy as np
 
-from trax_ring.core import scopes
+from trax_ring.core import modes, scopes
 from trax_ring.core.info import Node, info_of
 from trax_ring.core.trees import STAND_IN, walk
 from trax_ring.support.types import Tree
@@ -23,6 +23,20 @@ def mark(model: Node, but: Container[int] = ()) -> None:
     for part in walk(model):
         if id(part) not in but:
             scopes.write(part, "origin", origin)
+
+
+def lend(layer: Node, weights: Tree) -> tuple[str, ...]:
+    """Assigns the weights that a call was given, and gives the fields that outlast that call."""
+    had = [scopes.read(part, "weights") for part in walk(layer)]
+    layer.weights = weights
+    if not (jax.tree.leaves(had) or info_of(layer).is_function):
+        mark(layer)
+        return "state", "weights", "origin"
+    has = [scopes.read(part, "weights") for part in walk(layer)]
+    are_own = list(map(id, jax.tree.leaves(has))) == list(map(id, jax.tree.leaves(had)))
+    # Inside another layer's forward, the state is a part of that call.
+    is_inner = (scope := scopes.current()) and scope.is_running
+    return ("state",) if are_own or is_inner or modes.parts_in_predict_mode(layer) else ()
 
 
 def to_keep(model: Node, is_part: bool) -> Kept:

@@ -129,7 +129,7 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
             path = next(part.path for part in paths.outline(node).walk() if part.layer is old)
             built._recipe = Recipe(replace, (node, glob.escape(path), new), {}, built._recipe)
         info, before = info_of(built), info_of(node)
-        info.is_frozen, info.default_mode = before.is_frozen, before.default_mode
+        info.is_frozen, info.is_trained = before.is_frozen, before.is_trained
         info.given_name = paths.given_name(node)
         return built
 

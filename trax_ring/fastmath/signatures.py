@@ -57,7 +57,8 @@ def signature(obj: Any) -> Any:
             item = np.asarray(item)
         return ShapeDtype(tuple(item.shape), item.dtype)
 
-    return nested_map(describe, obj)
+    # JAX knows further containers, such as the modules of Equinox and Flax.
+    return nested_map(lambda item: jax.tree.map(describe, item), obj)
 
 
 def abstract_eval(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,7 +74,7 @@ def abstract_eval(f: Callable[..., Any]) -> Callable[..., Any]:
 
 def _for_jax(tree: Any) -> Any:
     """The signature of `tree` in the form that `jax.eval_shape` takes."""
-    return nested_map(
+    return jax.tree.map(
         lambda item: jax.ShapeDtypeStruct(item.shape, jax.dtypes.canonicalize_dtype(item.dtype)),
         signature(tree),
     )

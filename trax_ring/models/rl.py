@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from trax_ring import layers as tl
+from trax_ring.core import fixed_modes
 from trax_ring.support.config import factory
 
 __all__ = ["Policy"]
 
 
 @factory
+@fixed_modes.watching  # since the user's functions get the mode
 def Policy(
     policy_distribution: Any,
     body: Callable[..., Any] | None = None,

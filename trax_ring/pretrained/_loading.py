@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.core import bases, ownership, paths, scopes, trees
+from trax_ring.core import bases, modes, ownership, paths, scopes, trees
 from trax_ring.core.info import attach
 from trax_ring.parallel import devices, layouts
 from trax_ring.pretrained import _layout, _settings, _source
@@ -302,5 +302,6 @@ def _fine_tuned(name: PathLike, run: Mapping[str, Any], mode: str) -> tl.Layer:
     path = _source.checkpoint_at(name)
     assert path
     model.init_from_file(path, weights_only=mode == "predict", only="*")
+    modes.mark_trained(model, mode != "train")
     bases.note_training(model, bases.Training.of(run))
     return model

@@ -10,7 +10,7 @@ import gin
 
 from trax_ring import layers as tl
 from trax_ring import pretrained  # which also registers the models with gin
-from trax_ring.core import bases, loading, recipes
+from trax_ring.core import bases, loading, modes, recipes
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.data.coding import Coding
 from trax_ring.storage import run_folder, weight_files
@@ -54,6 +54,7 @@ def load_model(
     needs_base = contents.get("base", {}).get("left_out") and bases.base_of(model) is None
     base = pretrained.base_of_run(contents) if needs_base else None
     loading.load_layer(model, path, mode == "predict", signature, base)
+    modes.mark_trained(model, mode != "train")
     return model, signature
 
 

@@ -165,7 +165,7 @@ class TrainState:
         weights, state = self.fetch_model()
         for layer in (self._plan.eval_model, self._plan.model):
             layer.weights, layer.state = weights, state
-            modes.set_default(layer, "eval")
+            modes.mark_trained(layer)
 
     @contextlib.contextmanager
     def updating_layers(self) -> Iterator[None]:
