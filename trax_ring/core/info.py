@@ -73,9 +73,12 @@ class LayerInfo:
 class Node(Protocol):
     """A `Layer`, as the modules that it is built from see it."""
 
-    __layer__: LayerInfo
+    weights: Tree
+    state: Tree
     _weight_names: Sequence[str]
 
+    @property
+    def __layer__(self) -> LayerInfo: ...
     @property
     def name(self) -> str: ...
     @property
@@ -88,10 +91,6 @@ class Node(Protocol):
     def has_backward(self) -> bool: ...
     @property
     def rng(self) -> Key: ...
-
-    weights: Tree
-    state: Tree
-
     def forward(self, inputs: Tree, /) -> Tree: ...
     def backward(self, *arguments: Any, **keywords: Any) -> tuple[Tree, Tree]: ...
     def init(self, *arguments: Any, **keywords: Any) -> tuple[Tree, Tree]: ...

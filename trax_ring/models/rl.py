@@ -5,7 +5,7 @@ from typing import Any
 
 from trax_ring import layers as tl
 from trax_ring.core import fixed_modes
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 
 __all__ = ["Policy"]
 
