@@ -8,6 +8,7 @@ import safetensors.numpy
 from tests.pretrained.tiny_models import TINY, copy_of, edit, expected, outputs
 from trax_ring import layers as tl
 from trax_ring import models, pretrained, shapes
+from trax_ring.support.recipes import recipe_of
 
 NAMES = sorted(folder.name for folder in TINY.iterdir())
 WINDOW = {"use_sliding_window": True, "sliding_window": 4}
@@ -33,7 +34,7 @@ def test_a_model_computes_what_transformers_does_and_is_saved_as_it_came(name, t
 
     pretrained.save(model, tmp_path)
     np.testing.assert_equal(tensors_in(tmp_path), tensors_in(TINY / name))
-    assert pretrained.build(tmp_path)._recipe[:3] == pretrained.build(TINY / name)._recipe[:3]
+    assert recipe_of(pretrained.build(tmp_path))[:3] == recipe_of(pretrained.build(TINY / name))[:3]
 
 
 def test_bert_gives_hidden_states_and_takes_pairs():
@@ -117,7 +118,7 @@ def test_what_would_change_the_numbers_is_refused_by_name(name, changes, named, 
 )
 def test_what_changes_no_number_is_not_refused(changes, tmp_path):
     model = pretrained.build(copy_of("qwen2", tmp_path / "qwen2", **changes))
-    assert model._recipe[:3] == pretrained.build(TINY / "qwen2")._recipe[:3]
+    assert recipe_of(model)[:3] == recipe_of(pretrained.build(TINY / "qwen2"))[:3]
 
 
 def test_the_tokenizer_decides_which_token_is_padding(tmp_path):

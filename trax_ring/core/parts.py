@@ -14,7 +14,7 @@ from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import Recipe
+from trax_ring.support.recipes import Recipe, recipe_of, set_recipe
 from trax_ring.support.types import Array, Tree
 
 __all__ = ["Named", "find", "named_weights", "probe", "replace", "weight_labels"]
@@ -113,7 +113,7 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
         # Building a combinator again lets it adapt to other numbers of inputs and outputs.
         if node is old:
             return new
-        recipe = node._recipe
+        recipe = recipe_of(node)
         while recipe is not None:
             if recipe.builder is not replace:
                 args, kwargs = jax.tree.map(swapped, (recipe.args, recipe.kwargs))
@@ -126,9 +126,9 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
                 f"Cannot replace {pattern!r}: {node.name} builds its own layers. Replace all of "
                 f"{node.name}, or let it take its layers as arguments."
             )
-        if recipe is not node._recipe:  # Only the outermost call is sure to be storable.
+        if recipe is not recipe_of(node):  # Only the outermost call is sure to be storable.
             path = next(part.path for part in paths.outline(node).walk() if part.layer is old)
-            built._recipe = Recipe(replace, (node, glob.escape(path), new), {}, built._recipe)
+            set_recipe(built, Recipe(replace, (node, glob.escape(path), new), {}, recipe_of(built)))
         info, before = info_of(built), info_of(node)
         info.is_frozen, info.default_mode = before.is_frozen, before.default_mode
         info.given_name = paths.given_name(node)

@@ -14,6 +14,7 @@ import jax
 
 from trax_ring.core import trees
 from trax_ring.core.info import Node, info_of, weight_names
+from trax_ring.support.recipes import recipe_of
 from trax_ring.support.types import Array, Tree
 
 Patterns = str | Sequence[str]
@@ -75,7 +76,7 @@ def outline(model: Node) -> Part:
 def given_name(layer: Node) -> str:
     """The name that the layer's builder was called with. Others, like `Fn`'s, say what it does."""
     recipe = (
-        layer._recipe
+        recipe_of(layer)
         if info_of(layer).given_name is None and not info_of(layer).is_function
         else None
     )

@@ -22,7 +22,7 @@ from trax_ring.core.trees import walk
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.checks import check_format_version
 from trax_ring.support.config import bindings_set_aside
-from trax_ring.support.recipes import Recipe
+from trax_ring.support.recipes import Recipe, recipe_of
 
 FORMAT_VERSION = 1
 
@@ -122,7 +122,7 @@ class _Writer:
 
     def _number_of(self, built: Any, owner: Any) -> int:
         if id(built) not in self._numbers:
-            recipe = built._recipe
+            recipe = recipe_of(built)
             call = {
                 "builder": self._name_of(recipe.builder, owner),
                 "args": self.encode(list(recipe.args), owner),
@@ -153,7 +153,7 @@ def _inner_bindings(built: Any) -> dict[str, Any]:
     They may be long gone. So build a twin without any, bind the first argument that it lacks, and
     go on until the two agree.
     """
-    recipe = built._recipe
+    recipe = recipe_of(built)
     given = {id(leaf) for leaf in jax.tree.leaves((recipe.args, recipe.kwargs))}
     advice = (
         f"Cannot store {getattr(built, 'name', recipe.builder.__name__)}: the arguments of "

@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring import models, shapes
+from trax_ring.support.recipes import recipe_of, set_recipe
 
 
 class TrainedRing(tl.Serial):
@@ -24,7 +25,7 @@ class TrainedRing(tl.Serial):
         options, self._n_features = _architecture([np.shape(array) for array in arrays])
         ring = models.RING(parents=parents, **options, remat=remat, mode=mode)
         super().__init__(*ring.sublayers, name=ring.name)
-        self._recipe = ring._recipe  # Stored as a plain RING; the weights travel separately.
+        set_recipe(self, recipe_of(ring))  # Stored as a plain RING; the weights travel separately.
         signature = shapes.ShapeDtype((1, 1, len(parents), self._n_features))
         template, state = ring.weights_and_state_signature(signature)
         wanted, structure = jax.tree.flatten(template)

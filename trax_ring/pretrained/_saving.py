@@ -19,7 +19,7 @@ from trax_ring.pretrained._families import FAMILIES, Arguments, Config, family_o
 from trax_ring.pretrained._outputs import PROBLEM_TYPES, SOFTMAX, Outputs
 from trax_ring.pretrained._source import CONFIG, WEIGHTS, Source, Tensors
 from trax_ring.storage.files import PathLike, atomic_path, check_outputs
-from trax_ring.support.recipes import Recipe
+from trax_ring.support.recipes import Recipe, recipe_of
 
 _OUTDATED_KEYS = {
     *("rope_parameters", "id2label", "label2id", "num_labels", "_num_labels"),
@@ -169,7 +169,7 @@ def _origin(model: tl.Layer) -> tuple[str, Arguments]:
 
 
 def _calls(layer: tl.Layer) -> Iterator[Recipe]:
-    recipe = layer._recipe
+    recipe = recipe_of(layer)
     while recipe is not None:
         yield recipe
         for argument in jax.tree.leaves((recipe.args, recipe.kwargs)):

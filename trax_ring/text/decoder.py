@@ -13,6 +13,7 @@ from trax_ring import layers as tl
 from trax_ring.core import products, scopes
 from trax_ring.core.stack import as_items
 from trax_ring.layers.positions import Counting, Shift, shifts_input
+from trax_ring.support.recipes import recipe_of
 
 _SHORTEST_CACHE = 32
 
@@ -144,7 +145,7 @@ def _stepped_layers(layer: tl.Layer) -> Iterator[tl.Layer]:
 def _check_mode(model: tl.Layer, is_cached: bool) -> None:
     layers = list(_stepped_layers(model))
     modes = {x._mode for x in layers if isinstance(x, Shift | tl.DotProductCausalAttention)}
-    is_like_gpt = any(x._recipe and x._recipe.builder is tl.GroupedQueryAttention for x in layers)
+    is_like_gpt = any(r and r.builder is tl.GroupedQueryAttention for r in map(recipe_of, layers))
     if is_like_gpt and not shifts_input(model) and not (is_cached and "predict" in modes):
         raise ValueError(
             "Sample from this model with text.generate, or build it in 'predict' mode."

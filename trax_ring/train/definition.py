@@ -14,6 +14,7 @@ import optax
 from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import trees
+from trax_ring.support.recipes import recipe_of
 from trax_ring.train.plan import Plan
 
 Part = tuple[str, dict[str, str]]
@@ -71,7 +72,7 @@ def _layers(model: tl.Layer) -> list[Part]:
 
 
 def _arguments(layer: tl.Layer) -> dict[str, str]:
-    if (recipe := layer._recipe) is None:
+    if (recipe := recipe_of(layer)) is None:
         return {}
     try:
         call = inspect.signature(recipe.builder).bind_partial(*recipe.args, **recipe.kwargs)
