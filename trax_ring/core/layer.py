@@ -1,10 +1,11 @@
 """`Layer`: a function on a stack of arrays, with weights, state and a random key."""
 
 import dataclasses
+import functools
 import random
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from trax_ring.core import fixed_modes, loading, modes, ownership, products, run
 from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
+from trax_ring.core.stack import as_inputs
 from trax_ring.core.trees import (
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
@@ -33,16 +35,8 @@ class Layer(Recorded):
     calls that name none.
     """
 
-    __layer__: LayerInfo
     _weight_names: Sequence[str] = ()
     """What paths call the arrays, in the order of the tree. By default, their keys or indices."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Not in `__init__`, since a subclass may assign `_mode` before it calls that.
-        layer = super().__new__(cls)
-        has_init = cls.init_weights_and_state is not Layer.init_weights_and_state
-        layer.__layer__ = LayerInfo(has_init=has_init)
-        return layer
 
     def __init__(
         self,
@@ -67,6 +61,12 @@ class Layer(Recorded):
         if own := vars(cls).get("__init__"):
             cls.__init__ = fixed_modes.watching(own)  # type: ignore[method-assign]
         super().__init_subclass__(**options)
+
+    @functools.cached_property
+    def __layer__(self) -> LayerInfo:
+        """Made on first use, since a subclass may assign `_mode` before it calls `__init__`."""
+        has_init = type(self).init_weights_and_state is not Layer.init_weights_and_state
+        return LayerInfo(has_init=has_init)
 
     def forward(self, inputs: Tree) -> Tree:
         """Gives the outputs. May read `weights`, `state`, `rng` and `mode`, and assign `state`."""
@@ -135,18 +135,15 @@ class Layer(Recorded):
     ) -> Tree:
         """Returns the outputs for `x` and keeps the new state.
 
-        `weights` hold for this call only, unless the layer has none yet. With `n_accelerators`
-        the call is compiled, and the batch is split over that many devices. With `mode`, such as
+        A call with other `weights` leaves the layer as it was, except that a layer without weights
+        keeps them, and one in 'predict' mode goes on in its sequence. With `n_accelerators` the
+        call is compiled, and the batch is split over that many devices. With `mode`, such as
         'train' or 'eval', this layer and all below it run in that mode.
         """
-        adopts_weights = weights is not None and not (
-            trees.has_weights(self) or info_of(self).is_function
-        )
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
-            if weights is not None:
-                self.weights = weights
-            if adopts_weights:
-                ownership.mark(self)
+            if not scope.is_running:
+                x = as_inputs(x, self.n_in)
+            to_keep = ("state",) if weights is None else ownership.lend(self, weights)
             if state is not None:
                 self.state = state
             if n_accelerators:
@@ -154,7 +151,7 @@ class Layer(Recorded):
                 outputs = running.run_on_devices(self, x, key, n_accelerators)
             else:
                 outputs = running.run(self, x, rng)
-        scope.commit("state", *(["weights", "origin"] if adopts_weights else []))
+        scope.commit(*to_keep)
         return outputs
 
     def pure_fn(
@@ -173,7 +170,7 @@ class Layer(Recorded):
         """
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if not scope.is_running:
-                scope.pure_model = self
+                scope.pure_model, x = self, as_inputs(x, self.n_in)
             self.weights, self.state = weights, state
             outputs = running.run(self, x, rng)
             new_state = GET_STATE_FROM_CACHE if trees.is_marker(state, "state") else self.state
@@ -219,7 +216,8 @@ class Layer(Recorded):
 
         With `weights_only` the state is built anew, as a model in 'predict' mode needs. The
         signature defaults to the stored one. A mismatch raises ValueError and changes nothing.
-        `only` selects the part to load by path; the rest may differ from the file's model.
+        `only` selects the part to load by path; the rest may differ from the file's model. What was
+        loaded answers in 'eval' mode from then on, unless a call names another.
         """
         if only is not None:
             return loading.load_part(self, file_name, weights_only, input_signature, only)
@@ -259,7 +257,7 @@ class Layer(Recorded):
     @_mode.setter
     def _mode(self, mode: Any) -> None:
         info = info_of(self)
-        info.built_mode, info.default_mode = str(mode) if modes.is_mode(mode) else mode, None
+        info.built_mode, info.is_trained = str(mode) if modes.is_mode(mode) else mode, False
 
     @property
     def weights(self) -> Tree:

@@ -14,6 +14,7 @@ import jax
 
 from trax_ring.core import trees
 from trax_ring.core.info import Node, info_of, weight_names
+from trax_ring.support.recipes import is_factory, recipe_of
 from trax_ring.support.types import Array, Tree
 
 Patterns = str | Sequence[str]
@@ -74,16 +75,14 @@ def outline(model: Node) -> Part:
 
 def given_name(layer: Node) -> str:
     """The name that the layer's builder was called with. Others, like `Fn`'s, say what it does."""
-    recipe = (
-        layer._recipe
-        if info_of(layer).given_name is None and not info_of(layer).is_function
-        else None
-    )
+    info = info_of(layer)
+    recipe = recipe_of(layer) if info.given_name is None and not info.is_function else None
     while recipe is not None:
         if any(given is layer.name for given in (*recipe.args, recipe.kwargs.get("name"))):
             return "" if layer.name.isdigit() else layer.name
-        recipe = None if recipe.builder.__module__.startswith("trax_ring.") else recipe.inner
-    return info_of(layer).given_name or ""
+        # The names that the catalogue's factories give are for the printout only.
+        recipe = None if is_factory(recipe.builder) else recipe.inner
+    return info.given_name or ""
 
 
 def leaf_tree(model: Node, field: str = "weights") -> Tree:
