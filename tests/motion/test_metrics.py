@@ -60,7 +60,7 @@ def test_a_target_that_is_no_rotation_counts_as_nan_unless_it_has_no_weight(brok
 
 def test_the_error_is_a_total_and_a_count_and_lower_is_better():
     stages = tl.totals.stages_of(metrics.MeanAngleError(PARENTS, [1], warm_up=1))
-    assert_allclose(stages.tally(batch(), jax.random.PRNGKey(0)), [120, 3], atol=1e-3)
+    assert_allclose(stages.totals(batch(), jax.random.PRNGKey(0)), [120, 3], atol=1e-3)
     assert stages.higher_is_better is False
 
 

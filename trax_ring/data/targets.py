@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.layers.totals import Tally, ratio, weighted_tally
+from trax_ring.layers.totals import Totals, ratio, weighted_totals
 from trax_ring.support.names import UNKNOWN, folded
 from trax_ring.support.types import Array
 
@@ -94,10 +94,10 @@ class Classes:
             logits = self._logits(outputs)
             return jnp.where(jnp.isnan(logits).any(-1), jnp.nan, logits.argmax(-1) == ids)
 
-        def overall(outputs: Array, ids: Array, weights: Array) -> Tally:
-            return weighted_tally(hits(outputs, ids), weights)
+        def overall(outputs: Array, ids: Array, weights: Array) -> Totals:
+            return weighted_totals(hits(outputs, ids), weights)
 
-        def by_class(outputs: Array, ids: Array, weights: Array) -> Tally:
+        def by_class(outputs: Array, ids: Array, weights: Array) -> Totals:
             zeros = jnp.zeros(len(self.classes) + 1)  # UNKNOWN is the last
             right = zeros.at[ids].add(jnp.where(weights == 0, 0, weights * hits(outputs, ids)))
             return (right, zeros.at[ids].add(weights)), weights.sum()
@@ -158,7 +158,7 @@ class Numbers:
         """The root of the mean squared error, and the mean absolute error."""
 
         def mean_of(penalty: Any) -> Any:
-            return lambda outputs, targets, weights: weighted_tally(
+            return lambda outputs, targets, weights: weighted_totals(
                 penalty((outputs - targets) * self.scale), weights
             )
 

@@ -11,6 +11,7 @@ from trax_ring.core.dtypes import with_headroom
 from trax_ring.core.functions import PureLayer
 from trax_ring.core.layer import Layer
 from trax_ring.layers.assert_shape import AssertFunction
+from trax_ring.layers.totals import monotonic
 from trax_ring.support.config import configurable
 from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
@@ -116,13 +117,13 @@ def Softplus() -> Layer:
 @factory
 def Exp() -> Layer:
     """`exp(x)`"""
-    return elementwise("Exp", jnp.exp)
+    return monotonic(elementwise("Exp", jnp.exp), rises=True)
 
 
 @factory
 def Log() -> Layer:
     """The natural logarithm."""
-    return elementwise("Log", jnp.log)
+    return monotonic(elementwise("Log", jnp.log), rises=True)
 
 
 @factory

@@ -32,6 +32,7 @@ from trax_ring.layers.initializers import (
     Initializer,
     ScaledInitializer,
 )
+from trax_ring.layers.totals import monotonic
 from trax_ring.support.checks import check_choice
 from trax_ring.support.config import configurable
 from trax_ring.support.recipes import factory
@@ -364,7 +365,7 @@ def ThresholdToBinary(threshold: float = 0.5) -> Layer:
 @factory
 def Negate() -> Layer:
     """`-x`"""
-    return elementwise("Negate", jnp.negative)
+    return monotonic(elementwise("Negate", jnp.negative), rises=False)
 
 
 @factory

@@ -15,17 +15,19 @@ import jax
 import jax.numpy as jnp
 
 from trax_ring.core.functions import PureLayer
+from trax_ring.core.info import attach
 from trax_ring.core.layer import Layer
 from trax_ring.layers import _scores
 from trax_ring.layers.combinators import Serial
+from trax_ring.layers.loss_inputs import Takes
 from trax_ring.layers.totals import (
     Metric,
-    Tally,
+    Totals,
     WeightedMean,
     WeightedSum,
     only_total,
     ratio,
-    weighted_tally,
+    weighted_totals,
 )
 from trax_ring.support.recipes import factory
 
@@ -67,7 +69,7 @@ def CategoryCrossEntropy(
     `label_smoothing` spreads that share of each target evenly over all categories.
     """
     score = _scores.of_logits(label_smoothing)
-    return _mean("CategoryCrossEntropy", score, has_weights, id_to_mask)
+    return _mean("CategoryCrossEntropy", score, has_weights, id_to_mask, Takes.LOGITS)
 
 
 @factory
@@ -80,13 +82,13 @@ def WeightedCategoryCrossEntropy(
 ) -> Layer:
     """`CategoryCrossEntropy` as a weighted mean, counting only what lies above `cutoff`."""
     score = _scores.of_logits(label_smoothing, cutoff)
-    return _mean("WeightedCategoryCrossEntropy", score, has_weights, id_to_mask)
+    return _mean("WeightedCategoryCrossEntropy", score, has_weights, id_to_mask, Takes.LOGITS)
 
 
 @factory
 def CrossEntropyLoss(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The weighted mean cross-entropy of log-probabilities `[..., K]`, not logits."""
-    each = _each(_scores.of_log_probabilities, has_weights, id_to_mask)
+    each = _each(_scores.of_log_probabilities, has_weights, id_to_mask, Takes.LOG_PROBABILITIES)
     return _chain("CrossEntropyLoss", each, WeightedMean(higher_is_better=False))
 
 
@@ -95,7 +97,7 @@ def CrossEntropyLossWithLogSoftmax(
     *, has_weights: bool = True, id_to_mask: int | None = None
 ) -> Layer:
     """`CrossEntropyLoss` for logits."""
-    each = _each(_scores.of_logits(), has_weights, id_to_mask)
+    each = _each(_scores.of_logits(), has_weights, id_to_mask, Takes.LOGITS)
     mean = WeightedMean(higher_is_better=False)
     return _chain("CrossEntropyLossWithLogSoftmax", Serial(), each, mean)
 
@@ -103,34 +105,36 @@ def CrossEntropyLossWithLogSoftmax(
 @factory
 def CrossEntropySum(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The weighted sum of the cross-entropies of log-probabilities `[..., K]`."""
-    each = _each(_scores.of_log_probabilities, has_weights, id_to_mask)
+    each = _each(_scores.of_log_probabilities, has_weights, id_to_mask, Takes.LOG_PROBABILITIES)
     return _chain("CrossEntropySum", each, WeightedSum(higher_is_better=False))
 
 
 @factory
 def BinaryCrossEntropy(*, has_weights: bool = False, id_to_mask: int | None = None) -> Layer:
     """The mean cross-entropy of logits for targets of 0 or 1; finite for any logit."""
-    return _mean("BinaryCrossEntropy", _scores.of_binary_logits, has_weights, id_to_mask)
+    return _mean(
+        "BinaryCrossEntropy", _scores.of_binary_logits, has_weights, id_to_mask, Takes.BINARY_LOGITS
+    )
 
 
 @factory
 def BinaryCrossEntropyLoss(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The weighted mean cross-entropy of probabilities for targets of 0 or 1."""
-    each = _each(_scores.of_probabilities, has_weights, id_to_mask)
+    each = _each(_scores.of_probabilities, has_weights, id_to_mask, Takes.PROBABILITIES)
     return _chain("BinaryCrossEntropyLoss", each, WeightedMean(higher_is_better=False))
 
 
 @factory
 def BinaryCrossEntropySum(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The weighted sum of the cross-entropies of probabilities for targets of 0 or 1."""
-    each = _each(_scores.of_probabilities, has_weights, id_to_mask)
+    each = _each(_scores.of_probabilities, has_weights, id_to_mask, Takes.PROBABILITIES)
     return _chain("BinaryCrossEntropySum", each, WeightedSum(higher_is_better=False))
 
 
 @factory
 def L2Loss(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The weighted mean of squared errors. Outputs and targets have one shape."""
-    return _mean("L2Loss", _scores.of_errors(jnp.square), has_weights, id_to_mask)
+    return _mean("L2Loss", _scores.of_errors(jnp.square), has_weights, id_to_mask, Takes.NUMBERS)
 
 
 @factory
@@ -140,19 +144,19 @@ def SmoothL1Loss(*, has_weights: bool = True, id_to_mask: int | None = None) -> 
     def huber(error: Any) -> jax.Array:
         return jnp.where(jnp.abs(error) < 1, 0.5 * error**2, jnp.abs(error) - 0.5)
 
-    return _mean("SmoothL1Loss", _scores.of_errors(huber), has_weights, id_to_mask)
+    return _mean("SmoothL1Loss", _scores.of_errors(huber), has_weights, id_to_mask, Takes.NUMBERS)
 
 
 @factory
 def CategoryAccuracy(*, has_weights: bool = False, id_to_mask: int | None = None) -> Layer:
     """The share of integer targets `[...]` that have the largest of the outputs `[..., K]`."""
-    return _mean("CategoryAccuracy", _scores.hits, has_weights, id_to_mask, True)
+    return _mean("CategoryAccuracy", _scores.hits, has_weights, id_to_mask)
 
 
 @factory
 def WeightedCategoryAccuracy(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """`CategoryAccuracy` as a weighted mean."""
-    return _mean("WeightedCategoryAccuracy", _scores.hits, has_weights, id_to_mask, True)
+    return _mean("WeightedCategoryAccuracy", _scores.hits, has_weights, id_to_mask)
 
 
 @factory
@@ -173,11 +177,11 @@ def SequenceAccuracy(
     An example whose weights are all zero is not counted.
     """
 
-    def tally(hits: Any, weights: Any) -> Tally:
+    def totals(hits: Any, weights: Any) -> Totals:
         return _flawless(hits, weights, tuple(range(1, hits.ndim)))
 
     hits = _each(_scores.matches if classifier else _scores.hits, has_weights, id_to_mask)
-    share = Metric("ShareOfSequences", tally, higher_is_better=True)
+    share = Metric("ShareOfSequences", totals, higher_is_better=True)
     return _chain("SequenceAccuracy", classifier or Serial(), hits, share)
 
 
@@ -185,10 +189,10 @@ def SequenceAccuracy(
 def MaskedSequenceAccuracy(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """`SequenceAccuracy` where a sequence is the targets' last axis, not all after the first."""
 
-    def tally(outputs: Any, targets: Any, weights: Any) -> Tally:
+    def totals(outputs: Any, targets: Any, weights: Any) -> Totals:
         return _flawless(_scores.hits(outputs, targets, weights), weights, -1)
 
-    return _metric("MaskedSequenceAccuracy", tally, has_weights, id_to_mask, True)
+    return _metric("MaskedSequenceAccuracy", totals, has_weights, id_to_mask, True)
 
 
 @factory
@@ -236,10 +240,10 @@ def WeightedFScore(
 def SumOfWeights(*, has_weights: bool = True, id_to_mask: int | None = None) -> Layer:
     """The sum of the weights: how many targets count."""
 
-    def tally(outputs: Any, targets: Any, weights: Any) -> Tally:
+    def totals(outputs: Any, targets: Any, weights: Any) -> Totals:
         return weights.sum(), 1
 
-    return _metric("SumOfWeights", tally, has_weights, id_to_mask, None, only_total)
+    return _metric("SumOfWeights", totals, has_weights, id_to_mask, None, only_total)
 
 
 @factory
@@ -260,16 +264,17 @@ def ClassWeights(factors: Sequence[float]) -> Layer:
 
 def _metric(
     name: str,
-    tally: Callable[[Any, Any, Any], Tally],
+    totals: Callable[[Any, Any, Any], Totals],
     has_weights: bool,
     id_to_mask: int | None,
     higher_is_better: bool | None,
     value: Callable[[Any, Any], Any] = ratio,
+    takes: Takes | None = None,
 ) -> Layer:
-    def with_weights(outputs: Any, targets: Any, *given: Any) -> Tally:
-        return tally(outputs, targets, _scores.weights_of(targets, id_to_mask, *given))
+    def with_weights(outputs: Any, targets: Any, *given: Any) -> Totals:
+        return totals(outputs, targets, _scores.weights_of(targets, id_to_mask, *given))
 
-    return Metric(name, with_weights, 2 + has_weights, value, higher_is_better)
+    return Metric(name, with_weights, 2 + has_weights, value, higher_is_better, takes)
 
 
 def _mean(
@@ -277,15 +282,19 @@ def _mean(
     score: _scores.Score,
     has_weights: bool,
     id_to_mask: int | None,
-    higher_is_better: bool = False,
+    takes: Takes | None = None,
 ) -> Layer:
-    def tally(outputs: Any, targets: Any, weights: Any) -> Tally:
-        return weighted_tally(score(outputs, targets, weights), weights)
+    """The weighted mean of a loss that `takes` something, or else of a score of hits."""
 
-    return _metric(name, tally, has_weights, id_to_mask, higher_is_better)
+    def totals(outputs: Any, targets: Any, weights: Any) -> Totals:
+        return weighted_totals(score(outputs, targets, weights), weights)
+
+    return _metric(name, totals, has_weights, id_to_mask, takes is None, takes=takes)
 
 
-def _each(score: _scores.Score, has_weights: bool, id_to_mask: int | None) -> Layer:
+def _each(
+    score: _scores.Score, has_weights: bool, id_to_mask: int | None, takes: Takes | None = None
+) -> Layer:
     """A layer that gives each target's score, and the weights."""
 
     def forward(inputs: Any) -> tuple[Any, Any]:
@@ -293,7 +302,10 @@ def _each(score: _scores.Score, has_weights: bool, id_to_mask: int | None) -> La
         weights = _scores.weights_of(targets, id_to_mask, *given)
         return score(outputs, targets, weights), weights
 
-    return PureLayer(forward, 2 + has_weights, 2, "Scores")
+    layer = PureLayer(forward, 2 + has_weights, 2, "Scores")
+    if takes:
+        attach(layer, takes)
+    return layer
 
 
 def _chain(name: str, *stages: Layer) -> Layer:
@@ -301,12 +313,12 @@ def _chain(name: str, *stages: Layer) -> Layer:
     return Serial(*stages, name=name, sublayers_to_print=[])
 
 
-def _flawless(hits: Any, weights: Any, axes: int | tuple[int, ...]) -> Tally:
+def _flawless(hits: Any, weights: Any, axes: int | tuple[int, ...]) -> Totals:
     is_right = jnp.where(weights == 0, 1, hits).min(axes)
-    return weighted_tally(is_right, jnp.any(weights != 0, axes))
+    return weighted_totals(is_right, jnp.any(weights != 0, axes))
 
 
-def _confusions(outputs: Any, targets: Any, weights: Any) -> Tally:
+def _confusions(outputs: Any, targets: Any, weights: Any) -> Totals:
     """For each category, the weight of its hits, of its targets and of its predictions."""
     hits = jnp.where(weights == 0, 0, _scores.hits(outputs, targets, weights))
     zeros = jnp.zeros(outputs.shape[-1], weights.dtype)
@@ -321,7 +333,7 @@ def _mean_f_score(
     def value(table: Any, count: Any) -> jax.Array:
         hits, true, given = table[:, first:]
         scores = ratio((1 + beta**2) * hits, beta**2 * true + given)
-        mean = ratio(*weighted_tally(scores, share(true, given)))
+        mean = ratio(*weighted_totals(scores, share(true, given)))
         return jnp.where(jnp.isnan(table).any(), jnp.nan, mean)
 
     return value

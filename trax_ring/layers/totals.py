@@ -12,14 +12,16 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core.dtypes import widened
+from trax_ring.core.info import attach, note_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.layers.combinators import Serial
+from trax_ring.layers.loss_inputs import Takes, in_series
 from trax_ring.support.recipes import factory
 
 __all__ = ["Metric", "WeightedMean"]
 
-Tally = tuple[Any, Any]
+Totals = tuple[Any, Any]
 """A total, which may be any tree of arrays, and a count."""
 
 
@@ -31,40 +33,49 @@ def ratio(total: Any, count: Any) -> jax.Array:
 class Metric(Layer):
     """A loss or metric whose value does not depend on how the rows are batched.
 
-    The trainer sums the tallies of all batches and devices, and takes the value once. Called as
+    The trainer sums the totals and counts of all batches and devices, and takes the value once. Called as
     a layer, a metric gives the value of the rows at hand.
 
     Args:
       tally: From the layer's `n_in` inputs to `(total, count)`. The total may be a tree.
       value: From a total and a count to the value; by default their ratio.
       higher_is_better: The direction in which `KeepBest` looks; None if there is none.
+      takes: What a loss's first input means: 'logits', 'log-probabilities', 'binary logits',
+        'probabilities' or 'numbers'. The trainer checks the model and picks its metrics by it.
     """
 
     def __init__(
         self,
         name: str,
-        tally: Callable[..., Tally],
+        tally: Callable[..., Totals],
         n_in: int = 2,
         value: Callable[[Any, Any], Any] = ratio,
         higher_is_better: bool | None = None,
+        takes: str | None = None,
     ) -> None:
         super().__init__(n_in, 1, name)
-        self._tally, self._value, self._higher_is_better = tally, value, higher_is_better
+        self._totals, self._value, self._higher_is_better = tally, value, higher_is_better
+        if takes is not None:
+            attach(self, Takes(takes))
+
+    def totals(self, inputs: Any) -> Totals:
+        """The total and the count of these inputs."""
+        return self._totals(*as_items(inputs))
 
     def forward(self, inputs: Any) -> Any:
-        return self._value(*fastmath.sum_over_devices(self._tally(*as_items(inputs))))
+        return self._value(*fastmath.sum_over_devices(self.totals(inputs)))
 
 
 @factory
 def WeightedMean(higher_is_better: bool | None = None) -> Layer:
     """`values, weights -> sum(values * weights) / sum(weights)`, as a `Metric`."""
-    return Metric("WeightedMean", weighted_tally, higher_is_better=higher_is_better)
+    return Metric("WeightedMean", weighted_totals, higher_is_better=higher_is_better)
 
 
 @factory
 def WeightedSum(higher_is_better: bool | None = None) -> Layer:
     """`values, weights -> sum(values * weights)`, as a `Metric`."""
-    return Metric("WeightedSum", weighted_tally, 2, only_total, higher_is_better)
+    return Metric("WeightedSum", weighted_totals, 2, only_total, higher_is_better)
 
 
 def only_total(total: Any, count: Any) -> Any:
@@ -72,7 +83,7 @@ def only_total(total: Any, count: Any) -> Any:
     return total
 
 
-def weighted_tally(values: Any, weights: Any) -> Tally:
+def weighted_totals(values: Any, weights: Any) -> Totals:
     """The weighted sum and the sum of the weights. A value of weight zero may be anything."""
     weights = fitted_weights(weights, jnp.shape(values))
     # A finite value stays, since it is the derivative for its weight.
@@ -95,22 +106,34 @@ def fitted_weights(weights: Any, shape: tuple[int, ...]) -> jax.Array:
     return jnp.broadcast_to(weights, shape)
 
 
+class Monotonic(NamedTuple):
+    """The note of a function that keeps or reverses the direction in which a metric improves."""
+
+    rises: bool
+
+
+def monotonic(layer: Layer, rises: bool) -> Layer:
+    """`layer`, declared to be `Monotonic`."""
+    attach(layer, Monotonic(rises))
+    return layer
+
+
 class Stages(NamedTuple):
     """A layer, cut where its rows are summed."""
 
-    tally: Callable[..., Tally]
+    totals: Callable[..., Totals]
     """`inputs, rng ->` what can be added up over batches."""
     value: Callable[[Any, Any], Any]
     """`total, count ->` the layer's output."""
     is_mean: bool
     higher_is_better: bool | None
     metric: Metric
-    """The layer that makes the tally."""
+    """The layer that makes the totals."""
 
 
 def stages_of(layer: Layer) -> Stages | None:
     """The stages of a `Metric`, or of a `Serial` in which only functions of its value follow."""
-    parts = _in_series(layer)
+    parts = in_series(layer)
     ends = (i for i, p in enumerate(parts) if isinstance(p, Metric) or (p.n_in, p.n_out) != (1, 1))
     cut = max(ends, default=0)
     metric, later = parts[cut] if parts else None, parts[cut + 1 :]
@@ -119,21 +142,15 @@ def stages_of(layer: Layer) -> Stages | None:
     before, after = Serial(parts[:cut]), Serial(later)
     direction = metric._higher_is_better
     for part in filter(str, later):  # checks of shapes print as nothing
-        keeps = {"Negate": False, "Exp": True, "Log": True}.get(part.name)
-        direction = None if direction is None or keeps is None else direction == keeps
+        note = note_of(part, Monotonic)
+        direction = None if direction is None or not note else direction == note.rises
     return Stages(
-        lambda inputs, rng: metric._tally(*as_items(before(inputs, rng=rng))),
+        lambda inputs, rng: metric.totals(before(inputs, rng=rng)),
         lambda total, count: after(metric._value(total, count)),
         metric._value is not only_total,
         direction,
         metric,
     )
-
-
-def _in_series(layer: Layer) -> list[Layer]:
-    if type(layer).forward is not Serial.forward:
-        return [layer]
-    return [part for sublayer in layer.sublayers for part in _in_series(sublayer)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -38,7 +38,7 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
     check_choice("loss_type", loss_type, ("mean", "last"))
     first_step = 0 if loss_type == "mean" else -1
 
-    def tally(logits: Any, labels: Any) -> totals.Tally:
+    def tally(logits: Any, labels: Any) -> totals.Totals:
         kinds = jax.tree.leaves(jax.tree.map(_losses, logits, labels))
         means = jnp.stack([losses[:, first_step:].mean() for losses in kinds])
         return means.mean() * len(kinds[0]), len(kinds[0])

@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 from trax_ring import data
 from trax_ring import layers as tl
+from trax_ring.core.info import note_of
 from trax_ring.core.trees import walk
 from trax_ring.data.coding import Coding
 from trax_ring.data.targets import Classes, ClassWeights, Numbers, Target
+from trax_ring.layers.loss_inputs import Takes, loss_input
 from trax_ring.support.config import Given, built
 from trax_ring.train.callbacks import Callback, KeepBest
 from trax_ring.train.history import History
@@ -17,14 +19,6 @@ from trax_ring.train.plan import Schedule
 
 AnyInputs = data.Inputs | data.Source
 Auto = Literal["auto"]
-_LOSSES_OF_PROBABILITIES = ("BinaryCrossEntropyLoss", "BinaryCrossEntropySum")
-_CLASSIFICATION_LOSSES = (
-    "CategoryCrossEntropy",
-    "CrossEntropyLoss",
-    "CrossEntropyLossWithLogSoftmax",
-    "CrossEntropySum",
-    "WeightedCategoryCrossEntropy",
-)
 
 
 def model_in_mode(model: Given[tl.Layer], mode: str) -> tl.Layer:
@@ -71,9 +65,10 @@ def loss_and_metrics(
         return target.loss(), target.metrics()
     loss_fn = tl.WeightedCategoryCrossEntropy if loss_fn == "auto" else loss_fn
     loss = tl.Serial() if loss_fn is None else built(loss_fn, tl.Layer, "loss_fn")
-    if loss.name not in _CLASSIFICATION_LOSSES:
+    takes, before = loss_input(loss)
+    if takes not in (Takes.LOGITS, Takes.LOG_PROBABILITIES):
         return loss, target.metrics() if isinstance(target, Numbers) and loss.n_in > 1 else {}
-    return loss, {
+    usual = {
         "accuracy": tl.WeightedCategoryAccuracy(),
         "sequence_accuracy": tl.SequenceAccuracy(),
         "neg_log_perplexity": tl.Serial(tl.WeightedCategoryCrossEntropy(), tl.Negate()),
@@ -81,6 +76,7 @@ def loss_and_metrics(
             "WeightsPerCore", lambda _, __, weights: (weights.sum(), n_devices), n_in=3
         ),
     }
+    return loss, {name: tl.Serial(before, each) if before else each for name, each in usual.items()}
 
 
 def with_class_weights(loss: tl.Layer, given: ClassWeights, target: Target | None) -> tl.Layer:
@@ -101,7 +97,7 @@ def with_class_weights(loss: tl.Layer, given: ClassWeights, target: Target | Non
 
 def coding_for(coding: Coding | None, loss: tl.Layer) -> Coding | None:
     """The coding that reads a model's outputs as `loss` does."""
-    takes_probabilities = any(part.name in _LOSSES_OF_PROBABILITIES for part in walk(loss))
+    takes_probabilities = any(note_of(part, Takes) is Takes.PROBABILITIES for part in walk(loss))
     if coding and isinstance(coding.target, Classes) and takes_probabilities:
         return Coding(coding.features, dataclasses.replace(coding.target, takes_logits=False))
     return coding

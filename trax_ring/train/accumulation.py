@@ -11,7 +11,6 @@ from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import widened
-from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
 from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.support.types import Key, Tree
@@ -44,10 +43,10 @@ def in_parts(loss: Loss, layer: tl.Layer, n_parts: int) -> Loss:
     def of_parts(weights: Tree, state: Tree, batch: Batch, key: Key) -> tuple[jax.Array, Tree]:
         if stages:
             with contextlib.suppress(_DoesNotAddUp):
-                tally, new_state = _added_up(
+                added_up, new_state = _added_up(
                     loss, stages.metric, n_parts, weights, state, batch, key
                 )
-                return stages.value(*fastmath.sum_over_devices(tally)), new_state
+                return stages.value(*fastmath.sum_over_devices(added_up)), new_state
         with scopes.intercepting({model}, _joining(n_parts)):
             return loss(weights, state, batch, key)
 
@@ -56,13 +55,13 @@ def in_parts(loss: Loss, layer: tl.Layer, n_parts: int) -> Loss:
 
 def _added_up(
     loss: Loss, metric: tl.Metric, n_parts: int, weights: Tree, state: Tree, batch: Batch, key: Key
-) -> tuple[totals.Tally, Tree]:
-    def tally_of(weights: Tree, state: Tree, part: Batch, number: Any) -> Tree:
+) -> tuple[totals.Totals, Tree]:
+    def totals_of(weights: Tree, state: Tree, part: Batch, number: Any) -> Tree:
         def noting(_: tl.Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
-            noted.append(metric._tally(*as_items(inputs)))
+            noted.append(metric.totals(inputs))
             return forward(inputs)
 
-        noted: list[totals.Tally] = []
+        noted: list[totals.Totals] = []
         with scopes.intercepting({metric}, noting):
             _, state = loss(weights, state, part, fastmath.random.fold_in(key, number))
         total, count = noted[-1]
@@ -74,23 +73,23 @@ def _added_up(
         def turn(carry: Tree, part: Batch, number: Any) -> tuple[Tree, None]:
             sums, state = carry
             if with_gradient:
-                differentiated = jax.value_and_grad(tally_of, has_aux=True)
+                differentiated = jax.value_and_grad(totals_of, has_aux=True)
                 (total, (count, state)), gradient = differentiated(weights, state, part, number)
             else:
-                (total, (count, state)), gradient = tally_of(weights, state, part, number), None
+                (total, (count, state)), gradient = totals_of(weights, state, part, number), None
             return (jax.tree.map(jnp.add, sums, ((total, count), gradient)), state), None
 
         zeros = jax.tree.map(jnp.zeros_like, widened(weights)) if with_gradient else None
         first = ((jnp.zeros(()), jnp.zeros(())), zeros), state
-        ((tally, gradient), new_state), _ = _in_turns(turn, first, batch, n_parts)
-        return (tally, new_state), gradient
+        ((added_up, gradient), new_state), _ = _in_turns(turn, first, batch, n_parts)
+        return (added_up, new_state), gradient
 
     def scaled(gradient: Tree, cotangents: Tree) -> tuple[Tree]:
         (of_total, _), _ = cotangents
         return (jax.tree.map(lambda g, w: (of_total * g).astype(w.dtype), gradient, weights),)
 
     # This raises now what the gradient would, which JAX may trace only much later.
-    jax.eval_shape(jax.grad(tally_of, has_aux=True), weights, state, batch, 0)
+    jax.eval_shape(jax.grad(totals_of, has_aux=True), weights, state, batch, 0)
     added = fastmath.custom_vjp(lambda w: summed(w, False)[0], lambda w: summed(w, True), scaled)
     return added(weights)
 

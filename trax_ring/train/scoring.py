@@ -32,7 +32,7 @@ _MOST_JOINED_BYTES = 2**28
 class Scorer:
     """Runs some metrics in 'eval' mode. XLA spreads the work, so devices change no value.
 
-    A `tl.Metric` gives a tally for each batch. Any other layer is a black box, whose inputs are
+    A `tl.Metric` gives its totals for each batch. Any other layer is a black box, whose inputs are
     joined so that it sees all rows at once, or as many as are of one shape and fit. The loss
     sees one batch at a time, as in training, since it may compare the rows with each other.
     """
@@ -51,7 +51,7 @@ class Scorer:
         }
         self._on_batch = jax.jit(
             lambda trees, batch, key, index: cluster.on_whole(
-                functools.partial(self._tallied, trees, fastmath.random.fold_in(key, index)), batch
+                functools.partial(self._totals, trees, fastmath.random.fold_in(key, index)), batch
             ),
             out_shardings=cluster.shardings(WHOLE),
         )
@@ -63,14 +63,14 @@ class Scorer:
         waiting: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
         was_explained = False
 
-        def add(name: str, tally: totals.Tally, batch: Fields | None = None) -> None:
+        def add(name: str, new: totals.Totals, batch: Fields | None = None) -> None:
             nonlocal was_explained
-            tally = jax.tree.map(np.float64, tally)
-            if not was_explained and not all(np.isfinite(x).all() for x in jax.tree.leaves(tally)):
+            new = jax.tree.map(np.float64, new)
+            if not was_explained and not all(np.isfinite(x).all() for x in jax.tree.leaves(new)):
                 was_explained = True
                 if batch is not None:
                     self.explain(trees, batch)
-            sums[name] = jax.tree.map(np.add, sums[name], tally) if name in sums else tally
+            sums[name] = jax.tree.map(np.add, sums[name], new) if name in sums else new
 
         def score_joined(name: str, group: list[Any]) -> None:
             joined = group[0] if len(group) == 1 else jax.tree.map(lambda *x: np.concat(x), *group)
@@ -106,7 +106,7 @@ class Scorer:
         trees, batch = self._fetched(trees), self._cluster.fetch(batch)
         key = fastmath.random.get_prng(0)
         with _explaining():
-            for name, result in self._tallied(trees, key, batch, explains=True).items():
+            for name, result in self._totals(trees, key, batch, explains=True).items():
                 if not self.stages[name]:
                     self._black_box(name, trees, result, key, True)
 
@@ -125,8 +125,8 @@ class Scorer:
                 yield batch, jax.device_get(results)
         yield from ((batch, jax.device_get(results)) for batch, results in started)
 
-    def _tallied(self, trees: Trees, key: Key, batch: Fields, explains: bool = False) -> Any:
-        """For each metric its tally, or for a black box its inputs and the loss weights."""
+    def _totals(self, trees: Trees, key: Key, batch: Fields, explains: bool = False) -> Any:
+        """For each metric its totals, or for a black box its inputs and the loss weights."""
         model, settings = self._plan.eval_model, self._plan.settings
         model_key, metric_key = fastmath.random.split(key)
         with (
@@ -143,7 +143,7 @@ class Scorer:
             results[name] = taken, completed.weights
             if stages := self.stages[name]:
                 with self._ready(metric, trees, *results[name], explains):
-                    results[name] = stages.tally(as_values(taken), metric_key)
+                    results[name] = stages.totals(as_values(taken), metric_key)
         return results
 
     def _black_box(

@@ -12,6 +12,7 @@ from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
 from trax_ring.core import bases, fixed_modes, loading, modes, ownership, scopes, trees
 from trax_ring.core.stack import as_values
+from trax_ring.layers.loss_inputs import refuse_probabilities
 from trax_ring.shapes import Signature
 from trax_ring.storage import shards, weight_files
 from trax_ring.storage.files import PathLike
@@ -82,6 +83,7 @@ class TrainState:
             init = functools.partial(self._init_in_shards, layer) if self._is_cut else layer.init
             signature = shapes.signature(tuple(batch))
             init(signature, init_key)
+            refuse_probabilities(plan.model, task.loss, tuple(batch))
             if i == 0:
                 self.signature = signature
                 if weights_file:
