@@ -91,7 +91,7 @@ def _state_files_in(folder: Path) -> list[str]:
 
 
 class Folder:
-    """Writes nothing if it has no path. Only with `force` does it replace a user's config.gin.
+    """Locks a run's folder and writes to it. Without a path it does nothing.
 
     Attributes:
       notes: Text files by name, which are written once the run has done something.
@@ -153,7 +153,10 @@ class Folder:
             ) from error
 
     def note_configuration(self, text: str, step: int) -> None:
-        """Notes `config.gin`, or a file beside it if that is a resumed run's or the user's."""
+        """Adds `config.gin` to `notes`, under another name if that file must stay.
+
+        It must in a resumed run, and without `force` if the user has edited it.
+        """
         if self._path is None:
             return
         others = (f"config_{step}_{number}.gin" for number in itertools.count(2))
@@ -204,5 +207,5 @@ class Folder:
 
 
 def _signed(text: str) -> str:
-    """With a last line by which a file that nobody has edited is known."""
+    """Appends a line with a checksum, which shows whether anyone has edited the file."""
     return f"{text}{_SIGNATURE}{zlib.crc32(text.encode()):08x}.\n"

@@ -1,4 +1,4 @@
-"""When a run may resume from its folder, and when it may write there."""
+"""Resuming a run from its folder, and writing its checkpoints in the background."""
 
 import importlib
 import secrets
@@ -24,7 +24,7 @@ _BACKGROUND_FROM_BYTES = 2**24
 
 
 class Checkpointer:
-    """Keeps one run in one folder. Nothing is written there before the run has begun.
+    """Reads and writes one run's checkpoints. It writes nothing before the run has begun.
 
     Attributes:
       found: The checkpoint that the folder held when it was opened, if any.
@@ -51,7 +51,7 @@ class Checkpointer:
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
-        self.has_begun = self.has_unsaved_work = self._holds_traxs_files = False
+        self.has_begun = self.has_unsaved_work = self._resumes_from_trax = False
         self._writing: Future[None] | None = None
         if path and self.saves and plan.settings.cuts_weights:
             shards.check_folder(path)
@@ -69,7 +69,7 @@ class Checkpointer:
                 run_folder.refuse_other_runs(self._path)
             return {}
         contents = self.read(self.found)
-        self._holds_traxs_files = contents["upgraded_from"] == upgrades.TRAX
+        self._resumes_from_trax = contents["upgraded_from"] == upgrades.TRAX
         return contents
 
     def check_resume(
@@ -114,7 +114,7 @@ class Checkpointer:
 
     def _begin(self) -> None:
         """Writes the files that describe the run, if that is not done yet."""
-        if not self.has_begun and self._holds_traxs_files:
+        if not self.has_begun and self._resumes_from_trax:
             self.folder.keep_trax_files()
         self.has_begun = True
         self.folder.write_notes()
@@ -130,9 +130,11 @@ class Checkpointer:
         self.folder.refuse_if_taken()
         self._begin()
         assert self._path
-        if self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]:
-            names = list(dict.fromkeys([run_folder.LAST, *names]))  # or nothing could resume here
-        self.has_unsaved_work &= run_folder.LAST not in names
+        is_first = self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]
+        if is_first:  # A folder with kept checkpoints alone could not be resumed.
+            names = list(dict.fromkeys([run_folder.LAST, *names]))
+        if run_folder.LAST in names:
+            self.has_unsaved_work = False
         contents = snapshots.pack(progress, self._train_state, opt_params, self._definition)
         contents |= self._for_prediction
         # A step's metrics come before its update, so they can miss an update that overflows.
@@ -172,12 +174,10 @@ class Checkpointer:
 
 
 def _are_finite(arrays: Sequence[Array]) -> bool:
-    whole, cut = (
-        [x for x in arrays if isinstance(x, np.ndarray) == is_whole] for is_whole in (True, False)
-    )
-    return all(np.isfinite(x).all() for x in whole) and (
-        not cut or bool(_are_finite_in_shards(cut))
-    )
+    sharded = [array for array in arrays if isinstance(array, jax.Array)]
+    if sharded and not _are_finite_in_shards(sharded):
+        return False
+    return all(np.isfinite(array).all() for array in arrays if isinstance(array, np.ndarray))
 
 
 @jax.jit

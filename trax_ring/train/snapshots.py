@@ -100,7 +100,7 @@ def flat(tree: Tree) -> list[Array]:
 
 
 def for_prediction(plan: Plan) -> dict[str, Any]:
-    """The keys with which a run on coded data predicts from its checkpoint alone."""
+    """The preprocessing and the model's recipe, so that the checkpoint alone can predict."""
     if plan.coding is None:
         return {}
     contents: dict[str, Any] = {"coding": plan.coding.to_dict()}
@@ -147,7 +147,7 @@ def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) ->
 def _rule_state(
     train_state: TrainState, task: int, was_trainable: list[bool], stored: Tree, path: Path
 ) -> Tree:
-    """What was frozen since loses its slots, and what has thawed starts with new ones."""
+    """Weights that are now frozen lose their slots, and those that no longer are get new ones."""
     is_trainable, structure = jax.tree.flatten(train_state.objectives[task].trainable)
     if was_trainable == is_trainable:
         return _poured(stored, train_state.templates[task].rule_state, path)
