@@ -62,7 +62,7 @@ def test_an_output_without_time_is_that_of_the_sequence_so_far():
     [
         (lambda: tl.Dense(3), "not recurrent"),
         (lambda: tl.Serial(tl.GRU(3), tl.Mean(axis=1)), "step by step"),
-        (lambda: tl.Serial(tl.CausalConv(3), tl.GRU(3)), "step by step"),
+        (lambda: tl.Serial(tl.CausalAttention(3), tl.GRU(3)), "step by step"),
         (lambda: tl.Serial(tl.PositionalEncoding(8), tl.GRU(3)), "step by step"),
     ],
 )

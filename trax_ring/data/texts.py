@@ -15,7 +15,7 @@ from trax_ring import layers as tl
 from trax_ring.core.trees import walk
 from trax_ring.data.indexed import Examples, IndexedInputs, Rows
 from trax_ring.data.vocabularies import Tokenizer
-from trax_ring.layers.positions import shifts_input
+from trax_ring.layers.caches import shifts_input
 from trax_ring.storage import text_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_bytes, check_counts

@@ -17,7 +17,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Array, Batch, Tree
-from trax_ring.text.readers import context_of
+from trax_ring.layers.caches import context_of
 
 _LENGTH, _BATCH_SIZE = 128, 4
 _MOST_EPOCHS, _ENOUGH_STEPS = 3, 60

@@ -1,5 +1,6 @@
 """A recurrent model as one step, with what it remembers as inputs and outputs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.core import modes, scopes
+from trax_ring.core import modes
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.interop import _free_axes
-from trax_ring.layers.control import Carry, outermost_scans
+from trax_ring.layers import caches
+from trax_ring.layers.control import Carry
 from trax_ring.shapes import ShapeDtype
+from trax_ring.support.types import Array, Tree
 
 _N_TRIAL_STEPS = 3
 
@@ -20,8 +23,8 @@ _N_TRIAL_STEPS = 3
 class SingleStep(tl.Layer):
     """`inputs, states -> outputs, next states`: one time step of `layer`, in 'predict' mode.
 
-    The states are the carries of its Scans, and start as zeros. `single_step` works out the
-    arguments.
+    The states are the arrays in its layers' caches, and start as zeros. `single_step` works out
+    the arguments.
 
     Args:
       layer: A model whose time runs along axis 1.
@@ -40,7 +43,7 @@ class SingleStep(tl.Layer):
         timed_outputs: Sequence[bool],
         has_flag: bool = False,
     ) -> None:
-        n_states = sum(scan._n_carry for scan in outermost_scans(layer)) + has_flag
+        n_states = len(_arrays(_empty_caches(layer))) + has_flag
         super().__init__(len(timed_inputs) + n_states, len(timed_outputs) + n_states)
         self._sublayers = [layer]
         self._timed_inputs = timed_inputs
@@ -52,11 +55,7 @@ class SingleStep(tl.Layer):
         states = list(inputs[len(self._timed_inputs) :])
         flags = [states.pop()] if self._has_flag else []
         started = jnp.max(flags[0]) > 0 if flags else True
-        with scopes.opened():
-            for scan in outermost_scans(layer):
-                scopes.write(scan, "state", Carry(started, tuple(states[: scan._n_carry])))
-                del states[: scan._n_carry]
-            state = layer.state
+        state = caches.state_with(layer, _filled(_empty_caches(layer), states, started))
         pairs = zip(inputs, self._timed_inputs, strict=False)
         sequences = as_values([x[:, None] if is_timed else x for x, is_timed in pairs])
         with jax.disable_jit():  # unrolls the Scans, so that the graph has no loop
@@ -65,7 +64,7 @@ class SingleStep(tl.Layer):
             )
         pairs = zip(as_items(outputs), self._timed_outputs, strict=True)
         steps = [jnp.squeeze(y, 1) if is_timed else y for y, is_timed in pairs]
-        return *steps, *_carries(state), *map(jnp.ones_like, flags)
+        return *steps, *_arrays(caches.caches_in(layer, state)), *map(jnp.ones_like, flags)
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         pairs = zip(input_signature, self._timed_inputs, strict=False)
@@ -84,33 +83,39 @@ def single_step(layer: tl.Layer, input_signature: Any) -> tuple[SingleStep, tupl
     states, which start as zeros. It returns the outputs, likewise, then the next states. Raises
     ValueError unless the steps give what the whole sequence does.
     """
-    if not outermost_scans(layer):
+    if not _arrays(_empty_caches(layer)):
         raise ValueError(
-            f"{layer.name} is not recurrent, so it has no single step: it has no Scan."
+            f"{layer.name} is not recurrent, so it has no single step: no layer of it has a cache."
         )
     refusal = (
-        f"{layer.name} cannot run step by step. Time must be axis 1 of its inputs, and only its "
-        "Scans may look at other time steps."
+        f"{layer.name} cannot run step by step. Time must be axis 1 of its inputs, and only layers "
+        "with a cache of a fixed size, such as Scan and CausalConv, may look at other time steps."
     )
     specs = [_free_axes.spec_of(item) for item in as_items(input_signature)]
     timed = [len(x.shape) > 1 and x.shape[1:2] == specs[0].shape[1:2] for x in specs]
-    if not timed[0]:
+    if not timed[0] or caches.context_of(layer) < math.inf:
         raise ValueError(refusal)
 
     def of_length(length: int) -> list[ShapeDtype]:
         pairs = zip(specs, timed, strict=True)
         return [_free_axes.with_size(x, 1, length) if is_timed else x for x, is_timed in pairs]
 
-    def whole(inputs: list[Any]) -> tuple[Any, ...]:
+    def run(inputs: list[Any], n_positions: int) -> tuple[Tree, Tree]:
+        state = caches.state_with(layer, _empty_caches(layer, n_positions, len(inputs[0])))
         pure_fn = modes.bound(layer.pure_fn, modes.STEP)
-        return as_items(pure_fn(as_values(inputs), layer.weights, layer.state, layer.rng)[0])
+        return pure_fn(as_values(inputs), layer.weights, state, layer.rng)
+
+    def whole(inputs: list[Any]) -> tuple[Any, ...]:
+        return as_items(run(inputs, _N_TRIAL_STEPS)[0])
 
     example = _free_axes.example_of(of_length(_N_TRIAL_STEPS))
     try:
         expected = jax.jit(whole)(example)
         short = _free_axes.symbolic_outputs(whole, of_length(1)) or expected
         timed_outputs = [a.shape != b.shape for a, b in zip(short, expected, strict=True)]
-        states = _carries(tl.carry_state(layer, as_values(of_length(1))))
+        # A cache that grows with the sequence gets room for one step, and so fails the trial.
+        _, state = jax.eval_shape(lambda x: run(x, 1), _free_axes.example_of(of_length(1)))
+        states = [np.zeros(x.shape, x.dtype) for x in _arrays(caches.caches_in(layer, state))]
         for flags in ([], [np.zeros(specs[0].shape[0], np.float32)]):
             step = SingleStep(layer, timed, timed_outputs, has_flag=bool(flags))
             if _free_axes.are_close(_stepped(step, example, [*states, *flags]), expected):
@@ -138,6 +143,23 @@ def _at(t: int, inputs: list[Any], timed: Sequence[bool]) -> list[Any]:
     return [x[:, t] if is_timed else x for x, is_timed in zip(inputs, timed, strict=True)]
 
 
-def _carries(state: Any) -> list[Any]:
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Carry))
-    return [item for node in nodes if isinstance(node, Carry) for item in node.value]
+def _empty_caches(layer: tl.Layer, n_positions: int = 1, batch_size: int = 1) -> list[Tree]:
+    return caches.empty_caches(layer, n_positions, np.zeros(batch_size, np.int32))
+
+
+def _arrays(found: list[Tree]) -> list[Any]:
+    """The arrays in these caches, with None for each that is not known yet."""
+    values = [cache.value if isinstance(cache, Carry) else cache for cache in found]
+    return jax.tree.leaves(values, is_leaf=lambda node: node is None)
+
+
+def _filled(empty: list[Tree], arrays: Sequence[Array], started: Array | bool) -> list[Tree]:
+    """Undoes `_arrays`."""
+    remaining = iter(arrays)
+
+    def fill(cache: Tree) -> Tree:
+        if isinstance(cache, Carry):
+            return Carry(started, fill(cache.value))
+        return jax.tree.map(lambda _: next(remaining), cache, is_leaf=lambda node: node is None)
+
+    return [fill(cache) for cache in empty]

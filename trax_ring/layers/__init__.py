@@ -9,6 +9,7 @@ from trax_ring.layers import (
     adapters,
     attention,
     base,
+    caches,
     combinators,
     convolution,
     core,
@@ -26,6 +27,7 @@ from trax_ring.layers.adapters import *
 from trax_ring.layers.assert_shape import AssertFunction, AssertShape, assert_shape
 from trax_ring.layers.attention import *
 from trax_ring.layers.base import *
+from trax_ring.layers.caches import *
 from trax_ring.layers.combinators import *
 from trax_ring.layers.convolution import *
 from trax_ring.layers.core import *
@@ -46,6 +48,7 @@ __all__ += activation_fns.__all__
 __all__ += adapters.__all__
 __all__ += attention.__all__
 __all__ += base.__all__
+__all__ += caches.__all__
 __all__ += combinators.__all__
 __all__ += convolution.__all__
 __all__ += core.__all__

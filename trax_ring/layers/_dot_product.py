@@ -10,19 +10,19 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type
-from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers._mixing import in_blocks, strengths_of
+from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.core import checked_rate, dropped
-from trax_ring.layers.positions import check_room
+from trax_ring.layers.positions import check_initialized, check_room
 from trax_ring.support.config import configurable
-from trax_ring.support.types import Array
+from trax_ring.support.types import Array, Tree
 
 Visible = Callable[[jax.Array, int], Array | None]
 """The mask `[..., m, n]` for the queries at `m` positions and the first `n` keys."""
 
 
-class _Attending(Layer):
+class _Attending(SequenceLayer):
     """Mixes values by how well their keys match each query."""
 
     _groups_queries = False
@@ -93,6 +93,8 @@ class PureAttention(_Attending):
     It is `DotProductAttention` on `n_heads` consecutive slices of the depth.
     """
 
+    reads = "all"
+
     def __init__(self, n_heads: int = 1, dropout: float = 0.0, mode: str = "train") -> None:
         super().__init__(4, 2, dropout, mode)
         self._n_heads = n_heads
@@ -115,6 +117,7 @@ class DotProductCausalAttention(_Attending):
     fourth entry `[B]` says how many positions of each row are padding on the left.
     """
 
+    skips_padding = True
     _groups_queries = True
 
     def __init__(
@@ -155,22 +158,19 @@ class DotProductCausalAttention(_Attending):
             size = self._max_length
             self.state = _empty(keys, size), _empty(values, size), jnp.zeros((), jnp.int32)
 
-    def _begin(self, n_padding: np.ndarray, n_positions: int) -> None:
-        """Starts new sequences, whose rows have `n_padding [B]` positions before them."""
-        empty = np.zeros((0, n_positions, 0), np.float32)
-        self.state = empty, empty, np.int32(0), n_padding
+    def empty_cache(self, n_positions: int, n_padding: np.ndarray) -> Tree:
+        return *_without_rows(n_positions), n_padding
 
-    def _make_room(self, n_positions: int | None) -> int:
-        """Readies the cache for this many more positions, if known; returns how many fit."""
-        keys, values, used = self.state
+    def reserve(self, cache: Tree, n_positions: int | None) -> tuple[Tree, float]:
+        check_initialized(cache)
+        keys, values, used = cache
         size = keys.shape[-2] if n_positions is None else int(used) + n_positions
         if used == 0:
-            # A cache without rows takes its batch size from the next call, even a compiled one.
-            self.state = jnp.zeros((0, size, 0)), jnp.zeros((0, size, 0)), used
+            cache = _without_rows(size)
         elif size > keys.shape[-2]:
             widths = [(0, 0)] * (keys.ndim - 2) + [(0, size - keys.shape[-2]), (0, 0)]
-            self.state = jnp.pad(keys, widths), jnp.pad(values, widths), used
-        return size - int(used)
+            cache = jnp.pad(keys, widths), jnp.pad(values, widths), used
+        return cache, size - int(used)
 
     def _extended(self, new_keys: Any, new_values: Any) -> tuple[jax.Array, jax.Array]:
         """Adds to the cache, and returns all of its keys and values."""
@@ -221,6 +221,12 @@ def _check_mask(mask: Any, queries: tuple[int, ...]) -> None:
             f"For queries of shape {queries} the mask needs {len(queries)} axes, but has shape "
             f"{shape}. Give it an axis of one for each that it is shared along."
         )
+
+
+def _without_rows(n_positions: int) -> tuple[np.ndarray, np.ndarray, np.int32]:
+    """An empty cache that takes its batch size from the next call, even a compiled one."""
+    empty = np.zeros((0, n_positions, 0), np.float32)
+    return empty, empty, np.int32(0)
 
 
 def _empty(like: Any, n_positions: int) -> jax.Array:

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_ring import fastmath, shapes
 from trax_ring.core import scopes
 from trax_ring.core.layer import Layer, PureLayer
 from trax_ring.core.stack import as_items, as_values
+from trax_ring.layers.caches import SequenceLayer
 from trax_ring.support.config import configurable
 
 
@@ -37,7 +39,7 @@ class Wrapper(Layer):
 
 
 @configurable
-class Scan(Wrapper):
+class Scan(Wrapper, SequenceLayer):
     """Runs `layer` on each slice along `axis`, handing a carry from one step to the next.
 
     The last `n_carry` inputs and outputs are the carry; the other inputs are sliced and the other
@@ -96,6 +98,9 @@ class Scan(Wrapper):
         )
         scopes.write(self, "state", ())
 
+    def empty_cache(self, n_positions: int, n_padding: np.ndarray) -> Carry:
+        return Carry(False, (None,) * self._n_carry)
+
     def _split(self, values: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         items = as_items(values)
         n_sliced = len(items) - self._n_carry
@@ -106,7 +111,7 @@ class Scan(Wrapper):
         kept = scopes.read(self, "state")
         if not isinstance(kept, Carry):
             return tuple(kept) if self.mode == "predict" and len(kept) else given
-        if kept.value is None:
+        if not jax.tree.leaves(kept.value):
             return given
         return jax.tree.map(lambda old, new: jnp.where(kept.started, old, new), kept.value, given)
 
@@ -186,12 +191,13 @@ class Cond(Layer):
 
 
 @configurable
-class Cache(Wrapper):
+class Cache(Wrapper, SequenceLayer):
     """Runs `layer` on the first call, and replays those outputs on all later calls.
 
     The state is `(outputs, state of layer)`, with `()` for the outputs until the first call.
     """
 
+    reads = "own"
     _own_state_index = 0
 
     def forward(self, inputs: Any) -> Any:
@@ -248,7 +254,7 @@ def carry_state(layer: Layer, input_signature: Any, weights: Any = None, state: 
             layer.weights = weights
         if state is not None:
             layer.state = state
-        scans = outermost_scans(layer)
+        scans = _outermost_scans(layer)
         for scan in scans:
             scopes.write(scan, "state", Carry(False, None))
 
@@ -273,8 +279,8 @@ def without_carries(state: Any) -> Any:
     return jax.tree.map(lambda node: () if is_carry(node) else node, state, is_leaf=is_carry)
 
 
-def outermost_scans(layer: Layer) -> list[Scan]:
+def _outermost_scans(layer: Layer) -> list[Scan]:
     """The Scans in `layer` that lie in no other Scan."""
     if isinstance(layer, Scan):
         return [layer] if layer._n_carry else []
-    return [scan for sublayer in layer.sublayers for scan in outermost_scans(sublayer)]
+    return [scan for sublayer in layer.sublayers for scan in _outermost_scans(sublayer)]

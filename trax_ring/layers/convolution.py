@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core import modes
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
+from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.initializers import (
     GLOROT_UNIFORM,
     NEARLY_ZERO,
@@ -20,7 +22,7 @@ from trax_ring.layers.initializers import (
 )
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.config import configurable, factory
-from trax_ring.support.types import Array
+from trax_ring.support.types import Array, Tree
 
 __all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]
 
@@ -119,15 +121,33 @@ def Conv1d(
     )
 
 
+class _Windowed(SequenceLayer):
+    """A layer that reads a few earlier inputs. In 'predict' mode they are its cache."""
+
+    _looks_back = True
+
+    def empty_cache(self, n_positions: int, n_padding: np.ndarray) -> Tree:
+        return None
+
+    def _with_earlier(self, inputs: Array, n_earlier: int) -> jax.Array:
+        """`inputs` after the positions before them: zeros, or in 'predict' mode the last call's."""
+        *batch, length, depth = inputs.shape
+        earlier = jnp.zeros((*batch, n_earlier, depth), jnp.result_type(inputs))
+        if self.mode == "predict" and jax.tree.leaves(self.state):
+            earlier = self.state
+        history = jnp.concatenate([earlier, inputs], axis=-2)
+        if self.mode == "predict":
+            self.state = history[..., length:, :]
+        return history
+
+
 @configurable
-class CausalConv(Conv):
+class CausalConv(Conv, _Windowed):
     """`[B, L, C] -> [B, L, filters]`: a convolution in which no position sees a later one.
 
     In 'predict' mode the state holds the last inputs, so that each call goes on where the one
     before ended. In a model for that mode it must be given a `mode`.
     """
-
-    _looks_back = True
 
     def __init__(
         self,
@@ -152,7 +172,7 @@ class CausalConv(Conv):
 
     def forward(self, inputs: Array) -> Array:
         self._n_extra_axes(inputs.shape)
-        return super().forward(_with_earlier(self, inputs, self._kernel_size[0] - 1))
+        return super().forward(self._with_earlier(inputs, self._kernel_size[0] - 1))
 
     def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         super().init_weights_and_state(input_signature)
@@ -160,7 +180,7 @@ class CausalConv(Conv):
 
 
 @configurable
-class CausalDepthwiseConv(Layer):
+class CausalDepthwiseConv(_Windowed):
     """`[B, L, D] -> [B, L, D]`: `y[t] = sum(w[i] * x[t - i])`, each channel by itself.
 
     The weights are the bare `w [kernel_size, D]`. In 'predict' mode the state holds the last
@@ -168,7 +188,6 @@ class CausalDepthwiseConv(Layer):
     """
 
     _weight_names = ("kernel",)
-    _looks_back = True
 
     def __init__(
         self,
@@ -186,7 +205,7 @@ class CausalDepthwiseConv(Layer):
         check_fit(inputs, self.weights.shape[1:])
         _, length, _ = inputs.shape
         n_earlier = self._kernel_size - 1
-        history = _with_earlier(self, inputs, n_earlier)
+        history = self._with_earlier(inputs, n_earlier)
         return sum(
             self.weights[lag] * history[:, n_earlier - lag : n_earlier - lag + length]
             for lag in range(self._kernel_size)
@@ -197,15 +216,3 @@ class CausalDepthwiseConv(Layer):
         kernel = self._kernel_initializer((self._kernel_size, input_signature.shape[-1]), key)
         self.weights = stored_as(kernel, self._use_bfloat16)
         self.state = ()
-
-
-def _with_earlier(layer: Layer, inputs: Array, n_earlier: int) -> jax.Array:
-    """`inputs` after the positions before them: zeros, or in 'predict' mode the last call's."""
-    *batch, length, depth = inputs.shape
-    earlier = jnp.zeros((*batch, n_earlier, depth), jnp.result_type(inputs))
-    if layer.mode == "predict" and jax.tree.leaves(layer.state):
-        earlier = layer.state
-    history = jnp.concatenate([earlier, inputs], axis=-2)
-    if layer.mode == "predict":
-        layer.state = history[..., length:, :]
-    return history

@@ -8,26 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core import scopes, trees
+from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type
 from trax_ring.core.layer import Fn, Layer
 from trax_ring.layers._kernels import check_fit, stored_as
 from trax_ring.layers.assert_shape import AssertFunction
+from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.core import checked_rate, dropped
 from trax_ring.layers.initializers import GLOROT_UNIFORM
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable, factory
-from trax_ring.support.types import Array
+from trax_ring.support.types import Array, Tree
 
 _LONGEST_WAVELENGTH = 10000.0
 
 
-class Counting(Layer):
+class Counting(SequenceLayer):
     """A layer that knows where in a sequence its inputs stand.
 
     In 'predict' mode the state is the next position: one for all rows, or one for each. A row
     that is padded on the left starts below zero, so that its first token has position zero.
     """
+
+    reads = "own"
+    skips_padding = True
 
     def __init__(self, max_len: int, mode: str, n_items: int = 1) -> None:
         super().__init__(n_items, n_items, mode=mode)
@@ -36,9 +40,16 @@ class Counting(Layer):
     def init_weights_and_state(self, input_signature: Signature) -> None:
         self.state = jnp.zeros((), jnp.int32) if self.mode == "predict" else ()
 
-    def _begin(self, n_padding: np.ndarray, n_positions: int) -> None:
-        """Starts new sequences, whose rows have `n_padding [B]` positions before them."""
-        self.state = -n_padding
+    @property
+    def max_length(self) -> float:
+        return self._max_len
+
+    def empty_cache(self, n_positions: int, n_padding: np.ndarray) -> Tree:
+        return -n_padding
+
+    def reserve(self, cache: Tree, n_positions: int | None) -> tuple[Tree, float]:
+        check_initialized(cache)
+        return cache, self._max_len - int(cache)
 
     def _advance(self, length: int) -> jax.Array:
         """The positions `[1 or B, length]` of this call's inputs."""
@@ -179,8 +190,11 @@ class RotaryEncoding(Counting):
         return (rates * (kept + (1 - kept) / self._stretch)).astype(np.float32)
 
 
-class Shift(Layer):
+class Shift(SequenceLayer):
     """The layer inside `ShiftRight`."""
+
+    reads = "own"
+    skips_padding = shifts_input = True
 
     def __init__(self, n_positions: int, mode: str) -> None:
         super().__init__(name=f"ShiftRight({n_positions})", mode=mode)
@@ -220,9 +234,13 @@ def EncoderDecoderMask() -> Layer:
     return Fn("EncoderDecoderMask", repeat)
 
 
-def shifts_input(model: Layer) -> bool:
-    """Whether a language model predicts each token at its own position, as Trax's do."""
-    return any(isinstance(layer, Shift) for layer in trees.walk(model))
+def check_initialized(cache: Tree) -> None:
+    """Raises if `init` has not built this cache."""
+    if not jax.tree.leaves(cache):
+        raise ValueError(
+            "The model has no 'predict' state yet. Call init(signature) before assigning "
+            "weights, or init_from_file(path, weights_only=True)."
+        )
 
 
 def check_room(start: Any, length: Any, capacity: int, setting: str) -> None:

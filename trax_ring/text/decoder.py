@@ -1,71 +1,83 @@
-"""A sequence model, stepped through a sequence on a copy of its state."""
+"""The decoder: it feeds tokens to a model and gives the logits of the next token.
 
+It knows a model's layers only through the cache protocol, `tl.SequenceLayer`, and it never changes
+the model. Lengths are rounded up to powers of two, so that calls share what is compiled.
+"""
+
+import contextlib
+import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.core import products, scopes
+from trax_ring.core import modes, products, scopes, trees
 from trax_ring.core.stack import as_items
-from trax_ring.layers.positions import Counting, Shift, shifts_input
+from trax_ring.layers import caches
+from trax_ring.support.types import Array, Key, Tree
 
 _SHORTEST_CACHE = 32
 
-
-class _Steps(NamedTuple):
-    """The pure functions that decoding calls for each token."""
-
-    read: Callable[..., Any]
-    read_beams: Callable[..., Any]
-
+Fixed = tuple[Array | None, Tree, Key]
+"""What stays the same for every token: the source if there is one, the weights and the key."""
+Read = Callable[..., tuple[jax.Array, Tree]]
 
 # Compiled once for each model, and dropped with it.
-_compiled_steps: weakref.WeakKeyDictionary[tl.Layer, _Steps] = weakref.WeakKeyDictionary()
+_compiled: weakref.WeakKeyDictionary[tl.Layer, dict[Read, Read]] = weakref.WeakKeyDictionary()
 
 
-class Decoder:
-    """Feeds tokens to a model and returns its scores for the next one. The model is not changed.
+class Decoder(Protocol):
+    """Continues a batch of sequences. Those of a model that shifts its input begin with a 0."""
+
+    def feed(self, tokens: np.ndarray) -> np.ndarray:
+        """`[B, L] -> [B, V]`: appends `tokens`, and returns the logits of the token after them."""
+
+
+class CachedDecoder:
+    """A decoder that reads each token once, since the model's layers cache what they need.
 
     Args:
       model: A layer from `tokens`, or from `(source, tokens)`, to logits `[B, L, V]`.
-      source: The source `[B, S]` if the model takes one.
-      n_positions: How many tokens will be fed at most, if known. It sizes the attention caches.
+      n_positions: How many tokens will be fed at most, if that is known.
+      source: The source `[B, S]`, if the model takes one.
+      n_padding: `[B]`: how many of the first tokens of each row are padding. With it, the caches
+        start empty and the model may be in any mode. Without it, the model is in 'predict' mode
+        and goes on from its state.
       accelerate: Whether to compile the model.
-      is_cached: Whether the model is in 'predict' mode, and so remembers what it was fed.
     """
 
     def __init__(
         self,
         model: tl.Layer,
-        source: np.ndarray | None,
         n_positions: int | None,
-        accelerate: bool,
-        is_cached: bool = True,
+        *,
+        source: np.ndarray | None = None,
+        n_padding: np.ndarray | None = None,
+        accelerate: bool = True,
     ) -> None:
-        while isinstance(model, tl.Accelerate):
-            model = model.sublayer
-        _check_mode(model, is_cached)
-        if accelerate and model not in _compiled_steps:
-            unowned = cast(tl.Layer, weakref.proxy(model))
-            _compiled_steps[model] = _Steps(*map(jax.jit, _steps(unowned)))
-        self._model = model
-        self._steps = _compiled_steps[model] if accelerate else _steps(model)
+        model = _unwrapped(model)
+        size = n_positions and power_of_two(max(n_positions, _SHORTEST_CACHE))
+        if size and n_padding is not None:
+            state = caches.state_with(model, caches.empty_caches(model, size, n_padding))
+            # Each step overwrites the state, so it must hold none of the model's own arrays.
+            self._state, self._room = jax.tree.map(np.array, state), math.inf
+            self._read = _bound(_read_in_step_mode, model, accelerate, donate_argnums=1)
+        else:
+            self._state, self._room = _with_room(model, size)
+            self._read = _bound(_read_on, model, accelerate)
+        self._read_beams = _bound(_read_beams, model, accelerate)
         self._fixed = jax.device_put((source, model.weights, model.rng))
         self._n_fed = 0
         self._has_beams = False
-        with scopes.opened():
-            self._room = _make_room(model, n_positions)
-            self._state = model.state
 
     def feed(self, tokens: np.ndarray) -> np.ndarray:
-        """`[B, L] -> [B, V]`: continues the sequence with `tokens`."""
         self._count(tokens.shape[1])
-        logits, self._state = self._steps.read(*self._fixed, self._state, tokens, -1)
+        logits, self._state = self._read(self._fixed, self._state, tokens)
         return np.asarray(logits)
 
     def feed_beams(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -75,55 +87,146 @@ class Decoder:
             n_beams = tokens.shape[1]
             self._state = jax.tree.map(lambda leaf: np.stack([leaf] * n_beams), self._state)
             self._has_beams = True
-        logits, self._state = self._steps.read_beams(*self._fixed, self._state, parents, tokens)
+        logits, self._state = self._read_beams(self._fixed, self._state, parents, tokens)
         return np.asarray(logits)
-
-    def read_whole(self, prefix: np.ndarray, min_length: int) -> np.ndarray:
-        """`[B, L] -> [B, V]` for a model that shifts its input right and remembers nothing."""
-        length = prefix.shape[1]
-        self._check_room(length + 1)
-        width = int(min(_power_of_two(max(min_length, length + 1)), self._room))
-        padded = np.pad(prefix, [(0, 0), (0, width - length)])
-        return np.asarray(self._steps.read(*self._fixed, self._state, padded, length)[0])
 
     def _count(self, n_tokens: int) -> None:
         self._n_fed += n_tokens
-        self._check_room(self._n_fed)
-
-    def _check_room(self, length: int) -> None:
-        if length > self._room:
-            raise ValueError(
-                f"Decoding has reached length {length}, but the model has room for {self._room} "
-                "positions. Lower max_length, or build the model with a larger max_len."
-            )
+        _check_room(self._n_fed, self._room)
 
 
-def _steps(model: tl.Layer) -> _Steps:
-    def read(
-        source: Any,
-        weights: Any,
-        rng: Any,
-        state: Any,
-        tokens: Any,
-        position: Any,
-        is_alone: bool = True,
-    ) -> Any:
-        inputs = tokens if source is None else (source, tokens)
-        with products.is_decoding(is_alone):
-            outputs, state = model.pure_fn(inputs, weights, state, rng)
-        return as_items(outputs)[0][:, position], state
+class UncachedDecoder:
+    """A decoder that reads the whole sequence again for each token, padded on the right.
 
-    def read_beams(source: Any, weights: Any, rng: Any, state: Any, parents: Any, last: Any) -> Any:
-        def one_beam(state: Any, tokens: Any) -> Any:
-            return read(source, weights, rng, state, tokens[:, None], -1, is_alone=False)
+    Args:
+      model: As for `CachedDecoder`, but not in 'predict' mode.
+      is_shifted: Whether the model shifts its input, and so adds the first token itself.
+      min_length: The least length to pad to.
+      mode: The mode of the calls; by default the model's own.
+    """
 
-        state = jax.tree.map(lambda leaf: _of_parents(leaf, parents), state)
-        return jax.vmap(one_beam, in_axes=(0, 1), out_axes=(1, 0))(state, last)
+    def __init__(
+        self,
+        model: tl.Layer,
+        is_shifted: bool,
+        min_length: int,
+        *,
+        source: np.ndarray | None = None,
+        n_padding: np.ndarray | int = 0,
+        mode: str | None = None,
+        accelerate: bool = True,
+    ) -> None:
+        model = _unwrapped(model)
+        self._read = modes.bound(_bound(_read_whole, model, accelerate), mode)
+        self._fixed, self._state = jax.device_put(((source, model.weights, model.rng), model.state))
+        self._is_shifted, self._min_length, self._n_padding = is_shifted, min_length, n_padding
+        self._room = caches.context_of(model)
+        self._fed: list[np.ndarray] = []
 
-    return _Steps(read, read_beams)
+    def feed(self, tokens: np.ndarray) -> np.ndarray:
+        self._fed.append(tokens)
+        fed = np.hstack(self._fed)
+        lengths = np.full(len(fed), fed.shape[1]) - self._n_padding
+        longest = int(lengths.max())
+        _check_room(longest, self._room)
+        width = padded_length(max(longest, self._min_length), self._room)
+        padded = np.zeros((len(fed), width), np.int32)
+        for target, row, n_tokens in zip(padded, fed, lengths - self._is_shifted, strict=True):
+            target[:n_tokens] = row[len(row) - n_tokens :]
+        return np.asarray(self._read(self._fixed, self._state, padded, lengths - 1)[0])
 
 
-def _of_parents(leaf: Any, parents: Any) -> jax.Array:
+def power_of_two(at_least: int) -> int:
+    """The smallest power of two that is not below `at_least`."""
+    return 1 << (at_least - 1).bit_length()
+
+
+def padded_length(length: int, limit: float) -> int:
+    """`length` rounded up to a power of two, but not beyond `limit`."""
+    return int(min(power_of_two(length), limit))
+
+
+def _unwrapped(model: tl.Layer) -> tl.Layer:
+    """Decoding compiles the model itself, for one device."""
+    return _unwrapped(model.sublayer) if isinstance(model, tl.Accelerate) else model
+
+
+def _with_room(model: tl.Layer, n_positions: int | None) -> tuple[Tree, float]:
+    """The model's state with room for this many more positions, and how many fit."""
+    found, room = caches.caches_in(model, model.state), caches.context_of(model)
+    for index, layer in enumerate(caches.sequence_layers(model)):
+        if layer.mode == "predict":
+            found[index], n_free = layer.reserve(found[index], n_positions)
+            room = min(room, n_free)
+    return caches.state_with(model, found), room
+
+
+def _check_room(length: int, room: float) -> None:
+    if length > room:
+        raise ValueError(
+            f"Decoding has reached length {length}, but the model has room for {room} "
+            "positions. Lower max_length, or build the model with a larger max_len."
+        )
+
+
+def _bound(read: Read, model: tl.Layer, accelerate: bool, **options: Any) -> Read:
+    """`read` with `model` as its first argument, and compiled with `options` if asked."""
+    if not accelerate:
+        return functools.partial(read, model)
+    compiled, unowned = _compiled.setdefault(model, {}), weakref.ref(model)
+    if read not in compiled:
+        compiled[read] = jax.jit(lambda *arguments: read(unowned(), *arguments), **options)
+    return compiled[read]
+
+
+def _logits(model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array) -> tuple[jax.Array, Tree]:
+    source, weights, rng = fixed
+    inputs = tokens if source is None else (source, tokens)
+    outputs, state = model.pure_fn(inputs, weights, state, rng)
+    return as_items(outputs)[0], state
+
+
+def _read_whole(
+    model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array, places: Array
+) -> tuple[jax.Array, Tree]:
+    logits, _ = _logits(model, fixed, state, tokens)
+    return logits[jnp.arange(len(places)), places], ()
+
+
+def _read_on(model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array) -> tuple[jax.Array, Tree]:
+    with products.is_decoding(True):
+        logits, state = _logits(model, fixed, state, tokens)
+    return logits[:, -1], state
+
+
+def _read_in_step_mode(
+    model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array
+) -> tuple[jax.Array, Tree]:
+    with modes.called(modes.STEP), _head_on_last_position(model):
+        return _read_on(model, fixed, state, tokens)
+
+
+def _head_on_last_position(model: tl.Layer) -> contextlib.AbstractContextManager[None]:
+    """Over a whole prompt, a model's last layer would cost as much as several blocks."""
+    *body, head = model.sublayers if type(model).forward is tl.Serial.forward else [model]
+    is_shared = any(head is layer for stage in body for layer in trees.walk(stage))
+    if head.n_in != 1 or is_shared or caches.sequence_layers(head):
+        return contextlib.nullcontext()
+    return scopes.intercepting([head], lambda _, forward, x: forward(x[:, -1:]))
+
+
+def _read_beams(
+    model: tl.Layer, fixed: Fixed, state: Tree, parents: Array, tokens: Array
+) -> tuple[jax.Array, Tree]:
+    def one_beam(state: Tree, column: Array) -> tuple[jax.Array, Tree]:
+        logits, state = _logits(model, fixed, state, column[:, None])
+        return logits[:, -1], state
+
+    state = jax.tree.map(lambda leaf: _of_parents(leaf, parents), state)
+    return jax.vmap(one_beam, in_axes=(0, 1), out_axes=(1, 0))(state, tokens)
+
+
+def _of_parents(leaf: Array, parents: Array) -> Array:
     """Reorders the beams of one state array `[K, B * rows, ...]`, for each example by itself."""
     batch_size, n_beams = parents.shape
     # An array without a batch axis is the same in all beams, so any order will do for it.
@@ -131,53 +234,3 @@ def _of_parents(leaf: Any, parents: Any) -> jax.Array:
         return leaf
     by_example = jnp.reshape(leaf, (n_beams, batch_size, leaf.size // (n_beams * batch_size)))
     return by_example[parents.T, jnp.arange(batch_size)].reshape(leaf.shape)
-
-
-def _stepped_layers(layer: tl.Layer) -> Iterator[tl.Layer]:
-    """The layers that run for each token, which leaves out a cached encoder."""
-    if not isinstance(layer, tl.Cache):
-        yield layer
-        for sublayer in layer.sublayers:
-            yield from _stepped_layers(sublayer)
-
-
-def _check_mode(model: tl.Layer, is_cached: bool) -> None:
-    layers = list(_stepped_layers(model))
-    modes = {x._mode for x in layers if isinstance(x, Shift | tl.DotProductCausalAttention)}
-    is_like_gpt = any(x._recipe and x._recipe.builder is tl.GroupedQueryAttention for x in layers)
-    if is_like_gpt and not shifts_input(model) and not (is_cached and "predict" in modes):
-        raise ValueError(
-            "Sample from this model with text.generate, or build it in 'predict' mode."
-        )
-    if is_cached and modes and "predict" not in modes:
-        raise ValueError(
-            f"The model is in {modes.pop()!r} mode, so it would forget each token. Build it with "
-            "mode='predict', or sample from an 'eval' model with eval_mode=True."
-        )
-    if not is_cached and "predict" in modes:
-        raise ValueError("eval_mode needs a model built with mode='eval', not 'predict'.")
-
-
-def _make_room(model: tl.Layer, n_positions: int | None) -> float:
-    """Sizes the attention caches, and returns how many more positions the model can take."""
-    # Rounding up lets calls of similar length share one compilation.
-    size = n_positions and _power_of_two(max(n_positions, _SHORTEST_CACHE))
-    room = math.inf
-    for layer in _stepped_layers(model):
-        if not isinstance(layer, Counting | tl.DotProductCausalAttention):
-            continue
-        is_cached = layer._mode == "predict"
-        if is_cached and not jax.tree.leaves(layer.state):
-            raise ValueError(
-                "The model has no 'predict' state yet. Call init(signature) before assigning "
-                "weights, or init_from_file(path, weights_only=True)."
-            )
-        if isinstance(layer, Counting):
-            room = min(room, layer._max_len - (int(layer.state) if is_cached else 0))
-        elif is_cached:
-            room = min(room, layer._make_room(size))
-    return room
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from trax_ring import layers as tl
+from trax_ring.layers.caches import sequence_layers, shifts_input
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
-from trax_ring.text.decoder import Decoder
+from trax_ring.text.decoder import CachedDecoder, Decoder, UncachedDecoder
 
 __all__ = ["autoregressive_sample", "autoregressive_sample_stream", "beam_search"]
 
@@ -53,11 +54,14 @@ def autoregressive_sample(
         goes on being sampled.
     """
     source, first = _prepared(model, inputs, batch_size, start_id)
-    decoder = Decoder(model, source, first.shape[1] + max_length, accelerate, not eval_mode)
-    samples = _samples(decoder, first, temperature, eval_mode, eval_min_length)
+    decoder = (
+        _uncached_decoder(model, source, eval_min_length, accelerate)
+        if eval_mode
+        else _cached_decoder(model, source, first.shape[1] + max_length, accelerate)
+    )
     has_ended = np.zeros(batch_size, bool)
     columns = []
-    for tokens in itertools.islice(samples, max_length):
+    for tokens in itertools.islice(_samples(decoder, first, temperature), max_length):
         columns.append(tokens if pad_id is None else np.where(has_ended, pad_id, tokens))
         has_ended |= tokens == eos_id
         if has_ended.all():
@@ -81,8 +85,12 @@ def autoregressive_sample_stream(
     The arguments are those of `autoregressive_sample`.
     """
     source, first = _prepared(model, inputs, batch_size, start_id)
-    decoder = Decoder(model, source, None, accelerate, not eval_mode)
-    return _samples(decoder, first, temperature, eval_mode, eval_min_length)
+    decoder = (
+        _uncached_decoder(model, source, eval_min_length, accelerate)
+        if eval_mode
+        else _cached_decoder(model, source, None, accelerate)
+    )
+    return _samples(decoder, first, temperature)
 
 
 @configurable
@@ -106,7 +114,7 @@ def beam_search(
     """
     check_counts(n_beams=n_beams, max_length=max_length)
     source, first = _prepared(model, inputs, batch_size, start_id)
-    decoder = Decoder(model, source, first.shape[1] + max_length, accelerate)
+    decoder = _cached_decoder(model, source, first.shape[1] + max_length, accelerate)
     searches = [_Search(n_beams, eos_id, max_length, length_penalty) for _ in range(batch_size)]
     logits = decoder.feed(first)[:, None]
     while True:
@@ -208,12 +216,40 @@ def _prepared(
     return None, np.concatenate([start, inputs.astype(np.int32)], axis=1)
 
 
-def _samples(
-    decoder: Decoder, first: np.ndarray, temperature: float, eval_mode: bool, min_length: int
-) -> Iterator[np.ndarray]:
-    fed = first[:, 1:] if eval_mode else first
+def _cached_decoder(
+    model: tl.Layer, source: np.ndarray | None, n_positions: int | None, accelerate: bool
+) -> CachedDecoder:
+    modes = _modes(model)
+    if modes and "predict" not in modes:
+        raise ValueError(
+            f"The model is in {modes.pop()!r} mode, so it would forget each token. Build it with "
+            "mode='predict', or sample from it with text.generate."
+        )
+    return CachedDecoder(model, n_positions, source=source, accelerate=accelerate)
+
+
+def _uncached_decoder(
+    model: tl.Layer, source: np.ndarray | None, min_length: int, accelerate: bool
+) -> UncachedDecoder:
+    modes = _modes(model)
+    if "predict" in modes:
+        raise ValueError("eval_mode needs a model built with mode='eval', not 'predict'.")
+    if modes and not shifts_input(model):
+        raise ValueError(
+            "eval_mode needs a model that shifts its input with ShiftRight. Sample from this one "
+            "with text.generate, or build it in 'predict' mode."
+        )
+    return UncachedDecoder(model, True, min_length, source=source, accelerate=accelerate)
+
+
+def _modes(model: tl.Layer) -> set[str]:
+    """The modes of the layers that bring earlier tokens to a position."""
+    layers = sequence_layers(model)
+    return {layer.mode for layer in layers if layer.reads == "earlier" or layer.shifts_input}
+
+
+def _samples(decoder: Decoder, fed: np.ndarray, temperature: float) -> Iterator[np.ndarray]:
     while True:
-        logits = decoder.read_whole(fed, min_length) if eval_mode else decoder.feed(fed)
-        tokens = tl.logsoftmax_sample(logits, temperature).astype(np.int32)
-        fed = np.column_stack([fed, tokens] if eval_mode else [tokens])
+        tokens = tl.logsoftmax_sample(decoder.feed(fed), temperature).astype(np.int32)
+        fed = tokens[:, None].copy()  # the caller may write to what is yielded
         yield tokens

@@ -7,10 +7,10 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.data.vocabularies import Messages, Tokenizer
-from trax_ring.layers.positions import shifts_input
+from trax_ring.layers.caches import shifts_input
 from trax_ring.support.checks import check_counts
 from trax_ring.support.progress import progress_bar
-from trax_ring.text.readers import Prompts, reader_for
+from trax_ring.text.prompts import Prompts, decoder_for
 from trax_ring.text.sampling import Sampling
 
 Prompt = str | Messages
@@ -192,20 +192,17 @@ def _tokens(
     check_counts(0, max_tokens=max_tokens)
     if not len(prompts):
         return iter(())
-    if not (all(map(len, prompts)) or shifts_input(model)):
-        raise ValueError("This model needs a prompt of at least one token.")
-    reader = reader_for(model, prompts, max_tokens)
+    decoder, first = decoder_for(model, prompts, max_tokens)
     # A row's samples do not depend on the rows after it.
     generators = np.random.default_rng(seed).spawn(len(prompts))
 
     def steps() -> Iterator[list[int]]:
-        tokens: list[int] = []
-        rows = [list(prompt) for prompt in prompts]
+        fed, rows = first, [list(prompt) for prompt in prompts]
         for _ in range(max_tokens):
-            logits = reader.next(np.array(tokens, np.int32)) if tokens else reader.first()
-            tokens = list(map(sampling.choose, logits, rows, generators))
+            tokens = list(map(sampling.choose, decoder.feed(fed), rows, generators))
             for row, token in zip(rows, tokens, strict=True):
                 row.append(token)
+            fed = np.array(tokens, np.int32)[:, None]
             yield tokens
 
     return steps()
