@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from trax_ring.core import scopes
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.support.types import Tree
 
@@ -28,6 +29,12 @@ class SequenceLayer(Layer):
     """Whether the layer ignores the padding that `empty_cache` tells it of."""
     shifts_input = False
     """Whether it delays its input outside 'predict' mode, as `ShiftRight` does."""
+
+    def __init__(
+        self, n_in: int = 1, n_out: int = 1, name: str | None = None, mode: str | None = None
+    ) -> None:
+        super().__init__(n_in, n_out, name, mode=mode)
+        info_of(self).looks_back = self.reads == "earlier"
 
     @property
     def max_length(self) -> float:

@@ -124,8 +124,6 @@ def Conv1d(
 class _Windowed(SequenceLayer):
     """A layer that reads a few earlier inputs. In 'predict' mode they are its cache."""
 
-    _looks_back = True
-
     def empty_cache(self, n_positions: int, n_padding: np.ndarray) -> Tree:
         return None
 

@@ -7,7 +7,6 @@ the model. Lengths are rounded up to powers of two, so that calls share what is 
 import contextlib
 import functools
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core import modes, products, scopes, trees
+from trax_ring.core.info import info_of
 from trax_ring.core.stack import as_items
 from trax_ring.layers import caches
 from trax_ring.support.types import Array, Key, Tree
@@ -26,9 +26,6 @@ _SHORTEST_CACHE = 32
 Fixed = tuple[Array | None, Tree, Key]
 """What stays the same for every token: the source if there is one, the weights and the key."""
 Read = Callable[..., tuple[jax.Array, Tree]]
-
-# Compiled once for each model, and dropped with it.
-_compiled: weakref.WeakKeyDictionary[tl.Layer, dict[Read, Read]] = weakref.WeakKeyDictionary()
 
 
 class Decoder(Protocol):
@@ -171,12 +168,11 @@ def _check_room(length: int, room: float) -> None:
 
 def _bound(read: Read, model: tl.Layer, accelerate: bool, **options: Any) -> Read:
     """`read` with `model` as its first argument, and compiled with `options` if asked."""
+    bound = functools.partial(read, model)
     if not accelerate:
-        return functools.partial(read, model)
-    compiled, unowned = _compiled.setdefault(model, {}), weakref.ref(model)
-    if read not in compiled:
-        compiled[read] = jax.jit(lambda *arguments: read(unowned(), *arguments), **options)
-    return compiled[read]
+        return bound
+    key = read, modes.fingerprint(model)
+    return info_of(model).cache.setdefault(key, jax.jit(bound, **options))
 
 
 def _logits(model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array) -> tuple[jax.Array, Tree]:

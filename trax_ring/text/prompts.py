@@ -6,6 +6,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core import modes, trees
+from trax_ring.core.info import weight_names
 from trax_ring.layers.caches import context_of, sequence_layers, shifts_input
 from trax_ring.text.decoder import CachedDecoder, Decoder, UncachedDecoder, padded_length
 
@@ -40,7 +41,7 @@ def _check(model: tl.Layer, prompts: Prompts, n_new: int) -> None:
             "Only a causal language model can continue a text, and this one takes a source or sees "
             "later tokens, as BERT does. For a translator, use decoding.autoregressive_sample."
         )
-    if any(layer._awaits_init() and layer._weight_names for layer in trees.walk(model)):
+    if any(trees.awaits_init(layer) and weight_names(layer) for layer in trees.walk(model)):
         raise ValueError("The model has layers without weights. Load it, or train it first.")
     if not (all(map(len, prompts)) or shifts_input(model)):
         raise ValueError("This model needs a prompt of at least one token.")
