@@ -58,6 +58,13 @@ def test_other_lengths_do_not_compile_again_and_a_prompt_is_one_pass():
     assert traced == [(1, 16), (1, 1)]
 
 
+def test_the_last_layer_sees_only_the_last_position_of_a_prompt():
+    traced = []
+    model = tl.Serial(tiny("gpt2"), tl.Fn("Spy", lambda x: traced.append(x.shape[1]) or x))
+    text.generate_tokens(model, [[1, 2, 3]], 1)
+    assert traced == [1]
+
+
 def test_the_whole_context_is_used_and_no_more():
     model = tiny("gpt2")
     assert len(text.generate_tokens(model, [[1] * 40], 24)[0]) == 24
