@@ -17,7 +17,8 @@ import pytest
 from trax_ring import data, fastmath, meta, models, optimizers, rl, variational
 from trax_ring import layers as tl
 from trax_ring.supervised import checkpoints, lr_schedules, rules, trainer_lib, training
-from trax_ring.train import curves, stopping
+from trax_ring.support import signals
+from trax_ring.train import curves
 from trax_ring.train.callbacks import Callback, StopAfter
 from trax_ring.train.loggers import Logger
 
@@ -56,7 +57,7 @@ def train(folder, n_devices=1, **options):
 
 
 def own_rule(folder, **options):
-    return train(folder, n_devices=2, update_rule=NoisySigns, **options)
+    return train(folder, n_devices=min(2, jax.device_count()), update_rule=NoisySigns, **options)
 
 
 def loop(folder, **options):
@@ -115,10 +116,8 @@ def reinforce(folder, task=None, kind=rl.PolicyGradientTrainer, **options):
     return (job.loop.model_weights, job.avg_returns), job.stop_reason
 
 
-JOBS = [train, loop, meta_learning, em, em_with_restarts, reinforce]
-each_job = pytest.mark.parametrize(
-    "job", [*JOBS, pytest.param(own_rule, marks=pytest.mark.four_devices)]
-)
+JOBS = [train, own_rule, loop, meta_learning, em, em_with_restarts, reinforce]
+each_job = pytest.mark.parametrize("job", JOBS)
 
 
 @dataclasses.dataclass
@@ -308,7 +307,7 @@ def test_an_epoch_that_is_broken_off_in_play_is_played_again(mishap, finished, t
 def test_runs_side_by_side_leave_signals_as_they_were():
     heard = []
     signal.signal(signal.SIGTERM, lambda *_: heard.append("usual"))
-    first, second = (stopping._deferred(lambda _, n=n: heard.append(n)) for n in (1, 2))
+    first, second = (signals.deferred(lambda _, n=n: heard.append(n)) for n in (1, 2))
     first.__enter__()
     with second:
         first.__exit__(None, None, None)

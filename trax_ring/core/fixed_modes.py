@@ -69,12 +69,15 @@ def watching(builder: Builder) -> Builder:
         if not modes.is_mode(mode) or str(mode) == "predict":
             return builder(*args, **kwargs)
         argument = call.arguments["mode"] = _Argument(str(mode))
-        if builder.__name__ == "__init__":
+        if is_init := builder.__name__ == "__init__":
             _add(args[0], argument)
         built = builder(*call.args, **call.kwargs)
         argument.is_being_built = False
-        if trees.is_layer(built):
-            _add(built, argument)
+        if trees.is_layer(layer := args[0] if is_init else built):
+            if not is_init:
+                _add(layer, argument)
+            if info_of(layer).built_mode is None:
+                info_of(layer).built_mode = str(mode)
         return built
 
     return cast(Builder, build)

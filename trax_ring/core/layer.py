@@ -1,10 +1,11 @@
 """`Layer`: a function on a stack of arrays, with weights, state and a random key."""
 
 import dataclasses
+import functools
 import random
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,17 +15,18 @@ from trax_ring.core import fixed_modes, loading, modes, ownership, products, run
 from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
+from trax_ring.core.stack import as_inputs
 from trax_ring.core.trees import (
     GET_STATE_FROM_CACHE,
     GET_WEIGHTS_FROM_CACHE,
 )
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
-from trax_ring.support.config import Recipe, standing_in_for
+from trax_ring.support.recipes import Recorded
 from trax_ring.support.types import Key, Tree
 
 
-class Layer:
+class Layer(Recorded):
     """Takes `n_in` items from the top of the data stack and puts `n_out` back.
 
     One item is a bare array, several are a tuple. A subclass writes `forward`, and
@@ -33,17 +35,8 @@ class Layer:
     calls that name none.
     """
 
-    _recipe: Recipe | None = None
-    __layer__: LayerInfo
     _weight_names: Sequence[str] = ()
     """What paths call the arrays, in the order of the tree. By default, their keys or indices."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Not in `__init__`, since a subclass may assign `_mode` before it calls that.
-        layer = super().__new__(cls)
-        has_init = cls.init_weights_and_state is not Layer.init_weights_and_state
-        layer.__layer__ = LayerInfo(has_init=has_init)
-        return layer
 
     def __init__(
         self,
@@ -64,19 +57,16 @@ class Layer:
         info.seed = random.randint(0, 2**31 - 1)
         info.built_at = users_line(self)
 
-    def __init_subclass__(cls) -> None:
-        """Has each layer record the arguments that it was built with."""
-        own = vars(cls).get("__init__")
-        own = own and fixed_modes.watching(own)
+    def __init_subclass__(cls, **options: Any) -> None:
+        if own := vars(cls).get("__init__"):
+            cls.__init__ = fixed_modes.watching(own)  # type: ignore[method-assign]
+        super().__init_subclass__(**options)
 
-        @standing_in_for(cls.__init__)
-        def record(self: Layer, *args: Any, **kwargs: Any) -> None:
-            if self._recipe is None:
-                self._recipe = Recipe(type(self), args, kwargs)
-            construct = own.__get__(self) if own else super(cls, self).__init__
-            construct(*args, **kwargs)
-
-        cls.__init__ = record  # type: ignore[method-assign]
+    @functools.cached_property
+    def __layer__(self) -> LayerInfo:
+        """Made on first use, since a subclass may assign `_mode` before it calls `__init__`."""
+        has_init = type(self).init_weights_and_state is not Layer.init_weights_and_state
+        return LayerInfo(has_init=has_init)
 
     def forward(self, inputs: Tree) -> Tree:
         """Gives the outputs. May read `weights`, `state`, `rng` and `mode`, and assign `state`."""
@@ -145,18 +135,15 @@ class Layer:
     ) -> Tree:
         """Returns the outputs for `x` and keeps the new state.
 
-        `weights` hold for this call only, unless the layer has none yet. With `n_accelerators`
-        the call is compiled, and the batch is split over that many devices. With `mode`, such as
+        A call with other `weights` leaves the layer as it was, except that a layer without weights
+        keeps them, and one in 'predict' mode goes on in its sequence. With `n_accelerators` the
+        call is compiled, and the batch is split over that many devices. With `mode`, such as
         'train' or 'eval', this layer and all below it run in that mode.
         """
-        adopts_weights = weights is not None and not (
-            trees.has_weights(self) or info_of(self).is_function
-        )
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
-            if weights is not None:
-                self.weights = weights
-            if adopts_weights:
-                ownership.mark(self)
+            if not scope.is_running:
+                x = as_inputs(x, self.n_in)
+            to_keep = ("state",) if weights is None else ownership.lend(self, weights)
             if state is not None:
                 self.state = state
             if n_accelerators:
@@ -164,7 +151,7 @@ class Layer:
                 outputs = running.run_on_devices(self, x, key, n_accelerators)
             else:
                 outputs = running.run(self, x, rng)
-        scope.commit("state", *(["weights", "origin"] if adopts_weights else []))
+        scope.commit(*to_keep)
         return outputs
 
     def pure_fn(
@@ -183,7 +170,7 @@ class Layer:
         """
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if not scope.is_running:
-                scope.pure_model = self
+                scope.pure_model, x = self, as_inputs(x, self.n_in)
             self.weights, self.state = weights, state
             outputs = running.run(self, x, rng)
             new_state = GET_STATE_FROM_CACHE if trees.is_marker(state, "state") else self.state
@@ -229,7 +216,8 @@ class Layer:
 
         With `weights_only` the state is built anew, as a model in 'predict' mode needs. The
         signature defaults to the stored one. A mismatch raises ValueError and changes nothing.
-        `only` selects the part to load by path; the rest may differ from the file's model.
+        `only` selects the part to load by path; the rest may differ from the file's model. What was
+        loaded answers in 'eval' mode from then on, unless a call names another.
         """
         if only is not None:
             return loading.load_part(self, file_name, weights_only, input_signature, only)
@@ -269,7 +257,7 @@ class Layer:
     @_mode.setter
     def _mode(self, mode: Any) -> None:
         info = info_of(self)
-        info.built_mode, info.default_mode = str(mode) if modes.is_mode(mode) else mode, None
+        info.built_mode, info.is_trained = str(mode) if modes.is_mode(mode) else mode, False
 
     @property
     def weights(self) -> Tree:

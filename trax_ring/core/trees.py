@@ -98,7 +98,7 @@ def walk(layer: Layered[N]) -> Iterator[N]:
 
 def is_layer(value: object) -> TypeGuard[Node]:
     """`isinstance(value, Layer)`, for the modules that `Layer` is built from."""
-    return hasattr(value, "__layer__")
+    return hasattr(type(value), "__layer__")
 
 
 def held(value: Tree) -> list[Node]:

@@ -15,6 +15,7 @@ from trax_ring import layers as tl
 from trax_ring.core import products, scopes
 from trax_ring.core.dtypes import widened
 from trax_ring.core.stack import as_items, as_values
+from trax_ring.core.trees import has_weights
 from trax_ring.layers import totals
 from trax_ring.parallel.cluster import WHOLE, Cluster, n_rows_of
 from trax_ring.support.types import Batch, Key, Tree
@@ -159,7 +160,7 @@ class Scorer:
         self, metric: tl.Layer, trees: Trees, inputs: Batch, weights: Tree, explains: bool
     ) -> Iterator[None]:
         with scopes.opened(), totals.scoring(weights, explains):
-            if not trees.has_weights(metric):
+            if not has_weights(metric):
                 metric.init(shapes.signature(as_values(inputs)), fastmath.random.get_prng(0))
             # The loss may be one of the metrics, and may have learnt weights of its own.
             self._trained.weights, self._trained.state = trees
