@@ -21,14 +21,9 @@ from trax_ring.layers.initializers import (
     Initializer,
 )
 from trax_ring.shapes import ShapeDtype
-<<<<<<< HEAD
-from trax_ring.support.config import configurable, factory
-from trax_ring.support.types import Array, Tree
-=======
 from trax_ring.support.config import configurable
 from trax_ring.support.recipes import factory
-from trax_ring.support.types import Array
->>>>>>> main
+from trax_ring.support.types import Array, Tree
 
 __all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]
 

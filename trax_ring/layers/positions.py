@@ -18,14 +18,9 @@ from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.core import checked_rate, dropped
 from trax_ring.layers.initializers import GLOROT_UNIFORM
 from trax_ring.shapes import Signature
-<<<<<<< HEAD
-from trax_ring.support.config import configurable, factory
-from trax_ring.support.types import Array, Tree
-=======
 from trax_ring.support.config import configurable
 from trax_ring.support.recipes import factory
-from trax_ring.support.types import Array
->>>>>>> main
+from trax_ring.support.types import Array, Tree
 
 _LONGEST_WAVELENGTH = 10000.0
 

@@ -18,13 +18,8 @@ from trax_ring import layers as tl
 from trax_ring.core import modes, products, scopes, trees
 from trax_ring.core.info import info_of
 from trax_ring.core.stack import as_items
-<<<<<<< HEAD
 from trax_ring.layers import caches
 from trax_ring.support.types import Array, Key, Tree
-=======
-from trax_ring.layers.positions import Counting, Shift, shifts_input
-from trax_ring.support.recipes import recipe_of
->>>>>>> main
 
 _SHORTEST_CACHE = 32
 
@@ -235,56 +230,3 @@ def _of_parents(leaf: Array, parents: Array) -> Array:
         return leaf
     by_example = jnp.reshape(leaf, (n_beams, batch_size, leaf.size // (n_beams * batch_size)))
     return by_example[parents.T, jnp.arange(batch_size)].reshape(leaf.shape)
-<<<<<<< HEAD
-=======
-
-
-def _stepped_layers(layer: tl.Layer) -> Iterator[tl.Layer]:
-    """The layers that run for each token, which leaves out a cached encoder."""
-    if not isinstance(layer, tl.Cache):
-        yield layer
-        for sublayer in layer.sublayers:
-            yield from _stepped_layers(sublayer)
-
-
-def _check_mode(model: tl.Layer, is_cached: bool) -> None:
-    layers = list(_stepped_layers(model))
-    modes = {x._mode for x in layers if isinstance(x, Shift | tl.DotProductCausalAttention)}
-    is_like_gpt = any(r and r.builder is tl.GroupedQueryAttention for r in map(recipe_of, layers))
-    if is_like_gpt and not shifts_input(model) and not (is_cached and "predict" in modes):
-        raise ValueError(
-            "Sample from this model with text.generate, or build it in 'predict' mode."
-        )
-    if is_cached and modes and "predict" not in modes:
-        raise ValueError(
-            f"The model is in {modes.pop()!r} mode, so it would forget each token. Build it with "
-            "mode='predict', or sample from an 'eval' model with eval_mode=True."
-        )
-    if not is_cached and "predict" in modes:
-        raise ValueError("eval_mode needs a model built with mode='eval', not 'predict'.")
-
-
-def _make_room(model: tl.Layer, n_positions: int | None) -> float:
-    """Sizes the attention caches, and returns how many more positions the model can take."""
-    # Rounding up lets calls of similar length share one compilation.
-    size = n_positions and _power_of_two(max(n_positions, _SHORTEST_CACHE))
-    room = math.inf
-    for layer in _stepped_layers(model):
-        if not isinstance(layer, Counting | tl.DotProductCausalAttention):
-            continue
-        is_cached = layer._mode == "predict"
-        if is_cached and not jax.tree.leaves(layer.state):
-            raise ValueError(
-                "The model has no 'predict' state yet. Call init(signature) before assigning "
-                "weights, or init_from_file(path, weights_only=True)."
-            )
-        if isinstance(layer, Counting):
-            room = min(room, layer._max_len - (int(layer.state) if is_cached else 0))
-        elif is_cached:
-            room = min(room, layer._make_room(size))
-    return room
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
->>>>>>> main
