@@ -20,6 +20,7 @@ SECTIONS = {
     "layers.pooling": "Pooling",
     "layers.rnn": "Recurrent layers",
     "layers.attention": "Attention",
+    "layers.caches": "The cache protocol",
     "layers.language": "Parts of language models",
     "layers.metrics": "Losses and metrics",
     "layers.totals": "Metrics of your own",

@@ -13,11 +13,11 @@ from trax_ring import layers as tl
 from trax_ring.core.trees import walk
 from trax_ring.fitting import choices
 from trax_ring.fitting.scores import Scores
+from trax_ring.layers.caches import context_of
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import checkpoints
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Array, Fields, Tree
-from trax_ring.text.readers import context_of
 
 _LENGTH, _BATCH_SIZE = 128, 4
 _MOST_EPOCHS, _ENOUGH_STEPS = 3, 60
