@@ -60,8 +60,8 @@ class LayerInfo:
     looks_back: bool = False
     """Whether its output depends on earlier positions, which 'predict' mode must remember."""
 
-    default_mode: str | None = None
-    """Replaces `built_mode` in calls that name no mode, once the layer is trained or loaded."""
+    is_trained: bool = False
+    """Whether it was trained or loaded, so that a call must ask for 'train' mode to get it."""
     is_frozen: bool = False
     frozen_arrays: frozenset[str] = frozenset()
     """The names of the frozen arrays in a layer that is not frozen whole."""
@@ -73,9 +73,12 @@ class LayerInfo:
 class Node(Protocol):
     """A `Layer`, as the modules that it is built from see it."""
 
-    __layer__: LayerInfo
+    weights: Tree
+    state: Tree
     _weight_names: Sequence[str]
 
+    @property
+    def __layer__(self) -> LayerInfo: ...
     @property
     def name(self) -> str: ...
     @property
@@ -88,10 +91,6 @@ class Node(Protocol):
     def has_backward(self) -> bool: ...
     @property
     def rng(self) -> Key: ...
-
-    weights: Tree
-    state: Tree
-
     def forward(self, inputs: Tree, /) -> Tree: ...
     def backward(self, *arguments: Any, **keywords: Any) -> tuple[Tree, Tree]: ...
     def init(self, *arguments: Any, **keywords: Any) -> tuple[Tree, Tree]: ...

@@ -112,6 +112,11 @@ def factory(function: Builder) -> Builder:
     return cast(Builder, registered)
 
 
+def is_factory(builder: Callable[..., Any]) -> bool:
+    """Whether `builder` was declared with `factory`."""
+    return getattr(builder, "_is_factory", False)
+
+
 def is_ours(code: Any) -> bool:
     """Whether a function or class is part of this package."""
     return str(getattr(code, "__module__", "")).startswith("trax_ring.")
