@@ -171,18 +171,16 @@ class Agent(Stoppable):
         """Reads what `save_to_file` wrote, if it is there."""
         if self._output_dir is None or not (self._output_dir / file_name).exists():
             return
-        saved = _files.read(self._output_dir / file_name)
-        index = _files.read(self._output_dir / task_file_name)
-        stored = {"gamma": f"{index['gamma']:g}", "max_steps": str(index["max_steps"])}
-        stored |= saved.get("definition", {})
+        saved = _files.read_agent(self._output_dir / file_name, self._output_dir / task_file_name)
+        stored = saved["definition"]
         for subject, fact in self._definition().items():
             if stored.get(subject, fact) != fact:
                 raise ValueError(
                     f"{self._output_dir} has a run with another {subject}: it has "
                     f"{stored[subject]} where this one has {fact}. {run_folder.START_AFRESH}"
                 )
-        self._owes_training = saved.get("owes_training", False)
-        self._n_updates = saved.get("n_updates", 0)
+        self._owes_training = saved["owes_training"]
+        self._n_updates = saved["n_updates"]
         self.task.init_from_file(self._output_dir / task_file_name)
         self.current_epoch = saved["epoch"]
         self.avg_returns = saved["avg_returns"]

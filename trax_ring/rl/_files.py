@@ -24,6 +24,13 @@ def read(path: PathLike) -> dict[str, Any]:
     return contents
 
 
+def read_agent(path: PathLike, index_path: PathLike) -> dict[str, Any]:
+    """Reads an agent's file, and fills in what the first release did not store there."""
+    index = read(index_path)
+    definition = {"gamma": f"{index['gamma']:g}", "max_steps": str(index["max_steps"])}
+    return {"definition": definition, "owes_training": False, "n_updates": 0} | read(path)
+
+
 def epoch_path(index_path: PathLike, epoch: int) -> Path:
     """Where one epoch's trajectories lie: `trajectories_epoch3.pkl` for `trajectories.pkl`."""
     path = Path(index_path)
