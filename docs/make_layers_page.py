@@ -20,6 +20,7 @@ SECTIONS = {
     "layers.pooling": "Pooling",
     "layers.rnn": "Recurrent layers",
     "layers.attention": "Attention",
+    "layers.caches": "The cache protocol",
     "layers.language": "Parts of language models",
     "layers.metrics": "Losses and metrics",
     "layers.totals": "Metrics of your own",
@@ -105,7 +106,7 @@ class _Code(str):
 
 
 def _as_written(default: Any) -> Any:
-    if recipe := getattr(default, "_recipe", None):
+    if recipe := recipe_of(default):
         return _Code(f"{recipe.builder.__name__}({', '.join(map(repr, recipe.args))})")
     if callable(default) and default is not inspect.Parameter.empty:
         return _Code(default.__name__)

@@ -32,8 +32,12 @@ def batches(n_devices=1, seed=0, size=8):
         yield x, x[:, :3].argmax(axis=1).astype(np.int32)
 
 
+def endless(seed):
+    return lambda n_devices: data.Endless(batches(seed=seed))
+
+
 def streamed():
-    return data.Inputs(batches, lambda n_devices: batches(seed=1))
+    return data.Inputs(endless(0), endless(1))
 
 
 def example(key):

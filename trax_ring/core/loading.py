@@ -3,27 +3,25 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from trax_ring import fastmath, shapes
-from trax_ring.core import bases, ownership, paths, scopes, trees
+from trax_ring.core import bases, modes, ownership, paths, scopes, trees
 from trax_ring.core.info import Node, info_of
 from trax_ring.core.paths import Leaf, Patterns
 from trax_ring.shapes import Signature
-from trax_ring.storage import pickles
 from trax_ring.storage.files import PathLike
 from trax_ring.storage.weight_files import (
-    FORMAT_VERSION,
     flatten,
     model_arrays,
     pour,
     read,
     signature_fields,
     stored_signature,
+    write,
 )
 from trax_ring.support.types import Array, Tree
 
@@ -34,8 +32,7 @@ def write_layer(
     layer: Node, file_name: PathLike, weights_only: bool, signature: Signature | None
 ) -> None:
     """Implements `Layer.save_to_file`."""
-    contents = {"format_version": FORMAT_VERSION, "flat_weights": flatten(layer.weights)}
-    contents["paths"] = places(layer)
+    contents: Contents = {"flat_weights": flatten(layer.weights), "paths": places(layer)}
     if not weights_only:
         contents["flat_state"] = flatten(layer.state)
     if signature is not None:
@@ -43,7 +40,7 @@ def write_layer(
     items = jax.tree.leaves(last := scopes.read(layer, "signature"))
     if items and all(isinstance(n, int) for item in items for n in getattr(item, "shape", [None])):
         contents["initialized_for"] = signature_fields(shapes.signature(last))
-    pickles.dump(bases.referring_to_base(contents, layer), Path(file_name).expanduser())
+    write(bases.referring_to_base(contents, layer), file_name)
 
 
 def places(model: Node) -> dict[str, Any]:
@@ -80,6 +77,7 @@ def load_layer(
         ownership.mark(layer)
     scope.commit("weights", "state", "origin")
     bases.note_training(layer, bases.Training.of(contents))
+    modes.mark_trained(layer)
     return layer.weights, layer.state
 
 
@@ -117,6 +115,11 @@ def load_part(
                 if wanted:
                     _assign(_found(model, field, wanted, contents, file_name), field)
     scope.commit("weights", "state", "origin", "signature")
+    parts = list(paths.outline(model).walk())
+    loaded = set(paths.select(model, [*known, *(part.path for part in parts)], only))
+    for part in parts:
+        if part.path in loaded:
+            modes.mark_trained(part.layer)
     return model.weights, model.state
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring.data.targets import Classes, Numbers, Target
 from trax_ring.data.vocabularies import JsonTokenizer
-from trax_ring.support.config import factory
+from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 _LINEAR_WITHIN = 4.0  # standard deviations
@@ -147,11 +147,11 @@ class TextFeatures(TableFeatures):
         return raw.astype(np.int32)
 
     @functools.cached_property
-    def splitter(self) -> JsonTokenizer:
-        """The tokenizer itself."""
-        splitter = JsonTokenizer(json.loads(self.tokenizer))
-        splitter.pad_id = self.pad_id
-        return splitter
+    def loaded_tokenizer(self) -> JsonTokenizer:
+        """The tokenizer that the stored JSON describes."""
+        tokenizer = JsonTokenizer(json.loads(self.tokenizer))
+        tokenizer.pad_id = self.pad_id
+        return tokenizer
 
 
 @dataclasses.dataclass(frozen=True)

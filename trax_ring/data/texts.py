@@ -15,13 +15,13 @@ from trax_ring import layers as tl
 from trax_ring.core.trees import walk
 from trax_ring.data.indexed import Examples, IndexedInputs, Rows
 from trax_ring.data.vocabularies import Tokenizer
-from trax_ring.layers.positions import shifts_input
+from trax_ring.layers.caches import shifts_input
 from trax_ring.storage import text_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_bytes, check_counts
 from trax_ring.support.config import Given, built, configurable
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.types import Batch
+from trax_ring.support.types import Fields
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -78,6 +78,13 @@ class TextInputs(IndexedInputs):
         checksum = f"tokens with the checksum {zlib.crc32(self.tokens[0].data)}"
         return super().facts() | {"text": checksum, "length": str(self.length)}
 
+    def usual_metrics(self, of_loss: dict[str, tl.Layer]) -> dict[str, tl.Layer]:
+        perplexity = tl.Serial(tl.WeightedCategoryCrossEntropy(), tl.Exp())
+        return {"accuracy": of_loss["accuracy"], "perplexity": perplexity} if of_loss else {}
+
+    def summary(self) -> str:
+        return str(self)
+
     def __str__(self) -> str:
         own, aside = map(len, self.tokens)
         return f"Tokens: {own:,} to train, {aside:,} to hold out, in rows of {self.length}"
@@ -109,18 +116,18 @@ def from_text(
       seed: Sets that order.
     """
     check_counts(length=length)
-    splitter = built(tokenizer, Tokenizer, "tokenizer")
+    tokenizer = built(tokenizer, Tokenizer, "tokenizer")
     files, rng = _files(paths), np.random.default_rng(seed)
     if not isinstance(held_out, numbers.Real):
         others = _files(held_out)  # type: ignore[arg-type]
         own = [file for file in files if file not in others]
         if not own:
             raise ValueError(f"held_out names all the files to train on, such as {files[0]}.")
-        parts = [_tokens(some, splitter, by_line, encoding, rng) for some in (own, others)]
+        parts = [_tokens(some, tokenizer, by_line, encoding, rng) for some in (own, others)]
         return TextInputs(parts[0], parts[1], length, batch_size)
     if not 0 <= (share := float(held_out)) < 1:
         raise ValueError(f"held_out is a share from 0 to below 1, such as 0.1; got {held_out}.")
-    tokens = _tokens(files, splitter, by_line, encoding, rng)
+    tokens = _tokens(files, tokenizer, by_line, encoding, rng)
     cut = len(tokens) - math.ceil(share * len(tokens))
     if cut < 2 or (share and len(tokens) - cut < 2):
         raise ValueError(f"{len(tokens)} tokens are too few to set a share of {share:g} aside.")
@@ -221,7 +228,7 @@ def _pieces(text: str) -> Iterator[str]:
         start = end
 
 
-def check_targets(model: tl.Layer, batch: Batch) -> None:
+def check_targets(model: tl.Layer, batch: Fields) -> None:
     """Refuses next tokens for a model that would shift them once more."""
     if any(isinstance(field, _NextTokens) for field in batch) and shifts_input(model):
         raise ValueError(
@@ -233,7 +240,7 @@ def check_targets(model: tl.Layer, batch: Batch) -> None:
 def _rows(tokens: np.ndarray, length: int, shifts_targets: bool) -> Rows:
     inputs, targets = (tokens[:-1], tokens[1:]) if shifts_targets else (tokens, tokens)
 
-    def take(rows: np.ndarray) -> Batch:
+    def take(rows: np.ndarray) -> Fields:
         places = rows[:, None] * length + np.arange(length)
         is_token = places < len(inputs)
         given, wanted = (field.take(places, mode="clip") * is_token for field in (inputs, targets))

@@ -18,8 +18,8 @@ from trax_ring.meta.online import OnlineLearner, is_regression
 from trax_ring.meta.tasks import Tasks
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_choice, check_counts
-from trax_ring.support.config import factory
 from trax_ring.support.progress import progress_bar
+from trax_ring.support.recipes import factory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
     check_choice("loss_type", loss_type, ("mean", "last"))
     first_step = 0 if loss_type == "mean" else -1
 
-    def tally(logits: Any, labels: Any) -> totals.Tally:
+    def tally(logits: Any, labels: Any) -> totals.Totals:
         kinds = jax.tree.leaves(jax.tree.map(_losses, logits, labels))
         means = jnp.stack([losses[:, first_step:].mean() for losses in kinds])
         return means.mean() * len(kinds[0]), len(kinds[0])
@@ -48,7 +48,7 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
 
 def check_labels(tasks: Tasks) -> None:
     """Refuses a stream whose first episode has labels that are neither classes nor one number."""
-    labels = np.atleast_1d(jax.jit(lambda key: tasks(key)[1])(keyed.held_back_key()))
+    labels = np.atleast_1d(jax.jit(lambda key: tasks(key)[1])(keyed.held_out_key()))
     unfit = labels[~np.asarray(_is_distribution(labels))]
     if len(unfit) and not is_regression(labels):
         raise ValueError(
@@ -180,7 +180,7 @@ def _score_sgd(tasks: Tasks, episodes: jax.Array) -> jax.Array:
 
 
 def _held_out(tasks: Tasks, episodes: jax.Array) -> tuple[Any, jax.Array]:
-    data_key, learner_key = jax.random.split(keyed.held_back_key())
+    data_key, learner_key = jax.random.split(keyed.held_out_key())
     return keyed.examples(tasks, data_key, 0, episodes), jax.random.fold_in(
         learner_key, episodes[0]
     )

@@ -1,4 +1,4 @@
-"""When a run may resume from its folder, and when it may write there."""
+"""Resuming a run from its folder, and writing its checkpoints in the background."""
 
 import importlib
 import secrets
@@ -13,10 +13,10 @@ import numpy as np
 
 from trax_ring.core import bases
 from trax_ring.parallel.cluster import Cluster
-from trax_ring.storage import run_folder, shards, weight_files
+from trax_ring.storage import run_folder, shards, upgrades, weight_files
 from trax_ring.support.types import Array
 from trax_ring.train import snapshots
-from trax_ring.train.definition import RATE, Definition, definition_of, differences
+from trax_ring.train.definition import RATE, definition_of, differences
 from trax_ring.train.plan import Plan
 from trax_ring.train.state import TrainState
 
@@ -24,7 +24,7 @@ _BACKGROUND_FROM_BYTES = 2**24
 
 
 class Checkpointer:
-    """Keeps one run in one folder. Nothing is written there before the run has begun.
+    """Reads and writes one run's checkpoints. It writes nothing before the run has begun.
 
     Attributes:
       found: The checkpoint that the folder held when it was opened, if any.
@@ -33,19 +33,25 @@ class Checkpointer:
     """
 
     def __init__(
-        self, plan: Plan, cluster: Cluster, train_state: TrainState, path: Path | None
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        train_state: TrainState,
+        path: Path | None,
+        output_files: Sequence[str],
     ) -> None:
+        """`output_files` are all that the job, its loggers and its callbacks write in `path`."""
         self._plan, self._cluster, self._train_state, self._path = plan, cluster, train_state, path
         self._definition = definition_of(plan)
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
         known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
         bases.note_training(plan.model, bases.Training.of(known))
-        if path:  # before the folder is claimed, which makes its reports a run's
-            run_folder.check_reports(path, (), plan.settings.force, "force=True")
+        if path:  # before the folder is claimed, which makes those files a run's
+            run_folder.check_files(path, output_files, plan.settings.force)
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
-        self.has_begun = self.has_unsaved_work = self._holds_traxs_files = False
+        self.has_begun = self.has_unsaved_work = self._resumes_from_trax = False
         self._writing: Future[None] | None = None
         if path and self.saves and plan.settings.cuts_weights:
             shards.check_folder(path)
@@ -53,24 +59,27 @@ class Checkpointer:
 
     def read(self, path: Path) -> dict[str, Any]:
         """A checkpoint's contents, with the pretrained weights that it leaves out."""
-        return bases.completed(weight_files.read(path, lazily=True), self._plan.model, path)
+        contents = weight_files.read(path, lazily=True, to_resume=True)
+        return bases.completed(contents, self._plan.model, path)
 
     def stored(self) -> dict[str, Any]:
         """The contents of `found`; nothing if the folder is free for a new run."""
         if self.found is None:
             if self._path:
-                run_folder.refuse_other_jobs(self._path, None)
+                run_folder.refuse_other_runs(self._path)
             return {}
         contents = self.read(self.found)
-        self._holds_traxs_files = "format_version" not in contents
+        self._resumes_from_trax = contents["upgraded_from"] == upgrades.TRAX
         return contents
 
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None
     ) -> list[str]:
         """Refuses another run. Returns how the learning rate differs, which it may."""
-        old, new = dict(stored.get("definition") or self._of_format_1(stored)), self._definition
-        if seed is not None and "seed" in stored:
+        old, new = dict(stored["definition"]), self._definition
+        if stored.get("printout") not in (None, str(self._plan.model)):
+            old["model"] = [("the layers in layers.txt", {})]
+        if seed is not None and stored["seed"] is not None:
             old["random_seed"] = [(str(stored["seed"]), {})]
             new = {**new, "random_seed": [(str(seed), {})]}
         changes = []
@@ -81,7 +90,7 @@ class Checkpointer:
                     f"{run_folder.START_AFRESH} init_checkpoint can give the new run these weights."
                 )
             changes.append(f"The learning rate changes: the checkpoint has {difference}.")
-        old_rate = (stored.get("opt_params") or {}).get("learning_rate")
+        old_rate = stored["opt_params"].get("learning_rate")
         if old_rate is not None and rate is not None and not np.allclose(old_rate, rate, 1e-6, 0):
             changes.append(f"The learning rate changes from {np.mean(old_rate):g} to {rate:g}.")
         return changes
@@ -105,7 +114,7 @@ class Checkpointer:
 
     def _begin(self) -> None:
         """Writes the files that describe the run, if that is not done yet."""
-        if not self.has_begun and self._holds_traxs_files:
+        if not self.has_begun and self._resumes_from_trax:
             self.folder.keep_trax_files()
         self.has_begun = True
         self.folder.write_notes()
@@ -121,9 +130,11 @@ class Checkpointer:
         self.folder.refuse_if_taken()
         self._begin()
         assert self._path
-        if self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]:
-            names = list(dict.fromkeys([run_folder.LAST, *names]))  # or nothing could resume here
-        self.has_unsaved_work &= run_folder.LAST not in names
+        is_first = self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]
+        if is_first:  # A folder with kept checkpoints alone could not be resumed.
+            names = list(dict.fromkeys([run_folder.LAST, *names]))
+        if run_folder.LAST in names:
+            self.has_unsaved_work = False
         contents = snapshots.pack(progress, self._train_state, opt_params, self._definition)
         contents |= self._for_prediction
         # A step's metrics come before its update, so they can miss an update that overflows.
@@ -161,27 +172,12 @@ class Checkpointer:
             number = have_failed.index(True)
             raise OSError(f"Process {number} could not write a checkpoint to {self._path}.")
 
-    def _of_format_1(self, stored: Mapping[str, Any]) -> Definition:
-        """Format 1 names the optimizers, and has a printout of the model beside it."""
-        known: Definition = {
-            f"optimizer{f' of task {index}' if index else ''}": [
-                ("an optax transformation" if name == "optax" else name, {})
-            ]
-            for index, name in enumerate(stored.get("optimizers", ()))
-        }
-        for printout in self._path.glob("layers.txt") if self._path else ():
-            if printout.read_text(encoding="utf-8").strip() != str(self._plan.model):
-                known["model"] = [(f"the layers in {printout.name}", {})]
-        return known
-
 
 def _are_finite(arrays: Sequence[Array]) -> bool:
-    whole, cut = (
-        [x for x in arrays if isinstance(x, np.ndarray) == is_whole] for is_whole in (True, False)
-    )
-    return all(np.isfinite(x).all() for x in whole) and (
-        not cut or bool(_are_finite_in_shards(cut))
-    )
+    sharded = [array for array in arrays if isinstance(array, jax.Array)]
+    if sharded and not _are_finite_in_shards(sharded):
+        return False
+    return all(np.isfinite(array).all() for array in arrays if isinstance(array, np.ndarray))
 
 
 @jax.jit
