@@ -2,11 +2,11 @@
 
 import importlib
 import inspect
-import re
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from trax_ring.support.recipes import recipe_of
 
 PAGE = Path(__file__).with_name("layers.md")
 
@@ -46,47 +46,29 @@ INTRODUCTION = """\
 
 <!-- Written by make_layers_page.py. Edit the docstrings and run it again. -->
 
-Layers are in `trax_ring.layers`, models in `trax_ring.models`, and decoding in
-`trax_ring.supervised.decoding`. [tour.md](tour.md) shows how they fit together.
+Each entry gives the arguments and says in one line what it does. `help(tl.Dense)` and the site's
+[full reference](reference/layers.md) say more. The [tour](tour.md) shows how layers fit together.
 
-Shapes are written `[B, L, D]` for batch, length and depth, and stacks top first. `mode` is 'train',
-'eval', or 'predict' for feeding a sequence piece by piece.
+Layers are in `trax_ring.layers`, models in `trax_ring.models`, and decoding in
+`trax_ring.supervised.decoding`. In a shape such as `[B, L, D]`, the letters stand for the batch
+size, the sequence length and the number of features. `a, b -> c` means that a layer takes `a` from
+the top of the stack and `b` from below it, and puts `c` back.
 """
 
 
 def page() -> str:
-    """The whole reference as Markdown."""
-    links = (f"[{title}](#{title.lower().replace(' ', '-')})" for title in SECTIONS.values())
-    return "\n".join(
-        [
-            INTRODUCTION,
-            textwrap.fill(" · ".join(links), 100, break_on_hyphens=False),
-            *_sections(),
-            "",
-        ]
-    )
+    """The whole page as Markdown."""
+    return "\n".join([INTRODUCTION.rstrip(), *_sections(), ""])
 
 
 def _sections() -> Iterator[str]:
     for path, title in SECTIONS.items():
         module = importlib.import_module(f"trax_ring.{path}")
-        yield f"\n## {title}\n\n{_markdown(module)}\n"
+        yield f"\n## {title}\n"
         for name in module.__all__:
             if callable(item := getattr(module, name)):
-                yield _entry(name, item)
-            if name == "Layer":
-                yield from (
-                    _entry(f"Layer.{member}", value)
-                    for member, value in vars(item).items()
-                    if member == "__call__" or not member.startswith("_")
-                )
-
-
-def _entry(name: str, item: Any) -> str:
-    arguments = "" if isinstance(item, property) else f"({_arguments(item)})"
-    return f"- **`{name}`**{f'`{arguments}`' if arguments else ''}\\\n" + textwrap.indent(
-        _markdown(item), "  "
-    )
+                summary = (inspect.getdoc(item) or "").partition("\n")[0]
+                yield f"- **`{name}`**`({_arguments(item)})`: {summary}"
 
 
 def _arguments(item: Any) -> str:
@@ -111,12 +93,6 @@ def _as_written(default: Any) -> Any:
     if callable(default) and default is not inspect.Parameter.empty:
         return _Code(default.__name__)
     return default
-
-
-def _markdown(item: Any) -> str:
-    """The docstring, with its lists of arguments as Markdown lists."""
-    text = re.sub(r"^(Args|Attributes):\n", "", inspect.getdoc(item) or "", flags=re.MULTILINE)
-    return re.sub(r"^  (\w+): ", r"- `\1`: ", text, flags=re.MULTILINE).replace("\n    ", "\n  ")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import copy
 import functools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import pytest
 
 from trax_ring import data, interop, models, optimizers, shapes
 from trax_ring import layers as tl
+from trax_ring.core import recipes
 from trax_ring.supervised import trainer_lib, training
 
 X = np.arange(1, 33, dtype=np.float32).reshape(4, 8)
@@ -201,18 +203,29 @@ def trainer_of(model):
     return {"model": model, "inputs": inputs, **settings}
 
 
+@pytest.mark.slow
 def test_a_function_of_the_mode_trains_such_layers_also_when_they_are_frozen(tmp_path):
-    built = {}
-
     def model(mode):
         last = tl.Dense(1, lambda shape, _: np.eye(8, 1, dtype=np.float32), use_bias=False)
-        built[mode] = tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode))), last)
-        return built[mode]
+        return tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode))), last)
 
     history = trainer_lib.train(tmp_path, steps=1, eval_steps=1, **trainer_of(model)).history
     assert history.get("eval", "metrics/loss")[-1][1] == 0
-    np.testing.assert_array_equal(built["train"](X), X[:, :1])
-    np.testing.assert_array_equal(built["train"](X, mode="train"), 2 * X[:, :1])
+    assert history.get("train", "training/loss")[-1][1] == np.mean(X[:, 0] ** 2)  # doubled once
+
+
+@interop.storable
+def handing_on(mode="train"):
+    return tl.Serial(Block(mode), models.MLP((1,), mode=mode))
+
+
+@pytest.mark.slow
+def test_a_model_that_hands_its_mode_on_is_trained_stored_and_rebuilt(tmp_path):
+    model = handing_on()
+    trainer_lib.train(tmp_path, steps=1, eval_steps=1, **trainer_of(model))
+    block = recipes.describe(tl.find(model, "0/1"), {})
+    assert recipes.rebuild(json.loads(json.dumps(block)), {}.get).mode == "train"
+    np.testing.assert_array_equal(model(X), model(X, mode="eval"))
 
 
 def network():
@@ -225,6 +238,7 @@ def assert_answers_as_evaluated(model):
     jax.tree.map(np.testing.assert_array_equal, model.state, before)
 
 
+@pytest.mark.slow
 def test_a_trained_model_answers_as_it_was_evaluated_and_trains_on(tmp_path):
     model = network()
     inputs = trainer_of(model)["inputs"]

@@ -25,10 +25,10 @@ def widened(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, wide_type(x)), tree)
 
 
-def check_32_bits(array: np.ndarray) -> None:
-    """Refuses whole numbers that the 32-bit types of JAX would turn into others."""
+def check_no_wrapping(array: np.ndarray) -> None:
+    """Refuses whole numbers that JAX would turn into others, as it holds 32 bits by default."""
     if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:
-        limits = np.iinfo(f"{array.dtype.kind}4")
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
         if array.min() < limits.min or array.max() > limits.max:
             raise ValueError(
                 "This data has whole numbers past 32 bits. Renumber or scale them, or give floats."

@@ -75,8 +75,9 @@ class Node(Protocol):
 
     weights: Tree
     state: Tree
-    _weight_names: Sequence[str]
 
+    @property
+    def _weight_names(self) -> Sequence[str]: ...
     @property
     def __layer__(self) -> LayerInfo: ...
     @property

@@ -115,11 +115,9 @@ def load_part(
                 if wanted:
                     _assign(_found(model, field, wanted, contents, file_name), field)
     scope.commit("weights", "state", "origin", "signature")
-    parts = list(paths.outline(model).walk())
-    loaded = set(paths.select(model, [*known, *(part.path for part in parts)], only))
-    for part in parts:
-        if part.path in loaded:
-            modes.mark_trained(part.layer)
+    layers = {each.path: each.layer for each in reversed(list(paths.outline(model).walk()))}
+    for path in layers.keys() & paths.select(model, [*known, *layers], only):
+        modes.mark_trained(layers[path])
     return model.weights, model.state
 
 

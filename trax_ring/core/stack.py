@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from trax_ring.core.dtypes import check_32_bits
+from trax_ring.core.dtypes import check_no_wrapping
 from trax_ring.support.types import Tree
 
 
@@ -30,10 +30,9 @@ def as_inputs(x: Tree, n_in: int) -> Tree:
         x = _as_array(x)
     elif isinstance(x, tuple | list) and any(map(_is_list_of_numbers, x)):
         x = tuple(_as_array(item) if _is_list_of_numbers(item) else item for item in x)
-    if not jax.config.jax_enable_x64:
-        for leaf in jax.tree.leaves(x):
-            if isinstance(leaf, np.ndarray | np.integer | int):
-                check_32_bits(np.asarray(leaf))
+    for leaf in jax.tree.leaves(x):
+        if isinstance(leaf, np.ndarray | np.integer | int):
+            check_no_wrapping(np.asarray(leaf))
     return x
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
-from trax_ring.core import modes
+from trax_ring.core import modes, running
 from trax_ring.core.info import info_of
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.interop import _free_axes
@@ -50,6 +50,7 @@ class SingleStep(tl.Layer):
         self._timed_outputs = timed_outputs
         self._has_flag = has_flag
 
+    @running.passes_keys
     def forward(self, inputs: Any) -> Any:
         (layer,) = self.sublayers
         states = list(inputs[len(self._timed_inputs) :])

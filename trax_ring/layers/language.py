@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 
+from trax_ring.core import running
 from trax_ring.core.layer import Layer
 from trax_ring.core.parts import Named
 from trax_ring.core.products import matmul_with_rows, product
@@ -64,6 +65,7 @@ class Unembedding(Layer):
         super().__init__(sublayers_to_print=[])
         self._sublayers = [embedding]
 
+    @running.passes_keys
     def forward(self, inputs: Array) -> Array:
         return product(jnp.asarray(inputs), self.sublayers[0].weights, matmul_with_rows)
 

@@ -302,6 +302,6 @@ def _fine_tuned(name: PathLike, run: Mapping[str, Any], mode: str) -> tl.Layer:
     path = _source.checkpoint_at(name)
     assert path
     model.init_from_file(path, weights_only=mode == "predict", only="*")
-    modes.mark_trained(model, mode != "train")
+    modes.mark_trained(model, str(mode) != "train")
     bases.note_training(model, bases.Training.of(run))
     return model

@@ -54,7 +54,7 @@ def load_model(
     needs_base = contents.get("base", {}).get("left_out") and bases.base_of(model) is None
     base = pretrained.base_of_run(contents) if needs_base else None
     loading.load_layer(model, path, mode == "predict", signature, base)
-    modes.mark_trained(model, mode != "train")
+    modes.mark_trained(model, str(mode) != "train")
     return model, signature
 
 
