@@ -36,10 +36,12 @@ def ready(layer):
     return layer
 
 
-def test_a_call_keeps_the_new_state_but_not_the_weights_given():
+def test_a_call_keeps_the_new_state_unless_it_is_given_other_weights():
     layer = ready(Scale())
     np.testing.assert_array_equal(layer(X, weights=np.float32(5)), 5 * X)
-    assert (layer.weights, layer.state) == (2, 1)
+    assert (layer.weights, layer.state) == (2, 0)
+    layer(X)
+    assert layer.state == 1
 
 
 def test_a_layer_without_weights_keeps_those_it_is_called_with():

@@ -210,7 +210,7 @@ def test_a_function_of_the_mode_trains_such_layers_also_when_they_are_frozen(tmp
         return tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode))), last)
 
     history = trainer_lib.train(tmp_path, steps=1, eval_steps=1, **trainer_of(model)).history
-    assert history.get("eval", "metrics/loss")[-1][1] == 0
+    assert history.get("train", "metrics/loss")[-1][1] == 0
     assert history.get("train", "training/loss")[-1][1] == np.mean(X[:, 0] ** 2)  # doubled once
 
 
@@ -259,6 +259,7 @@ def test_a_loaded_model_answers_as_it_was_evaluated_even_if_compiled_before(tmp_
     assert_answers_as_evaluated(model)
     np.testing.assert_allclose(model(X, n_accelerators=1), model(X), rtol=1e-5)
     assert not np.allclose(model(X, mode="train"), model(X, mode="eval"))
+    assert {part.mode for part in ready(model).sublayers} == {"train" if only is None else "eval"}
 
 
 def test_predict_mode_is_settled_at_construction():

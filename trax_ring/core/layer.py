@@ -32,7 +32,7 @@ class Layer(Recorded):
     One item is a bare array, several are a tuple. A subclass writes `forward`, and
     `init_weights_and_state` if it has any; a combinator also lists its layers in `_sublayers`.
     The same object used twice in a model shares its weights and state. `mode` is the mode of
-    calls that name none.
+    calls that name none, until the layer is trained or loaded: then it is 'eval'.
     """
 
     _weight_names: Sequence[str] = ()
@@ -122,6 +122,8 @@ class Layer(Recorded):
             scopes.write(self, "signature", input_signature)
             built = self.weights, self.state
         scope.commit("weights", "state", "rng", "origin", "signature")
+        if scope.parent is None and not scope.kept:  # All its weights are new.
+            modes.mark_trained(self, False)
         return built
 
     def __call__(

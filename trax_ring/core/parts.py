@@ -130,8 +130,9 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
             path = next(part.path for part in paths.outline(node).walk() if part.layer is old)
             set_recipe(built, Recipe(replace, (node, glob.escape(path), new), {}, recipe_of(built)))
         info, before = info_of(built), info_of(node)
-        info.is_frozen, info.is_trained = before.is_frozen, before.is_trained
-        info.given_name = paths.given_name(node)
+        info.is_frozen, info.given_name = before.is_frozen, paths.given_name(node)
+        for part in set(trees.walk(built)).difference(trees.walk(node), trees.walk(new)):
+            info_of(part).is_trained |= before.is_trained
         return built
 
     return rebuilt(model)
