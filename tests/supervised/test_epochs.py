@@ -24,7 +24,7 @@ def train(folder=None, model=None, inputs=None, **options):
 
 
 def last(state, name):
-    return state.history.get("eval", f"metrics/{name}")[-1][1]
+    return state.history.get("train", f"metrics/{name}")[-1][1]
 
 
 @pytest.fixture(autouse=True)

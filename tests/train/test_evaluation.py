@@ -311,18 +311,13 @@ def true_loss(model):
 
 def test_each_evaluation_scores_all_rows_once_in_eval_mode():
     model = tl.Serial(tl.Dropout(0.9), tl.Dense(3))
-    inputs = data.Inputs(lambda _: rows_in_batches())
+    inputs = data.Inputs(lambda _: rows_in_batches(), lambda _: rows_in_batches())
     state = trainer_lib.train(
         None, model, inputs=inputs, optimizer=optimizers.SGD(0.0), steps=3, eval_frequency=1
     )
     for mode in ("train", "eval"):
         losses = [loss for _, loss in state.history.get(mode, "metrics/loss")]
         assert losses == pytest.approx([true_loss(model)] * 3, 1e-5)
-
-
-def repeated():
-    while True:
-        yield from data.Batch(54)(zip(X, Y, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -332,9 +327,8 @@ def repeated():
         rows_in_batches,
         lambda: list(rows_in_batches()),
         lambda: itertools.cycle(rows_in_batches()),
-        repeated,
     ],
-    ids=["function", "iterator", "list", "cycle", "repeating generator"],
+    ids=["function", "iterator", "list", "cycle"],
 )
 def test_a_loop_scores_all_rows_once_however_they_are_given(held_back):
     model = tl.Serial(tl.Dropout(0.9), tl.Dense(3))
@@ -360,7 +354,7 @@ def test_of_an_endless_stream_the_same_ten_batches_are_scored():
 
 def test_a_set_with_nothing_to_count_has_no_score():
     x, y = next(toys.batches())
-    trainer = toys.trainer(inputs=data.Inputs(toys.batches, lambda _: [(x, y, np.zeros(8))]))
+    trainer = toys.trainer(inputs=data.Inputs(toys.endless(0), lambda _: [(x, y, np.zeros(8))]))
     trainer.evaluate()
     assert np.isnan(trainer.history.get("eval", "metrics/loss")[0][1])
 

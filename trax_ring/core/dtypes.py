@@ -25,10 +25,10 @@ def widened(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, wide_type(x)), tree)
 
 
-def check_32_bits(array: np.ndarray) -> None:
-    """Refuses whole numbers that the 32-bit types of JAX would turn into others."""
+def check_32_bits(array: np.ndarray, dtype: type | None = None) -> None:
+    """Refuses whole numbers that `dtype`, by default JAX's own 32-bit type, would change."""
     if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:
-        limits = np.iinfo(f"{array.dtype.kind}4")
+        limits = np.iinfo(dtype or f"{array.dtype.kind}4")
         if array.min() < limits.min or array.max() > limits.max:
             raise ValueError(
                 "This data has whole numbers past 32 bits. Renumber or scale them, or give floats."

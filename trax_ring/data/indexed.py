@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from trax_ring.core.dtypes import check_32_bits
 from trax_ring.data._inputs import Inputs, Sources
 from trax_ring.data._streams import Endless, Stream
 from trax_ring.data.coding import Coding
@@ -181,8 +182,8 @@ def narrowed(array: Any) -> np.ndarray:
         raise ValueError(f"A model takes numbers, and this data holds {array.flat[0]!r}.")
     if array.dtype.itemsize < 8:
         return array
-    if array.dtype.kind != "f" and array.size and max(-int(array.min()), array.max()) >= 2**31:
-        raise ValueError("This data has whole numbers past 32 bits. Scale them, or give floats.")
+    if array.dtype.kind != "f":
+        check_32_bits(array, np.int32)
     return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
 
 

@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from trax_ring.core.stack import as_inputs, as_items
 from trax_ring.parallel.cluster import Cluster
-from trax_ring.support.types import Tree
+from trax_ring.support.types import Fields, Tree
 
 
 class Source:
@@ -38,9 +39,15 @@ class Source:
 
     def place(self, batch: Tree, cluster: Cluster) -> Tree:
         """Puts one of `own_batches` on the devices."""
-        return cluster.split(batch)
+        return on_devices(batch, cluster)
 
     def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Tree]:
         """The batches that an evaluation scores, on the devices: the same ones every time."""
         batches = itertools.islice(self.own_batches(seed, 0, cluster), self.length)
         return (self.place(batch, cluster) for batch in batches)
+
+
+def on_devices(batch: Tree, cluster: Cluster, per_process: bool = False) -> Fields:
+    """Splits a batch from the host, or one process's share, unless its numbers would wrap."""
+    fields = as_inputs(as_items(batch), n_in=0)
+    return cluster.split_shares(fields) if per_process else cluster.split(fields)

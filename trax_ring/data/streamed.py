@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from trax_ring.data._streams import is_endless
-from trax_ring.data.source import Source
+from trax_ring.data.source import Source, on_devices
 from trax_ring.parallel.cluster import Cluster, n_rows_of
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
@@ -58,18 +58,17 @@ class StreamSource(Source):
             yield self._last
 
     def place(self, batch: Tree, cluster: Cluster) -> Tree:
-        return cluster.split_shares(batch) if self._per_process else cluster.split(batch)
+        return on_devices(batch, cluster, self._per_process)
 
     def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Tree]:
         last = None
         for last in self._from_the_start(seed):
-            if n_rows_of(last) or self._per_process:
-                if (placed := self.place(last, cluster)) is None:
-                    return
+            has_rows = self._per_process or n_rows_of(last)
+            if has_rows and (placed := self.place(last, cluster)) is not None:
                 yield placed
         if self._per_process and last is not None:  # Other processes may have more shares.
             nothing = jax.tree.map(lambda field: field[:0], last)
-            yield from iter(lambda: cluster.split_shares(nothing), None)
+            yield from iter(lambda: self.place(nothing, cluster), None)
 
     def _read(self, reopens: bool) -> bool:
         """Reads one more batch for training. Tells whether there was one."""
@@ -132,6 +131,5 @@ class StreamSource(Source):
 
 
 def _one_round(cycle: Iterator[Tree]) -> Iterator[Tree]:
-    for first in itertools.islice(cycle, 1):
-        yield first
-        yield from itertools.takewhile(lambda batch: batch is not first, cycle)  # noqa: B023
+    first = next(cycle, None)
+    return itertools.chain([first], itertools.takewhile(lambda batch: batch is not first, cycle))

@@ -33,8 +33,8 @@ def ratio(total: Any, count: Any) -> jax.Array:
 class Metric(Layer):
     """A loss or metric whose value does not depend on how the rows are batched.
 
-    The trainer sums the totals and counts of all batches and devices, and takes the value once. Called as
-    a layer, a metric gives the value of the rows at hand.
+    The trainer sums the totals and counts of all batches and devices, and takes the value once.
+    Called as a layer, a metric gives the value of the rows at hand.
 
     Args:
       tally: From the layer's `n_in` inputs to `(total, count)`. The total may be a tree.

@@ -22,6 +22,7 @@ from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
+from trax_ring.support.seeding import restoring_random
 from trax_ring.support.types import Tree
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback, LearningCurve
@@ -100,6 +101,7 @@ class Trainer:
     """
 
     @passing_keywords_to(Settings)
+    @restoring_random()
     def __init__(
         self,
         model: Given[tl.Layer],

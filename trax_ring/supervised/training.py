@@ -15,6 +15,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
+from trax_ring.support.seeding import restoring_random
 from trax_ring.support.types import Key, Tree
 from trax_ring.train import rules
 from trax_ring.train.callbacks import Callback
@@ -171,6 +172,7 @@ class Loop:
     """
 
     @passing_keywords_to(Settings)
+    @restoring_random()
     def __init__(
         self,
         model: tl.Layer,

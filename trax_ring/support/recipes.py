@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import gin
+import jax
 
 from trax_ring.support.config import configurable, public_home, standing_in_for
 from trax_ring.support.types import Builder
@@ -74,6 +75,15 @@ def recipe_of(thing: Any) -> Recipe | None:
         fields = [field.name for field in dataclasses.fields(thing) if field.init]
         return Recipe(type(thing), (), {name: getattr(thing, name) for name in fields})
     return recipe
+
+
+def are_built_alike(a: Any, b: Any) -> bool:
+    """Whether these are one object, equal plain values, or the results of equal calls."""
+    if (first := recipe_of(a)) and (second := recipe_of(b)) and a is not b:
+        calls = [jax.tree.flatten((each.builder, each.arguments())) for each in (first, second)]
+        (ours, structure), (theirs, other) = calls
+        return structure == other and all(map(are_built_alike, ours, theirs))
+    return a is b or (isinstance(a, str | int | float) and type(a) is type(b) and a == b)
 
 
 def set_recipe(thing: Any, recipe: Recipe | None) -> None:

@@ -1,9 +1,22 @@
 """Seeded stand-ins for the global random generators of Python and NumPy."""
 
+import contextlib
 import random
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.random import mtrand
+
+
+@contextlib.contextmanager
+def restoring_random() -> Iterator[None]:
+    """Puts back the state of both generators. Each new layer draws a seed from Python's."""
+    of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 class OwnGenerators:
@@ -17,16 +30,10 @@ class OwnGenerators:
         self._python = random.Random(str(seed)).getstate()
 
     def __enter__(self) -> None:
-        self._outer = mtrand.get_state(legacy=False)
-        self._swap()
-
-    def __exit__(self, *exception: object) -> None:
-        self._swap()
-        if self._outer["has_gauss"]:  # a normal deviate that NumPy had drawn in advance
-            mtrand.set_state(self._outer)
-
-    def _swap(self) -> None:
         present = mtrand.get_bit_generator(), random.getstate()
         mtrand.set_bit_generator(self._numpy)
         random.setstate(self._python)
         self._numpy, self._python = present
+
+    def __exit__(self, *exception: object) -> None:
+        self.__enter__()  # which swaps them back

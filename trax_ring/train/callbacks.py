@@ -207,6 +207,11 @@ class _Ranking(Callback):
 
     def _best_steps(self, run: RunView) -> list[int]:
         """The steps with a finite value, from the best to the worst."""
+        if self.mode == "eval" and not run.history.metrics_for_mode("eval"):
+            raise ValueError(
+                f"Cannot keep the best {self.metric!r}: no held-out data is evaluated. Give the "
+                "inputs some, or choose by the training data with mode='train'."
+            )
         if not (points := self._points(run)):
             raise ValueError(
                 f"Cannot keep the best {self.metric!r}: the {self.mode} metrics are "

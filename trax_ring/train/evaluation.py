@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from trax_ring.core.stack import as_items
 from trax_ring.core.trees import walk
 from trax_ring.layers.totals import Metric, Unscorable
 from trax_ring.support.progress import progress_bar
@@ -98,7 +97,7 @@ class Evaluator:
     def _one_pass(self, each: Evaluation) -> Iterator[Fields]:
         fields = None
         for fields in each.source.one_pass(self._seed, self._plan.settings.cluster):
-            yield as_items(fields)
+            yield fields
         if fields is None:
             raise ValueError(
                 "The evaluation data gives no batch. If it is an iterator that was used up, pass "

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core.stack import as_items
+from trax_ring.data.source import on_devices
 from trax_ring.data.texts import check_targets
 from trax_ring.layers.totals import Unscorable
 from trax_ring.parallel.cluster import n_rows_of
@@ -23,7 +23,7 @@ from trax_ring.storage.files import PathLike
 from trax_ring.support.config import built
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.seeding import OwnGenerators
+from trax_ring.support.seeding import OwnGenerators, restoring_random
 from trax_ring.support.types import Fields, Tree
 from trax_ring.train import memory, snapshots
 from trax_ring.train.callbacks import Callback, StopOnNaN
@@ -73,6 +73,7 @@ class Run(Stoppable):
     _may_overlap = False
     """Whether the checkpoint that is being saved may be finished while training goes on."""
 
+    @restoring_random()
     def __init__(self, plan: Plan) -> None:
         self.plan, self.cluster = plan, plan.settings.cluster
         self.is_chief = self.cluster.is_chief
@@ -88,6 +89,7 @@ class Run(Stoppable):
             if task.loss_name:
                 self.directions[f"metrics/{task.loss_name}"] = False
 
+    @restoring_random()
     def open(
         self,
         output_dir: PathLike | None = None,
@@ -202,7 +204,7 @@ class Run(Stoppable):
 
     def advance(self, last: LastStep, calendar: Calendar) -> None:
         """Runs `steps` to their end, with the folder locked."""
-        with self.folder.locked():
+        with self.folder.locked(), restoring_random(), self._generators:
             for _ in self.steps(last, calendar):
                 pass
 
@@ -218,8 +220,7 @@ class Run(Stoppable):
                 placed = feed.on_devices()
             else:
                 per_process = self.plan.settings.data_per_process
-                split = self.cluster.split_shares if per_process else self.cluster.split
-                placed = split(copied(as_items(batch)))
+                placed = on_devices(copied(batch), self.cluster, per_process)
             arguments = placed, self._train_key, np.int32(number), values
             if task not in self.footprints:
                 self.footprints[task] = self.train_state.footprint(task, *arguments)
@@ -400,7 +401,8 @@ class Run(Stoppable):
         self._batch_size = n_rows_of(examples[0])
         if not self.plan.settings.pad_batches:
             self.cluster.refuse_uneven(self._batch_size)
-        with OwnGenerators(seed):  # for layers that draw their first weights from NumPy
+        self._generators = OwnGenerators(seed)  # for users' layers and callbacks
+        with self._generators:
             self.train_state.initialize(examples, init_key, None if path else weights_file)
         if not path:
             return []

@@ -18,6 +18,7 @@ from trax_ring.core.stack import as_items, as_values
 from trax_ring.core.trees import has_weights
 from trax_ring.layers import totals
 from trax_ring.parallel.cluster import WHOLE, n_rows_of
+from trax_ring.support.recipes import are_built_alike
 from trax_ring.support.types import Fields, Key, Tree
 from trax_ring.train import placement
 from trax_ring.train.plan import Plan
@@ -47,7 +48,9 @@ class Scorer:
         self._metrics, self._trained, self._plan, self._cluster = metrics, trained, plan, cluster
         self.stages = {name: totals.stages_of(metric) for name, metric in metrics.items()}
         self.losses = {
-            name for name, metric in metrics.items() for task in plan.tasks if metric is task.loss
+            name
+            for name, metric in metrics.items()
+            if any(are_built_alike(metric, task.loss) for task in plan.tasks)
         }
         self._on_batch = jax.jit(
             lambda trees, batch, key, index: cluster.on_whole(

@@ -1,0 +1,190 @@
+"""Every kind of source gets epochs, exact resumes and devices from the loop."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special
+from sklearn import metrics as sk
+
+from tests.supervised import toys
+from trax_ring import data, optimizers, shapes
+from trax_ring import layers as tl
+from trax_ring.supervised import callbacks, trainer_lib, training
+from trax_ring.train import Calendar, Plan, Run, Settings, Task, evaluation, every
+
+X, Y = next(toys.batches(size=40))
+
+
+class Shuffled(data.Source):
+    """A source from outside the package, which gives one epoch at a time."""
+
+    length = 5
+
+    def batches(self, seed, start):
+        epoch, first = divmod(start, self.length)
+        order = np.random.default_rng([seed, epoch]).permutation(40).reshape(self.length, -1)
+        for rows in order[first:]:
+            yield X[rows], Y[rows]
+
+
+def shuffled_by_python(n_devices):
+    order = random.sample(range(40), 40)
+    for start in range(0, 40, 8):
+        yield X[order[start : start + 8]], Y[order[start : start + 8]]
+
+
+def shuffled_by_numpy(n_devices):
+    return ((X[rows], Y[rows]) for rows in np.random.permutation(40).reshape(5, 8))
+
+
+INPUTS = {
+    "own": Shuffled,
+    "python's generator": lambda: data.Inputs(shuffled_by_python),
+    "numpy's generator": lambda: data.Inputs(shuffled_by_numpy),
+    "list": lambda: data.Inputs(lambda _: list(Shuffled().batches(0, 0))),
+    "indexed": lambda: data.IndexedInputs(list(zip(X, Y, strict=True)), batch_size=8),
+}
+
+
+def train(inputs, folder=None, model=None, **options):
+    model = model or tl.Dense(3)
+    defaults = {"optimizer": optimizers.SGD(0.3), "random_seed": 0, "n_devices": 1, "loggers": ()}
+    options = defaults | {"should_write_summaries": False, "metrics": {}} | options
+    return model, trainer_lib.train(folder, model, inputs=inputs, **options)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+def test_a_source_gets_epochs_and_an_exact_resume(kind, tmp_path):
+    whole, state = train(INPUTS[kind], epochs=3)
+    assert [step for step, _ in state.history.get("train", "training/loss")] == [1, 5, 10, 15]
+    train(INPUTS[kind], tmp_path, steps=7)
+    for _ in range(2):  # The second time, there is nothing left to do.
+        resumed, state = train(INPUTS[kind], tmp_path, epochs=3)
+        assert state.step == 15
+        toys.assert_close(resumed.weights, whole.weights)
+
+
+@pytest.mark.four_devices
+def test_a_source_of_ones_own_trains_alike_on_four_devices_and_in_a_loop():
+    one, four = (train(Shuffled, steps=7, n_devices=n)[0] for n in (1, 4))
+    toys.assert_close(one.weights, four.weights, 1e-6)
+    task = training.TrainTask(Shuffled(), tl.CategoryCrossEntropy(), optimizers.SGD(0.3))
+    rows = training.EvalTask(Shuffled(), [tl.SumOfWeights()], ["rows"])
+    loop = training.Loop(model := tl.Dense(3), task, eval_tasks=rows, random_seed=0, loggers=())
+    loop.run(7)
+    toys.assert_close(model.weights, one.weights, 1e-6)
+    assert loop.history.get("eval", "metrics/rows") == [(1, 40)]
+
+
+def test_a_source_with_a_signature_is_read_only_when_its_step_starts():
+    asked_at = []
+
+    class Live(data.Source):
+        signature = shapes.signature((X, Y))
+
+        def batches(self, seed, start):
+            while True:
+                asked_at.append(run.step)
+                yield X, Y
+
+    task = Task(Live(), tl.CategoryCrossEntropy(), optimizers.SGD(0.3))
+    with Run(Plan(tl.Dense(3), [task], settings=Settings(loggers=(), n_devices=1))).open() as run:
+        assert not asked_at
+        assert list(run.steps(4, Calendar(report_at=every(2)))) == [1, 2, 3, 4]
+    assert asked_at == [0, 1, 2, 3]
+    (_, earlier), (_, later) = run.history.get("train", "training/loss")
+    assert later < earlier
+
+
+def test_no_stream_is_read_to_learn_its_length():
+    n_read = [0, 0]
+
+    def counted(index):
+        for batch in Shuffled().batches(0, 0):
+            n_read[index] += 1
+            yield batch
+
+    inputs = data.Inputs(lambda _: counted(0), lambda _: counted(1), Shuffled())
+    train(inputs, epochs=1, metrics={"rows": tl.SumOfWeights()})
+    assert n_read == [5, 10]  # evaluated after the first and the last step
+
+
+def test_a_long_held_out_generator_is_scored_whole():
+    def long(n_devices):
+        return itertools.islice(itertools.cycle([(np.tile(X, (2, 1)), np.tile(Y, 2))]), 2100)
+
+    _, state = train(data.Inputs(Shuffled(), long), steps=1, metrics={"rows": tl.SumOfWeights()})
+    assert state.history.get("eval", "metrics/rows") == [(1, 2100 * 80)]
+
+
+def test_a_generator_without_end_is_sampled_and_the_run_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "_MOST_OF_UNKNOWN", 50)
+    inputs, rows = data.Inputs(toys.batches, toys.batches), {"rows": tl.SumOfWeights()}
+    _, state = train(inputs, steps=2, metrics=rows, loggers=None)
+    assert state.history.get("eval", "metrics/rows") == [(1, 80), (2, 80)]
+    assert capsys.readouterr().out.count("no end in sight") == 1
+
+
+@pytest.mark.parametrize("kind", ["own", "list", "indexed"])
+def test_training_data_is_never_logged_as_held_out(kind):
+    _, state = train(INPUTS[kind], steps=1, metrics={"rows": tl.SumOfWeights()})
+    assert state.history.get("train", "metrics/rows") == [(1, 40)]
+    assert not state.history.metrics_for_mode("eval")
+
+
+def test_stopping_early_needs_held_out_data():
+    with pytest.raises(ValueError, match="no held-out data"):
+        train(Shuffled, steps=1, metrics=None, callbacks=[callbacks.EarlyStopping()])
+
+
+@pytest.mark.parametrize("in_evaluation", [False, True])
+def test_ids_past_32_bits_are_refused(in_evaluation):
+    good, bad = ([(np.full(8, id_), Y[:8])] for id_ in (3, 2**32 + 3))
+    inputs = data.Inputs(lambda _: good + ([] if in_evaluation else bad), lambda _: bad)
+    metrics = {"rows": tl.SumOfWeights()} if in_evaluation else {}
+    with pytest.raises(ValueError, match="past 32 bits"):
+        train(inputs, model=tl.Embedding(4, 3), steps=2, metrics=metrics)
+
+
+@settings(max_examples=3)
+@given(seed=st.integers(0, 1000))
+def test_a_run_leaves_the_global_generators_as_it_found_them(seed):
+    class Drawing(callbacks.Callback):
+        def on_step(self, run, step, metrics):
+            random.random(), np.random.normal()
+
+    def draws_around(work):
+        random.seed(seed), np.random.seed(seed), np.random.normal()
+        work()
+        return random.random(), np.random.normal(), np.random.normal()
+
+    def work():
+        inputs = data.Inputs(shuffled_by_python, shuffled_by_numpy)
+        toys.trainer(inputs=inputs, metrics=None, callbacks=[Drawing], loggers=()).train(2)
+
+    assert draws_around(work) == draws_around(lambda: None)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int32, np.float32])
+def test_a_mask_of_any_type_is_the_loss_weights(dtype):
+    mask = np.arange(40) % 3 > 0
+    inputs, loss = data.Inputs(lambda _: [(X, Y, mask.astype(dtype))]), tl.CategoryCrossEntropy()
+    model, state = train(inputs, steps=1, loss_fn=loss, metrics={"loss": loss})
+    expected = sk.log_loss(Y[mask], special.softmax(np.float64(model(X[mask])), -1))
+    assert state.history.get("train", "metrics/loss") == [(1, pytest.approx(expected, 1e-5))]
+
+
+def test_a_last_field_that_may_be_ids_must_be_named():
+    inputs, loss = data.Inputs(lambda _: [(X, Y, np.arange(40))]), tl.CategoryCrossEntropy()
+    options = {"steps": 1, "loss_fn": loss, "metrics": {"loss": loss}}
+    with pytest.raises(ValueError, match="has_weights=True if"):
+        train(inputs, **options)
+    for has_weights in (False, True):
+        model, state = train(inputs, has_weights=has_weights, **options)
+        rows = slice(has_weights, None)
+        expected = sk.log_loss(Y[rows], special.softmax(np.float64(model(X[rows])), -1))
+        assert state.history.get("train", "metrics/loss") == [(1, pytest.approx(expected, 1e-5))]
