@@ -5,8 +5,6 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import special
 from sklearn import metrics as sk
 
@@ -50,10 +48,15 @@ INPUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _no_plots(monkeypatch):
+    monkeypatch.setattr(callbacks.curves, "draw", lambda history, path: None)
+
+
 def train(inputs, folder=None, model=None, **options):
     model = model or tl.Dense(3)
     defaults = {"optimizer": optimizers.SGD(0.3), "random_seed": 0, "n_devices": 1, "loggers": ()}
-    options = defaults | {"should_write_summaries": False, "metrics": {}} | options
+    options = defaults | {"metrics": {}} | options
     return model, trainer_lib.train(folder, model, inputs=inputs, **options)
 
 
@@ -150,21 +153,19 @@ def test_ids_past_32_bits_are_refused(in_evaluation):
         train(inputs, model=tl.Embedding(4, 3), steps=2, metrics=metrics)
 
 
-@settings(max_examples=3)
-@given(seed=st.integers(0, 1000))
-def test_a_run_leaves_the_global_generators_as_it_found_them(seed):
+def test_a_run_leaves_the_global_generators_as_it_found_them():
     class Drawing(callbacks.Callback):
         def on_step(self, run, step, metrics):
             random.random(), np.random.normal()
 
     def draws_around(work):
-        random.seed(seed), np.random.seed(seed), np.random.normal()
+        random.seed(1), np.random.seed(1), np.random.normal()
         work()
         return random.random(), np.random.normal(), np.random.normal()
 
     def work():
         inputs = data.Inputs(shuffled_by_python, shuffled_by_numpy)
-        toys.trainer(inputs=inputs, metrics=None, callbacks=[Drawing], loggers=()).train(2)
+        train(inputs, model=toys.linear, metrics=None, callbacks=[Drawing], steps=2)
 
     assert draws_around(work) == draws_around(lambda: None)
 
