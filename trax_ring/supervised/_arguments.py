@@ -5,30 +5,20 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import gin
-
 from trax_ring import data
 from trax_ring import layers as tl
+from trax_ring.core.info import note_of
 from trax_ring.core.trees import walk
 from trax_ring.data.coding import Coding
 from trax_ring.data.targets import Classes, ClassWeights, Numbers, Target
+from trax_ring.layers.loss_inputs import Takes, loss_input
 from trax_ring.support.config import Given, built
 from trax_ring.train.callbacks import Callback, KeepBest
 from trax_ring.train.history import History
-from trax_ring.train.lr_schedules import multifactor
-from trax_ring.train.optimizing import AnyOptimizer, Optimizing
+from trax_ring.train.plan import Schedule
 
-Schedule = Callable[[int], Any]
-AnyInputs = data.Inputs | data.KeyedInputs
+AnyInputs = data.Inputs | data.Source
 Auto = Literal["auto"]
-_LOSSES_OF_PROBABILITIES = ("BinaryCrossEntropyLoss", "BinaryCrossEntropySum")
-_CLASSIFICATION_LOSSES = (
-    "CategoryCrossEntropy",
-    "CrossEntropyLoss",
-    "CrossEntropyLossWithLogSoftmax",
-    "CrossEntropySum",
-    "WeightedCategoryCrossEntropy",
-)
 
 
 def model_in_mode(model: Given[tl.Layer], mode: str) -> tl.Layer:
@@ -40,38 +30,17 @@ def model_in_mode(model: Given[tl.Layer], mode: str) -> tl.Layer:
     return built(model(mode=mode) if takes_mode else model(), tl.Layer, "model")
 
 
-def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> AnyInputs:
-    """Builds the inputs. Those of a text give the targets that `model` predicts."""
-    inputs = built(given, (data.Inputs, data.KeyedInputs), name)
-    return inputs.suited_to(model) if isinstance(inputs, data.TextInputs) else inputs
+def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> data.Inputs:
+    """Builds the inputs, as `model` needs them."""
+    inputs = built(given, (data.Inputs, data.Source), name)
+    return data.Inputs(inputs) if isinstance(inputs, data.Source) else inputs.suited_to(model)
 
 
-def schedule_of(
-    given: Any,
-    optimizer: Given[AnyOptimizer],
-    optimizing: Optimizing,
-    history: Callable[[], History],
-) -> Schedule | None:
-    """A function of the step, from one, from a number, or from a function that builds one."""
-    if given is None and (optimizing.needs_schedule or _sets_default_schedule(optimizer)):
-        given = multifactor()
-    if given is None:
-        return None
-    if optimizing.bound_rate is not None:
-        raise ValueError(
-            f"The optimizer's learning_rate of {optimizing.bound_rate} would be ignored, since "
-            "there is a schedule. Change the schedule instead, or set it to None."
-        )
-    if not callable(given):
-        return lambda step: given
-    first = next(iter(inspect.signature(given).parameters), None)
-    if first == "history":  # early Trax: the schedule may follow the metrics
+def schedule_of(given: Any, history: Callable[[], History]) -> Schedule | float | None:
+    """`given`, or in early Trax's style the schedule that it builds from the history."""
+    if callable(given) and next(iter(inspect.signature(given).parameters), None) == "history":
         return lambda step: given(history())(step)
     return given
-
-
-def _sets_default_schedule(optimizer: Given[AnyOptimizer]) -> bool:
-    return isinstance(optimizer, type) and bool(gin.get_bindings(multifactor))
 
 
 def schedule_from_builder(builder: Any) -> Any:
@@ -96,9 +65,10 @@ def loss_and_metrics(
         return target.loss(), target.metrics()
     loss_fn = tl.WeightedCategoryCrossEntropy if loss_fn == "auto" else loss_fn
     loss = tl.Serial() if loss_fn is None else built(loss_fn, tl.Layer, "loss_fn")
-    if loss.name not in _CLASSIFICATION_LOSSES:
+    takes, before = loss_input(loss)
+    if takes not in (Takes.LOGITS, Takes.LOG_PROBABILITIES):
         return loss, target.metrics() if isinstance(target, Numbers) and loss.n_in > 1 else {}
-    return loss, {
+    usual = {
         "accuracy": tl.WeightedCategoryAccuracy(),
         "sequence_accuracy": tl.SequenceAccuracy(),
         "neg_log_perplexity": tl.Serial(tl.WeightedCategoryCrossEntropy(), tl.Negate()),
@@ -106,6 +76,7 @@ def loss_and_metrics(
             "WeightsPerCore", lambda _, __, weights: (weights.sum(), n_devices), n_in=3
         ),
     }
+    return loss, {name: tl.Serial(before, each) if before else each for name, each in usual.items()}
 
 
 def with_class_weights(loss: tl.Layer, given: ClassWeights, target: Target | None) -> tl.Layer:
@@ -126,7 +97,7 @@ def with_class_weights(loss: tl.Layer, given: ClassWeights, target: Target | Non
 
 def coding_for(coding: Coding | None, loss: tl.Layer) -> Coding | None:
     """The coding that reads a model's outputs as `loss` does."""
-    takes_probabilities = any(part.name in _LOSSES_OF_PROBABILITIES for part in walk(loss))
+    takes_probabilities = any(note_of(part, Takes) is Takes.PROBABILITIES for part in walk(loss))
     if coding and isinstance(coding.target, Classes) and takes_probabilities:
         return Coding(coding.features, dataclasses.replace(coding.target, takes_logits=False))
     return coding
