@@ -118,7 +118,8 @@ def single_step(layer: tl.Layer, input_signature: Any) -> tuple[SingleStep, tupl
         states = [np.zeros(x.shape, x.dtype) for x in _arrays(caches.caches_in(layer, state))]
         for flags in ([], [np.zeros(specs[0].shape[0], np.float32)]):
             step = SingleStep(layer, timed, timed_outputs, has_flag=bool(flags))
-            if _free_axes.are_close(_stepped(step, example, [*states, *flags]), expected):
+            found = _stepped(step, example, [*states, *flags], timed, timed_outputs)
+            if _free_axes.are_close(found, expected):
                 first = [*_at(0, example, timed), *states, *flags]
                 return step, tuple(map(_free_axes.spec_of, first))
     except tl.LayerError as error:
@@ -126,16 +127,21 @@ def single_step(layer: tl.Layer, input_signature: Any) -> tuple[SingleStep, tupl
     raise ValueError(refusal)
 
 
-def _stepped(step: SingleStep, sequences: list[Any], states: Sequence[Any]) -> list[Any]:
+def _stepped(
+    step: SingleStep,
+    sequences: list[Any],
+    states: Sequence[Any],
+    timed_inputs: list[bool],
+    timed_outputs: list[bool],
+) -> list[Any]:
     """The outputs for whole sequences, put together from single steps."""
     run = jax.jit(lambda x, weights: step.pure_fn(x, weights, step.state, step.rng)[0])
-    timed = step._timed_outputs
     history = []
     for t in range(_N_TRIAL_STEPS):
-        results = run((*_at(t, sequences, step._timed_inputs), *states), step.weights)
-        history.append(results[: len(timed)])
-        states = results[len(timed) :]
-    pairs = zip(zip(*history, strict=True), timed, strict=True)
+        results = run((*_at(t, sequences, timed_inputs), *states), step.weights)
+        history.append(results[: len(timed_outputs)])
+        states = results[len(timed_outputs) :]
+    pairs = zip(zip(*history, strict=True), timed_outputs, strict=True)
     return [np.stack(ys, 1) if is_timed else ys[-1] for ys, is_timed in pairs]
 
 
