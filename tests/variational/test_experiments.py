@@ -256,6 +256,19 @@ def test_the_rule_works_in_plain_train(tmp_path):
     assert checkpoints.read(tmp_path / "model.pkl.gz")["flat_weights"][0].dtype == np.float64
 
 
+def test_a_random_transform_is_seeded_and_resumed(tmp_path):
+    def run(name, *lengths):
+        options = {"data_transform": lambda x: np.random.normal(x), "init_from_data": True}
+        for epochs in lengths:
+            log = logged(
+                tmp_path / f"{name}.h5", v.GMM(2, 4), v.FullEMSingleCauseConfig(2), POINTS,
+                epochs=epochs, checkpoint_dir=tmp_path / name, reco_epochs=[epochs - 1], **options,
+            )  # fmt: skip
+        return log
+
+    assert_agree(run("resumed", 1, 3), run("whole", 3), 0)
+
+
 def test_the_bars_config_finds_the_bars(tmp_path):
     arguments = ["train", "--config_file", "bsc_bars.gin", "--output_dir", str(tmp_path)]
     assert (

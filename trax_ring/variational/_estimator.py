@@ -1,8 +1,6 @@
 """What scikit-learn's interface to every model shares."""
 
-import contextlib
 import functools
-import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,11 +15,10 @@ from trax_ring import shapes
 from trax_ring.core.products import full_precision
 from trax_ring.support.checks import check_counts
 from trax_ring.support.progress import progress_bar
-from trax_ring.train.plan import Calendar
 from trax_ring.train.rules.variational_em import VariationalEM
 from trax_ring.variational import plots, searches
 from trax_ring.variational.built_in import BuiltIn
-from trax_ring.variational.experiments import em_trainer
+from trax_ring.variational.runs import WholeData, em_run, weights_after
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,8 +72,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._n_features_out = self.n_components
         data = (data - self.mean_) / self.scale_
         seeds = check_random_state(self.random_state).randint(2**31 - 1, size=self.n_init)
-        with _global_generators_kept():
-            found = list(self._runs(data, seeds.tolist()))
+        found = list(self._runs(data, seeds.tolist()))
         scores = [self._posterior(data, w).free_energies.sum() for w in found] if found[1:] else [0]
         self._weights = found[np.argmax(scores)]
         names = jax.tree.leaves(self._model.parameter_names())
@@ -165,28 +161,18 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _runs(self, data: np.ndarray, seeds: list[int]) -> Iterator[Any]:
         """The weights at the end of each run. The runs share what is compiled."""
         filled = np.where(np.isnan(data), np.nanmean(data, axis=0), data)
-        trainer = em_trainer(
-            self._trained_model(data),
-            VariationalEM(self._search(2)),
-            lambda n_devices: [(data,)],
-            lr_schedule=lambda step: {"learn": step >= _WARM_UP},
-            random_seed=seeds[0],
-            n_devices=1,
-            loggers=[],
-            callbacks=(),
-        )
-        with contextlib.closing(trainer):
-            for number, seed in enumerate(seeds):
-                if number:
-                    trainer.reset(None, random_seed=seed)
-                start = self._build(*self._sizes, **self._starts(filled, seed))
-                start.init_from_data(data, jax.random.PRNGKey(seed))
-                trainer.model_weights = start.weights
-                trainer.run.advance(_WARM_UP + self.epochs, Calendar())
-                trainer.run.raise_deferred_signal()
-                if trainer.run.failed:
-                    raise ValueError(f"EM failed: {trainer.stop_reason}. Try fewer n_components.")
-                yield jax.tree.map(np.array, trainer.model_weights)
+        rule = VariationalEM(self._search(2), warmup_steps=_WARM_UP)
+        model = self._trained_model(data)
+        run = em_run(model, rule, WholeData(data), n_devices=1, callbacks=(), loggers=[])
+        for seed in seeds:
+            start = self._build(*self._sizes, **self._starts(filled, seed))
+            start.init_from_data(data, jax.random.PRNGKey(seed))
+            with run.open(seed=seed):
+                run.train_state.put_model(weights=start.weights)
+                weights = weights_after(run, _WARM_UP + self.epochs)
+            if run.failed:
+                raise ValueError(f"EM failed: {run.stop_reason}. Try fewer n_components.")
+            yield weights
 
     def _inferred(self, X: ArrayLike) -> tuple[np.ndarray, _Posterior]:
         check_is_fitted(self, "theta_")
@@ -223,14 +209,3 @@ def _infer(
     q = jax.nn.softmax(lpj)
     free_energies = jax.nn.logsumexp(lpj, axis=1) + joint.constant
     return _Posterior(joint.codes(states, q), joint.mean(states, q), free_energies)
-
-
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    """The trainer seeds them, which would change the splits of a search around this fit."""
-    of_python, of_numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)

@@ -12,10 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trax_ring.core.products import full_precision
 from trax_ring.support.checks import check_counts
 from trax_ring.support.progress import progress_bar
-from trax_ring.train.plan import Calendar
 from trax_ring.train.rules.variational_em import VariationalEM
 from trax_ring.variational import grouping
-from trax_ring.variational.experiments import em_trainer
+from trax_ring.variational.runs import WholeData, em_run, weights_after
 from trax_ring.variational.searches import PursuitConfig
 from trax_ring.variational.sssc import FEW_UNITS, SSSC, FewUnitsSSSC
 
@@ -24,6 +23,7 @@ _NOISE_MARGIN = 1.1
 _PIXELS_PER_ATOM = 128
 _PLENTY_OF_PATCHES = 2**19
 _PATCHES_PER_CALL = 512
+_WARM_UP = 3
 _SPREAD = 50.0
 """The deviation that images are scaled to, so that the models' absolute floors do not matter."""
 _FAINT = 1.0
@@ -137,19 +137,10 @@ def _learnt(
     data = patches.centred(chosen)
     starts = _starts(patches.centred(chosen, filled=True), n_atoms, generator)
     model = FewUnitsSSSC(n_atoms, data.shape[1], observed_share=patches.observed_share, **starts)
-    trainer = em_trainer(
-        model,
-        VariationalEM(_LEARNING),
-        lambda n_devices: [(data,)],
-        lr_schedule=lambda step: {"learn": step >= 3},
-        random_seed=int(generator.integers(2**31)),
-        loggers=[],
-        callbacks=(),
-    )
-    # A step that is not finite is discarded and ends this; the weights before it will do.
-    trainer.run.advance(3 + epochs, Calendar())
-    trainer.run.raise_deferred_signal()
-    model.weights = jax.tree.map(np.array, trainer.model_weights)
+    rule = VariationalEM(_LEARNING, warmup_steps=_WARM_UP)
+    run = em_run(model, rule, WholeData(data), callbacks=(), loggers=[])
+    with run.open(seed=int(generator.integers(2**31))):
+        model.weights = weights_after(run, _WARM_UP + epochs)  # the last finite ones will do
     return model
 
 

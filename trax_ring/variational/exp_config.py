@@ -71,6 +71,19 @@ class ExpConfig:
             if isinstance(value := getattr(self, name), int):
                 raise ValueError(f"{name} is a list of indices: write [{value}].")
 
+    @property
+    def n_opening_steps(self) -> int:
+        """The run's steps before epoch 1: the warm-up, or else one that only measures."""
+        return max(self.warmup_Esteps, 1)
+
+    @property
+    def reconstructing_steps(self) -> list[int]:
+        """The steps that reconstruct the data, counted from 0."""
+        warmup = () if self.warmup_reco_epochs is None else self.warmup_reco_epochs
+        epochs = () if self.reco_epochs is None else self.reco_epochs
+        steps = [index for index in warmup if index < self.warmup_Esteps]
+        return [int(step) for step in steps + [self.n_opening_steps + i for i in epochs]]
+
     def as_dict(self) -> dict[str, Any]:
         """The fields as the log stores them: TVO's, and those of ours that are in use."""
         fields = dataclasses.fields(self)

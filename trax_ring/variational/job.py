@@ -1,9 +1,7 @@
 """`fit`: a whole experiment from a gin file, for `trax-ring train`."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import gin
 import jax
@@ -12,7 +10,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.config import configurable
 from trax_ring.variational.exp_config import ExpConfig
-from trax_ring.variational.experiments import Source, Training
+from trax_ring.variational.experiments import Callbacks, Loggers, Points, Training
 from trax_ring.variational.model import Model
 from trax_ring.variational.plots import plot_dictionary, plot_free_energy
 from trax_ring.variational.searches import EStepConfig
@@ -23,13 +21,13 @@ def fit(
     output_dir: PathLike,
     model: Model = gin.REQUIRED,
     search: EStepConfig = gin.REQUIRED,
-    train_data: Source = gin.REQUIRED,
-    val_data: Source | None = None,
+    train_data: Points = gin.REQUIRED,
+    val_data: Points | None = None,
     epochs: int = 40,
     conf: ExpConfig | None = None,
     force: bool = False,
-    callbacks: Sequence[Any] | None = None,
-    loggers: Sequence[Any] | None = None,
+    callbacks: Callbacks = None,
+    loggers: Loggers = None,
 ) -> Model:
     """Trains `model`, or resumes, and returns it. The arguments are those of `Training`.
 

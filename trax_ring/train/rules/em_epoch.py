@@ -38,7 +38,11 @@ class Epoch:
         step: Step,
     ) -> None:
         self.rule, self.model, self.state, self.kept, self.data = rule, model, state, kept, data
-        self.schedule = step.schedule
+        self.searches = step.number > 0 if rule.measure_first else True
+        first_to_learn = max(rule.warmup_steps, int(rule.measure_first))
+        self.learns = step.number >= first_to_learn if first_to_learn else True
+        at = rule.reconstruct_at
+        self.reconstructs = True if at is None else jnp.isin(step.number, jnp.array(at, int))
         self.search_key, self.shuffle_key, self.m_step_key = jax.random.split(step.rng, 3)
         self.points = kept["points"].rows
         self.has_missing = "n_missing" in kept
@@ -60,8 +64,8 @@ class Epoch:
         else:
             outcome = self._whole_pass(weights, outcome)
         outcome = self._totalled(outcome)
-        updated = self._if_scheduled(
-            "learn",
+        updated = _only_if(
+            self.learns,
             lambda: self.model.m_step(weights, outcome.sums, self.n_used, self.m_step_key),
             weights,
         )
@@ -108,8 +112,8 @@ class Epoch:
                 lambda total: total / (ends[1] - ends[0]).astype(total.dtype),
                 fastmath.sum_over_devices(outcome.gradients),
             )
-            weights, slots = self._if_scheduled(
-                "learn", lambda: self.model.descend(weights, gradients, slots), (weights, slots)
+            weights, slots = _only_if(
+                self.learns, lambda: self.model.descend(weights, gradients, slots), (weights, slots)
             )
             return weights, slots, outcome._replace(gradients=())
 
@@ -151,13 +155,13 @@ class Epoch:
         lpj = joint.lpj(states)
         keys = _keys_of(self.search_key, self.points["number"][rows])
         unchanged = states, lpj, jnp.zeros(len(rows), jnp.int32)
-        return self._if_scheduled(
-            "search", lambda: self.rule.search.improve(joint, states, lpj, keys), unchanged
+        return _only_if(
+            self.searches, lambda: self.rule.search.improve(joint, states, lpj, keys), unchanged
         )
 
     def _reconstruction(self, mean: Callable[[], Any], rows: jax.Array) -> Any:
         before = self.points["reconstruction"][rows]
-        return self._if_scheduled("reconstruct", lambda: mean().astype(before.dtype), before)
+        return _only_if(self.reconstructs, lambda: mean().astype(before.dtype), before)
 
     def _loss(self, weights: Tree, data: jax.Array, states: jax.Array, is_live: jax.Array) -> Any:
         joint = self._joint(weights, data, self.has_missing)
@@ -207,7 +211,7 @@ class Epoch:
         return fold_chunks(visit, carry, order, start, stop, -(-n_rows // n_chunks))
 
     def _positions(self, shuffled: bool) -> Any:
-        """Each row's place in this epoch's order of all points. The filling comes last."""
+        """Each row's place in this epoch's order of all points. The padding comes last."""
         number = self.points["number"]
         n_rows = len(number) * fastmath.n_devices_in_step()
         if not shuffled:
@@ -231,11 +235,6 @@ class Epoch:
         """Where weights move within an epoch, only the whole log-joint has a meaning later."""
         return lpj + joint.constant[:, None] if self.model.learns_by_gradient else lpj
 
-    def _if_scheduled(self, part: str, compute: Callable[[], Any], otherwise: Any) -> Any:
-        if part not in self.schedule:
-            return compute()
-        return jax.lax.cond(self.schedule[part] != 0, compute, lambda: otherwise)
-
 
 def fold_chunks(
     visit: Callable[[Any, Any, Any], Any],
@@ -256,6 +255,10 @@ def fold_chunks(
         return visit(carry, order[jnp.where(is_live, places, places[0])], is_live)
 
     return jax.lax.fori_loop(0, -((start - stop) // size), step, carry)
+
+
+def _only_if(holds: bool | jax.Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    return compute() if holds is True else jax.lax.cond(holds, compute, lambda: otherwise)
 
 
 def _keys_of(key: Key, numbers: jax.Array) -> Any:

@@ -87,13 +87,12 @@ class Search(Protocol):
 @configurable
 @dataclasses.dataclass
 class VariationalEM(UpdateRule):
-    """One epoch of truncated variational EM for each step of the trainer.
+    """One epoch of truncated variational EM for each training step.
 
     The batch is the whole data set, `(data,)` or `(data, validation_data)`, each `[N, D]` with NaN
     where a value is missing. Random draws belong to points, so the devices do not change a run.
     The metrics are `free_energy` (per point; `loss` is its negative) and `substitutions` (new
-    states per point), and the same with the prefix `valid_`. A schedule can switch parts of an
-    epoch off, with false values under `search`, `learn` or `reconstruct`.
+    states per point), and the same with the prefix `valid_`.
 
     The rule's state has, for `train` and `valid`, those metrics and `points`: `states`, `lpj`
     and, if asked for, `reconstruction` and `best_states`.
@@ -108,6 +107,9 @@ class VariationalEM(UpdateRule):
       evaluate_at_end: Report the training free energy after the M-step instead of before.
       reconstruct: Keep each point's posterior mean.
       keep_best_states: Keep the states of the epoch with the highest free energy.
+      warmup_steps: How many first steps run only the E-step.
+      measure_first: The first step changes nothing, and so measures the initial states.
+      reconstruct_at: With `reconstruct`, the only steps that do so, counted from 0.
     """
 
     search: Search
@@ -119,6 +121,9 @@ class VariationalEM(UpdateRule):
     evaluate_at_end: bool = False
     reconstruct: bool = False
     keep_best_states: bool = False
+    warmup_steps: int = 0
+    measure_first: bool = False
+    reconstruct_at: Sequence[int] | None = None
 
     float64 = True
     needs_shares = True
@@ -165,6 +170,7 @@ class VariationalEM(UpdateRule):
         for data in batch:
             model.check_data(data)
         check_fields(self, "batch_size")
+        check_fields(self, "warmup_steps", least=0)
         if self.drop_last and self.batch_size > min(map(len, batch)):
             raise ValueError(
                 f"drop_last would drop every point: batch_size is {self.batch_size}, "
@@ -177,7 +183,7 @@ class VariationalEM(UpdateRule):
     def _first_split(self, model: LatentModel, data: np.ndarray, rng: Key) -> dict[str, Any]:
         states = self.search.initial_states(model, len(data), rng)
         points = {
-            "number": np.arange(1, len(data) + 1, dtype=np.int32),  # 0 marks the filling
+            "number": np.arange(1, len(data) + 1, dtype=np.int32),  # 0 marks the padding
             "states": states,
             "lpj": np.zeros(states.shape[:2]),
         }
