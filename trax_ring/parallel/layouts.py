@@ -13,16 +13,16 @@ from trax_ring.parallel.devices import TENSOR_AXIS
 def spec_for(
     shape: Sequence[int], mesh: Mesh, shards: bool, split_axis: int | None = None
 ) -> PartitionSpec:
-    """Cuts an array in its true shape, so an axis is cut only into a number that divides it.
+    """Shards an array in its true shape, so only along axes that the devices divide evenly.
 
     Args:
       shards: Whether to spread it over all devices, along the longest axis that allows it.
-      split_axis: The axis to cut for tensor parallelism.
+      split_axis: The axis to split for tensor parallelism.
     """
     cuts: list[tuple[str, ...]] = [() for _ in shape]
     left = list(shape)
 
-    def cut(name: str, candidates: Sequence[int]) -> bool:
+    def split(name: str, candidates: Sequence[int]) -> bool:
         n_parts = mesh.shape.get(name, 1)
         fitting = [axis for axis in candidates if left[axis] and left[axis] % n_parts == 0]
         if n_parts == 1 or not fitting:
@@ -31,9 +31,9 @@ def spec_for(
         cuts[axis], left[axis] = (*cuts[axis], name), left[axis] // n_parts
         return True
 
-    is_split = split_axis is not None and cut(TENSOR_AXIS, [split_axis])
+    is_split = split_axis is not None and split(TENSOR_AXIS, [split_axis])
     for name in [DEVICE_AXIS, *([] if is_split else [TENSOR_AXIS])] if shards else ():
-        cut(name, range(len(shape)))
+        split(name, range(len(shape)))
     return PartitionSpec(*(names or None for names in cuts))
 
 
@@ -50,5 +50,5 @@ def in_pieces(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
 
 
 def is_in_shards(array: object) -> bool:
-    """Whether `array` is cut up over devices."""
+    """Whether `array` is split over devices."""
     return isinstance(array, jax.Array) and not array.is_fully_replicated

@@ -95,7 +95,7 @@ def _run_from_trax(contents: Contents, path: Path, to_resume: bool) -> Contents:
 
 def _run_from_format_1(contents: Contents, path: Path, reads_printout: bool) -> Contents:
     """Format 1 has slots for frozen arrays too. It defines a run by its optimizers and printout."""
-    definition = {
+    definition: Contents = {
         f"optimizer of task {task}" if task else "optimizer": [
             ("an optax transformation" if name == "optax" else name, {})
         ]
