@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from trax_ring import data, optimizers
-from trax_ring.core import recipes
+from trax_ring.core import modes, recipes
 from trax_ring.meta import evaluation
 from trax_ring.meta.estimator import LEARNER_FILE
 from trax_ring.meta.online import OnlineLearner
@@ -160,6 +160,7 @@ class Experiment(AbstractContextManager["Experiment"]):
             raise ValueError("This Experiment has no tasks to train on. Pass tasks.")
         state = self._trainer.train(self._steps if steps is None else steps, 0, *self._frequencies)
         self.learner.weights = self._trainer.model_weights
+        modes.mark_trained(self.learner)
         return state
 
     def evaluate(self, eval_tasks: Mapping[str, Tasks] | None = None) -> "pd.DataFrame":
