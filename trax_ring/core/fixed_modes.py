@@ -94,7 +94,7 @@ def argument_of(layer: Node) -> str | None:
 
 def pair(model: Node, eval_model: Node) -> None:
     """Has each layer of `eval_model` run in place of its twin in `model` where that one cannot."""
-    if model is eval_model:
+    if model is eval_model or model.name != eval_model.name:
         return
     if built := note_of(model, _Built):
         built.twin = eval_model

@@ -30,7 +30,7 @@ def checked(mode: str) -> str:
 
 
 def in_force(layer: Node, built_mode: str | None = None) -> str:
-    """The mode of `layer` for now. `built_mode` is for one that it runs of another library.
+    """The mode of `layer` for now. With `built_mode`, that of a foreign layer which it runs.
 
     Which layers continue a sequence is settled when a model is built, as they need another state.
     The others, such as an encoder's, run in 'eval' mode during a call in 'predict' mode.

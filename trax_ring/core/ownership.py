@@ -75,11 +75,9 @@ def put_back(part: Node, kept: Kept) -> None:
 def check_in_model(owner: Node, weights: Tree) -> Tree:
     """Returns the weights that `owner` is about to use, unless `pure_fn` would miss them."""
     scope = scopes.current()
-    if (
-        not (scope and scope.pure_model)
-        or info_of(owner).is_frozen
-        or scopes.assigning(owner, "weights")
-    ):
+    if not (scope and scope.pure_model):
+        return weights
+    if info_of(owner).is_frozen or scopes.assigning(owner, "weights"):
         return weights
     if jax.tree.leaves(weights) and owner not in walk(scope.pure_model):
         raise ValueError(

@@ -12,7 +12,7 @@ import numpy as np
 from trax_ring.core import fixed_modes
 from trax_ring.core.layer import Layer
 from trax_ring.support.config import public_home
-from trax_ring.support.recipes import recipe_of, recording, set_recipe
+from trax_ring.support.recipes import is_factory, recipe_of, recording, set_recipe
 from trax_ring.support.types import Builder
 
 ADVICE = (
@@ -89,7 +89,7 @@ def _ours(name: str) -> Any:
     except ModuleNotFoundError:
         return None
     is_layer_class = isinstance(found, type) and issubclass(found, Layer)
-    return found if is_layer_class or hasattr(found, "_is_factory") else None
+    return found if is_layer_class or is_factory(found) else None
 
 
 def _is_same(ours: Any, value: Any) -> bool:

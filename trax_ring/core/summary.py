@@ -116,9 +116,8 @@ def summary(
         inputs, outputs = map(described, calls[id(part)]) if id(part) in calls else ("", "")
         n_new = sum(sizes[leaf] for leaf in inside if leaf not in listed)
         yield Row(depth, part.layer.name, inputs, outputs, n_new, note, part.path, " ".join(own))
-        if depth != max_depth and (
-            inside or info_of(part.layer).sublayers_to_print not in ([], ())
-        ):
+        hides_parts = not inside and info_of(part.layer).sublayers_to_print in ([], ())
+        if depth != max_depth and not hides_parts:
             for inner in part.parts:
                 yield from rows(inner, depth + 1) if inner.layer.name else ()
         listed.update(inside)

@@ -15,6 +15,7 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring.core import modes, recipes, trees
+from trax_ring.core.info import Node
 from trax_ring.core.trees import gather, walk
 from trax_ring.interop import _free_axes
 from trax_ring.shapes import ShapeDtype
@@ -329,7 +330,7 @@ def _n_arrays(layer: tl.Layer) -> int:
     return len(jax.tree.leaves((layer.weights, layer.state)))
 
 
-def _owner_names(owner: tl.Layer, arrays: Any) -> Any:
+def _owner_names(owner: Node, arrays: Any) -> Any:
     name = re.sub("[^A-Za-z0-9]+", "_", owner.name).strip("_") or "weights"  # as TensorFlow allows
     return jax.tree.map(lambda _: name, arrays)
 

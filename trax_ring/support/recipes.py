@@ -122,7 +122,7 @@ def factory(function: Builder) -> Builder:
     return cast(Builder, registered)
 
 
-def is_factory(builder: Callable[..., Any]) -> bool:
+def is_factory(builder: object) -> bool:
     """Whether `builder` was declared with `factory`."""
     return getattr(builder, "_is_factory", False)
 
