@@ -181,10 +181,10 @@ def test_a_truncated_episode_is_valued_at_its_last_observation():
             return np.float32([self.n]), 1.0, False, self.n == 2, {}
 
     envs = Maker(Count).vector(1)
-    collector = _rollouts.Collector(envs, Spaces.of(envs), 0)
+    collector = _rollouts.Collector(envs, Spaces.of(envs), 0, returns := [])
     rollout = collector.rollout(lambda seen: np.hstack([seen, 10 * seen]), 4)
     np.testing.assert_array_equal(_rollouts.advantages(rollout, 1, 1)[:, 0], [22, 11, 0, 11])
-    assert collector.returns == [2]
+    assert returns == [2]
 
 
 def test_standardize_has_the_moments_of_all_that_it_saw():

@@ -92,7 +92,7 @@ def test_the_early_trainer_takes_many_steps_an_epoch_and_reports_them():
     )
     agent.run(3)
     assert agent.avg_returns[-1] > 2.5
-    reports = agent.loop.state.history.get("eval", "metrics/policy_loss")
+    reports = agent.loop.state.history.get("train", "metrics/policy_loss")
     assert [step for step, _ in reports] == [5, 10, 15, 20, 25, 30]
 
 

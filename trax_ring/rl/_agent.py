@@ -16,6 +16,7 @@ from trax_ring.rl.task import RLTask
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_counts, check_unset
+from trax_ring.support.seeding import OwnGenerators
 from trax_ring.train import loggers
 from trax_ring.train.stopping import Stoppable
 
@@ -133,19 +134,13 @@ class Agent(Stoppable):
                 log.open(self._output_dir, self.current_epoch)
                 stack.callback(log.close)
             while not (self.stop_reason or self._has_reached(target_return)):
-                if self._owes_training:
-                    self._seed_epoch(self.current_epoch)
-                elif self.current_epoch < last:
-                    self._report(self._play_epoch(), logs)
-                else:
+                epoch = self.current_epoch if self._owes_training else self.current_epoch + 1
+                if epoch > last and not self._owes_training:
                     break
-                try:
-                    if not (self.stop_reason or self._has_reached(target_return)):
-                        self.train_epoch()
-                        self._owes_training = self._is_within_training()
-                finally:
-                    if not self.failed:  # or a resume would learn from the same trajectories
-                        self.save_to_file()
+                with self._seeded(epoch):
+                    if not self._owes_training:
+                        self._report(self._play_epoch(epoch), logs)
+                    self._train_and_save(target_return)
         if not n_epochs_is_total_epochs:
             self.raise_deferred_signal()
 
@@ -218,20 +213,31 @@ class Agent(Stoppable):
         for log in logs:
             log.log(self.current_epoch, "train", returns)
 
-    def _seed_epoch(self, epoch: int) -> None:
-        if self._random_seed is not None:
-            self._rng = np.random.default_rng([self._random_seed, epoch])
-            self.task.seed(int(self._rng.integers(2**31)))
+    def _seeded(self, epoch: int) -> contextlib.AbstractContextManager[None]:
+        """Seeds an epoch. In the block, that holds for users' draws from `np.random` too."""
+        if self._random_seed is None:
+            return contextlib.nullcontext()
+        self._rng = np.random.default_rng([self._random_seed, epoch])
+        self.task.seed(int(self._rng.integers(2**31)))
+        return OwnGenerators(self._random_seed, epoch)
+
+    def _train_and_save(self, target_return: float | None) -> None:
+        try:
+            if not (self.stop_reason or self._has_reached(target_return)):
+                self.train_epoch()
+                self._owes_training = self._is_within_training()
+        finally:
+            if not self.failed:  # or a resume would learn from the same trajectories
+                self.save_to_file()
 
     def _act(self, trajectory: Trajectory, **options: float) -> tuple[Any, Any]:
         if self.stop_reason:
             raise _Stopped
         return self.policy(trajectory, **options)
 
-    def _play_epoch(self) -> dict[str, float]:
+    def _play_epoch(self, epoch: int) -> dict[str, float]:
         """Collects and evaluates as the next epoch, or none of it. Returns mean returns by name."""
-        epoch, collect = self.current_epoch + 1, self.task.collect_trajectories
-        self._seed_epoch(epoch)
+        collect = self.task.collect_trajectories
         collected = collect(self._act, *self._amount, only_eval=self._only_eval, epoch_id=epoch)
         trials = list(itertools.product(self._eval_temperatures, self._eval_steps))
         try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from trax_ring import layers as tl
@@ -33,6 +34,17 @@ def ProximalLoss(distribution: Distribution, clip_range: float, entropy_weight: 
 
     scaling = tl.Parallel([], [], Standardize(limit=float("inf")))
     return tl.Serial(scaling, tl.Fn("Proximal", loss), name="ProximalLoss")
+
+
+def outputs_and_values(model: tl.Layer, weights: Any, state: Any, features: jax.Array) -> jax.Array:
+    """The actor's outputs, and as a last column the critic's values in the rewards' unit.
+
+    `weights` and `state` are pairs: those of `model`, and those of its `ProximalLoss`.
+    """
+    key = np.zeros(2, np.uint32)
+    (outputs, values), _ = model.pure_fn(features, weights[0], state[0], key, mode="eval")
+    mean, variance, _ = jax.tree.leaves(state[1])
+    return jnp.hstack([outputs, mean + jnp.sqrt(variance) * values])
 
 
 def clipped_adam(learning_rate: float) -> optax.GradientTransformation:

@@ -1,11 +1,19 @@
-"""Playing in Gymnasium's vector environments, and estimating advantages."""
+"""Playing in Gymnasium's vector environments, and making PPO's batches of what was played."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from trax_ring.data.source import Source
 from trax_ring.rl._spaces import Spaces, in_range, within_bounds
+from trax_ring.shapes import ShapeDtype
+from trax_ring.support.seeding import OwnGenerators
+from trax_ring.support.types import Fields
+
+Network = Callable[[np.ndarray], np.ndarray]
+"""From observations' features to the actor's outputs, with the value as a last column."""
 
 _LONGEST_EPISODE = 100_000
 
@@ -25,23 +33,72 @@ class Rollout(NamedTuple):
     """False for the step after an episode's end, which only resets the environment."""
 
 
-class Collector:
-    """Plays rollouts, carrying unfinished episodes over from one to the next.
+@dataclasses.dataclass
+class Rollouts(Source):
+    """Plays one rollout for each batch, with the weights that the run has at that time.
+
+    A batch is `features, returns, outputs, points, advantages, loss weights, orders`, with a row
+    for each step of each environment. `orders` has a permutation of the rows for each epoch.
 
     Attributes:
+      present: Gives the run's step and its network.
       returns: Those of the episodes that have ended. The caller may clear it.
     """
 
-    def __init__(self, envs: Any, spaces: Spaces, seed: int) -> None:
+    envs: Any
+    spaces: Spaces
+    present: Callable[[], tuple[int, Network]]
+    n_steps: int
+    n_epochs: int
+    gamma: float
+    gae_lambda: float
+    is_endless = True
+
+    def __post_init__(self) -> None:
         self.returns: list[float] = []
-        self._envs, self._spaces = envs, spaces
+        self.n_rows = self.envs.num_envs * self.n_steps
+        spaces = self.spaces
+        outputs, points = (spaces.distribution.n_inputs,), spaces.actions.low.shape
+        shapes = spaces.feature_shape, (), outputs, points, (), ()
+        fields = [ShapeDtype((self.n_rows, *shape), np.float32) for shape in shapes]
+        self.signature = *fields, ShapeDtype((self.n_rows, self.n_epochs), np.int32)
+
+    def batches(self, seed: int, start: int) -> Iterator[Fields]:
+        """Begins with new episodes, since an environment cannot be put back to a position."""
+        collector = None
+        while True:
+            step, network = self.present()
+            rng = np.random.default_rng([seed, step])
+            first_seed = int(rng.integers(2**30))
+            with OwnGenerators(seed, step):  # for environments that draw from `np.random`
+                collector = collector or Collector(self.envs, self.spaces, first_seed, self.returns)
+                rollout = collector.rollout(network, self.n_steps)
+            yield self._batch(rollout, rng)
+
+    def _batch(self, rollout: Rollout, rng: np.random.Generator) -> Fields:
+        gains = advantages(rollout, self.gamma, self.gae_lambda)
+        returns, counted = gains + rollout.values[:-1], gains[rollout.counts]
+        gains = (gains - counted.mean()) / (counted.std() or 1)
+        fields = rollout.features, returns, rollout.outputs, rollout.points, gains, rollout.counts
+        rows = [field.reshape(self.n_rows, *field.shape[2:]).astype(np.float32) for field in fields]
+        orders = [rng.permutation(self.n_rows) for _ in range(self.n_epochs)]
+        return *rows, np.stack(orders, axis=1, dtype=np.int32)
+
+
+class Collector:
+    """Plays rollouts, carrying unfinished episodes over from one to the next.
+
+    It appends the return of each episode that ends to `returns`.
+    """
+
+    def __init__(self, envs: Any, spaces: Spaces, seed: int, returns: list[float]) -> None:
+        self._envs, self._spaces, self._returns = envs, spaces, returns
         self._rng = np.random.default_rng(seed)
         self._features = spaces.features(envs.reset(seed=seed)[0])
         self._has_ended = np.zeros(envs.num_envs, bool)
         self._totals = np.zeros(envs.num_envs)
 
-    def rollout(self, network: Callable[[np.ndarray], np.ndarray], n_steps: int) -> Rollout:
-        """`network` gives the actor's outputs, with the value as a last column."""
+    def rollout(self, network: Network, n_steps: int) -> Rollout:
         distribution, space = self._spaces.distribution, self._spaces.actions
         steps = []
         for _ in range(n_steps):
@@ -54,7 +111,7 @@ class Collector:
             steps.append((self._features, outputs, points, values, rewards, *endings, counts))
             self._features, self._has_ended = self._spaces.features(seen), endings[0] | endings[1]
             self._totals += rewards
-            self.returns += self._totals[self._has_ended].tolist()
+            self._returns.extend(self._totals[self._has_ended].tolist())
             self._totals[self._has_ended] = 0
         played = Rollout(*map(np.array, zip(*steps, strict=True)))
         return played._replace(values=np.vstack([played.values, network(self._features)[:, -1]]))

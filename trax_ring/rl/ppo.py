@@ -1,17 +1,16 @@
 """Proximal policy optimisation on Gymnasium's vector environments."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import gin
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from trax_ring import data
 from trax_ring import layers as tl
 from trax_ring.rl import _networks, _proximal, _rollouts, policies
 from trax_ring.rl._environments import Environment, Maker, name_of
@@ -20,14 +19,14 @@ from trax_ring.rl._spaces import Spaces
 from trax_ring.rl.policies import TrainedPolicy
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
-from trax_ring.supervised import trainer_lib
+from trax_ring.supervised.trainer_lib import plan_keywords
 from trax_ring.support.checks import check_counts
-from trax_ring.support.config import configurable, forcing, unless_bound
-from trax_ring.support.types import Fields
+from trax_ring.support.config import configurable, forcing
+from trax_ring.support.seeding import OwnGenerators
+from trax_ring.train import Calendar, Plan, Run, Task, every
 from trax_ring.train.callbacks import Callback, RunView
 from trax_ring.train.history import History
 from trax_ring.train.loggers import Terminal, file_loggers
-from trax_ring.train.plan import Calendar, every
 
 __all__ = ["PPO", "train_ppo"]
 
@@ -57,8 +56,8 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
       eval_frequency: Environment steps between evaluations, each with a checkpoint.
       eval_episodes: Episodes in each. With 0 the latest policy is kept in place of the best.
       random_seed: Makes an unbroken run repeatable.
-      callbacks, loggers: The `Trainer`'s, for which a rollout with its update is a step.
-      force: As the `Trainer`'s.
+      callbacks, loggers: As for a `Trainer`. They count a rollout with its update as one step.
+      force: Write over files in `output_dir` that are named like a run's reports.
     """
 
     def __init__(
@@ -94,75 +93,74 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         }.items():
             if not 0 <= share <= 1:
                 raise ValueError(f"{name} must be between 0 and 1; got {share}.")
-        self._rollout_length, self._n_epochs = rollout_length, n_epochs
-        self._discounts = gamma, gae_lambda
-        self._collector: _rollouts.Collector | None = None
         maker = Maker(env)
         with contextlib.ExitStack() as resources:
-            self._envs, eval_envs = (
+            envs, eval_envs = (
                 resources.enter_context(contextlib.closing(maker.vector(n_envs))) for _ in range(2)
             )
-            self._spaces = spaces = Spaces.of(self._envs)
-            self._n_rows = self._envs.num_envs * rollout_length
-            if self._n_rows % n_minibatches:
-                raise ValueError(f"n_minibatches must divide a rollout's {self._n_rows} steps.")
+            self._spaces = spaces = Spaces.of(envs)
+            rollouts = _rollouts.Rollouts(
+                envs, spaces, self._present, rollout_length, n_epochs, gamma, gae_lambda
+            )
+            self._n_rows = n_rows = rollouts.n_rows
+            if n_rows % n_minibatches:
+                raise ValueError(f"n_minibatches must divide a rollout's {n_rows} steps.")
             if entropy_weight is None:
                 entropy_weight = 0.1 if spaces.actions.is_discrete else 0.0
-            self._eval_period = math.ceil(eval_frequency / self._n_rows)
             actor = _networks.actor(spaces, body)
-            self._deciding = _networks.deciding(actor, spaces)
-            self._model = tl.Serial(tl.Dup(), tl.Parallel(actor, _networks.critic(spaces, body)))
-            self._outputs = jax.jit(self._outputs_and_values)
-            usual = [_Returns(), *(file_loggers() if output_dir else ())]
-            options = unless_bound(trainer_lib.Trainer, loggers=usual)
-            given = {"callbacks": callbacks, "loggers": loggers}
-            options |= {name: value for name, value in given.items() if value is not None}
-            facts = {"gamma": f"{gamma:g}", "number of steps in a rollout": str(self._n_rows)}
-            self._trainer = trainer_lib.Trainer(
-                self._model,
+            model = tl.Serial(tl.Dup(), tl.Parallel(actor, _networks.critic(spaces, body)))
+            task = Task(
+                rollouts,
                 _proximal.ProximalLoss(spaces.distribution, clip_range, entropy_weight),
                 _proximal.clipped_adam,
                 learning_rate,
-                data.Inputs(lambda n_devices: [self._blank_batch()]),
-                output_dir,
-                random_seed,
-                n_devices=1,
-                should_write_summaries=False,
-                metrics={},
-                update_rule=_proximal.Minibatches(n_minibatches),
-                restore_data_position=False,
-                defined_by={"environment": name_of(self._envs), **spaces.facts, **facts},
-                **options | forcing(force),
+                _proximal.Minibatches(n_minibatches),
             )
-            resources.callback(self._trainer.close)
-            self._judge = _Judge(self, eval_envs, eval_episodes, body, self._trainer.run.seed)
-            self._trainer.run.add_callback(self._judge)
+            facts = {"gamma": f"{gamma:g}", "number of steps in a rollout": str(n_rows)}
+            keywords = plan_keywords(
+                {"loggers": [_Returns(), *(file_loggers() if output_dir else ())]},
+                callbacks=callbacks,
+                loggers=loggers,
+                n_devices=1,
+                defined_by={"environment": name_of(envs), **spaces.facts, **facts},
+                **forcing(force),
+            )
+            plan = Plan(model, [task], output_files=[policies.FILE_NAME], **keywords)
+            self._run = Run(plan).open(output_dir, random_seed)
+            resources.callback(self._run.close)
+            self._deciding = _networks.deciding(actor, spaces)
+            self._outputs = jax.jit(functools.partial(_proximal.outputs_and_values, model))
+            self._eval_period = math.ceil(eval_frequency / n_rows)
+            self._evaluation = _Evaluation(
+                self, rollouts.returns, eval_envs, eval_episodes, body, self._run.seed
+            )
+            self._run.add_callback(self._evaluation)
             self._resources = resources.pop_all()
 
     @property
     def steps(self) -> int:
         """How many environment steps it has learned from."""
-        return self._trainer.step * self._n_rows
+        return self._run.step * self._n_rows
 
     @property
     def history(self) -> History:
         """The metrics by rollout, with `return` under both 'train' and 'eval'."""
-        return self._trainer.history
+        return self._run.history
 
     @property
     def stop_reason(self) -> str | None:
         """Why the last `train` ended early, if it did."""
-        return self._trainer.stop_reason
+        return self._run.stop_reason
 
     @property
     def policy(self) -> TrainedPolicy:
         """The policy with the best evaluation, or the latest if there has been none."""
-        return self._judge.best or self.latest_policy
+        return self._evaluation.best or self.latest_policy
 
     @property
     def latest_policy(self) -> TrainedPolicy:
         """The policy as it is now."""
-        self._trainer.run.train_state.update_layers()
+        self._run.train_state.update_layers()
         model = self._deciding
         return TrainedPolicy(model, self._spaces, (model.weights, model.state))
 
@@ -173,12 +171,10 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         standard error, or at a callback's request or a signal.
         """
         check_counts(steps=steps)
-        run, last = self._trainer.run, math.ceil(steps / self._n_rows)
-        if not self._judge.aim_at(target_return):
+        run, last = self._run, math.ceil(steps / self._n_rows)
+        if not self._evaluation.aim_at(target_return):
             due = every(self._eval_period, last)
-            with run.folder.locked():
-                for _ in run.steps(last, Calendar(due, due, is_final=True), self._batches()):
-                    pass
+            run.advance(last, Calendar(due, due, is_final=True))
         if run.failed:
             raise run_folder.failure_in(run.output_dir or Path(), run.stop_reason)
         return self
@@ -190,47 +186,9 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _batches(self) -> Iterator[Fields]:
-        run = self._trainer.run
-        while True:
-            rng = np.random.default_rng([run.seed, run.step])
-            seed = int(rng.integers(2**30))
-            # An error may leave the environments in the middle of a step, so they then start anew.
-            collector, self._collector = self._collector, None
-            collector = collector or _rollouts.Collector(self._envs, self._spaces, seed)
-            rollout = collector.rollout(self._network(), self._rollout_length)
-            self._collector = collector
-            self._judge.training_returns += collector.returns
-            collector.returns.clear()
-            yield self._batch(rollout, rng)
-
-    def _network(self) -> Callable[[np.ndarray], np.ndarray]:
-        weights, state, _ = self._trainer.run.train_state.current()
-        return lambda features: np.asarray(self._outputs(weights, state, features))
-
-    def _outputs_and_values(self, weights: Any, state: Any, features: jax.Array) -> jax.Array:
-        key = np.zeros(2, np.uint32)
-        (outputs, values), _ = self._model.pure_fn(features, weights[0], state[0], key, mode="eval")
-        mean, variance, _ = jax.tree.leaves(state[1])
-        return jnp.hstack([outputs, mean + jnp.sqrt(variance) * values])
-
-    def _batch(self, rollout: _rollouts.Rollout, rng: np.random.Generator) -> Fields:
-        gains = _rollouts.advantages(rollout, *self._discounts)
-        returns, counted = gains + rollout.values[:-1], gains[rollout.counts]
-        gains = (gains - counted.mean()) / (counted.std() or 1)
-        fields = rollout.features, returns, rollout.outputs, rollout.points, gains, rollout.counts
-        rows = [
-            field.reshape(self._n_rows, *field.shape[2:]).astype(np.float32) for field in fields
-        ]
-        orders = [rng.permutation(self._n_rows) for _ in range(self._n_epochs)]
-        return *rows, np.stack(orders, axis=1, dtype=np.int32)
-
-    def _blank_batch(self) -> Fields:
-        spaces = self._spaces
-        outputs, points = (spaces.distribution.n_inputs,), spaces.actions.low.shape
-        shapes = spaces.feature_shape, (), outputs, points, (), ()
-        fields = [np.zeros((self._n_rows, *shape), np.float32) for shape in shapes]
-        return *fields, np.zeros((self._n_rows, self._n_epochs), np.int32)
+    def _present(self) -> tuple[int, _rollouts.Network]:
+        weights, state, _ = self._run.train_state.current()
+        return self._run.step, lambda features: np.asarray(self._outputs(weights, state, features))
 
 
 @configurable
@@ -245,14 +203,20 @@ def train_ppo(
         return agent.train(steps, target_return)
 
 
-class _Judge(Callback):
+class _Evaluation(Callback):
     """At each report, plays episodes that nothing learns from, and keeps the best policy."""
 
     def __init__(
-        self, agent: PPO, envs: Any, n_episodes: int, body: Body | None, seed: int
+        self,
+        agent: PPO,
+        training_returns: list[float],
+        envs: Any,
+        n_episodes: int,
+        body: Body | None,
+        seed: int,
     ) -> None:
         self.best: TrainedPolicy | None = None
-        self.training_returns: list[float] = []
+        self._training_returns = training_returns
         self._agent, self._envs, self._n_episodes, self._body = agent, envs, n_episodes, body
         self._seed, self._target = seed, math.inf
 
@@ -272,9 +236,10 @@ class _Judge(Callback):
             self.best = policies.load_policy(self._file, self._body)
 
     def on_report(self, run: RunView) -> None:
-        played = {"return": float(np.mean(self.training_returns))} if self.training_returns else {}
+        returns = self._training_returns
+        played = {"return": float(np.mean(returns))} if returns else {}
         run.record("train", {"environment steps": self._agent.steps, **played})
-        self.training_returns.clear()
+        returns.clear()
         policy = self._agent.latest_policy
         if self._n_episodes:
             is_done = self._evaluate(policy, run)
@@ -290,7 +255,8 @@ class _Judge(Callback):
             # Training's seeds lie below 2**30.
             key = [self._seed, run.step, attempt]
             seed = int(np.random.default_rng(key).integers(2**30, 2**31))
-            return _rollouts.episode_returns(self._envs, policy.act_on_batch, n_episodes, seed)
+            with OwnGenerators(seed):
+                return _rollouts.episode_returns(self._envs, policy.act_on_batch, n_episodes, seed)
 
         scores, values = returns(self._n_episodes, 1), {}
         if scores.mean() >= self._target:  # perhaps by luck, so these episodes do not count

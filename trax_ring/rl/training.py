@@ -1,6 +1,7 @@
-"""Agents whose policy is a network, trained by the one trainer."""
+"""Agents whose policy is a network, which the one training loop trains."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,19 +10,22 @@ import gin
 import jax
 import numpy as np
 
-from trax_ring import data, fastmath, optimizers
+from trax_ring import fastmath, optimizers
 from trax_ring import layers as tl
+from trax_ring.data.source import Source
 from trax_ring.rl import distributions
 from trax_ring.rl._agent import Agent
 from trax_ring.rl._trajectory import TimeStepBatch, Trajectory, last_observations
 from trax_ring.rl.task import Preprocessor, RLTask
 from trax_ring.storage.files import PathLike
-from trax_ring.supervised import trainer_lib
+from trax_ring.supervised.trainer_lib import Trainer, plan_keywords
 from trax_ring.support.checks import check_counts, check_unset
-from trax_ring.support.config import configurable, forcing, unless_bound
-from trax_ring.train import lr_schedules
+from trax_ring.support.config import configurable, forcing
+from trax_ring.support.copies import copied
+from trax_ring.support.types import Fields
+from trax_ring.train import Calendar, Evaluation, Plan, Run, Task, every, lr_schedules
+from trax_ring.train.callbacks import LearningCurve
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
-from trax_ring.train.plan import Calendar, every
 
 __all__ = ["Agent", "PolicyAgent", "PolicyGradient", "PolicyGradientTrainer", "train_rl"]
 
@@ -32,6 +36,18 @@ class _EvaluationLines(Terminal):
     def log(self, step: int, mode: str, metrics: Mapping[str, float]) -> None:
         if any(name.startswith("metrics/") for name in metrics):
             super().log(step, mode, metrics)
+
+
+@dataclasses.dataclass
+class _Replay(Source):
+    """Batches drawn from what a task holds at the time. They have no position to go back to."""
+
+    draw: Callable[[], Iterator[Fields]]
+    signature: Fields | None = None
+    is_endless = True
+
+    def batches(self, seed: int, start: int) -> Iterator[Fields]:
+        return self.draw()
 
 
 class PolicyAgent(Agent):
@@ -54,7 +70,7 @@ class PolicyAgent(Agent):
       max_slice_length: How many of the latest observations the network sees.
       output_dir: See `Agent`.
       n_devices: How many devices share a batch; by default all.
-      callbacks, loggers: The `Trainer`'s, for which an update is a step. Each epoch's returns
+      callbacks, loggers: As for a `Trainer`. They count an update as a step. Each epoch's returns
         are reported at the step of the network that played it.
       **kwargs: For `Agent`.
     """
@@ -100,37 +116,43 @@ class PolicyAgent(Agent):
         self._policy_eval_steps = policy_eval_steps
         self._max_slice_length = max_slice_length
         self._policy_dist = distributions.create_distribution(task.action_space)
-        model = functools.partial(policy_model, policy_distribution=self._policy_dist)
-        usual = [_EvaluationLines(), *(file_loggers() if self._output_dir else ())]
-        given = {"n_devices": n_devices, "callbacks": callbacks, "loggers": loggers}
-        options = unless_bound(trainer_lib.Trainer, loggers=usual)
-        options |= {name: value for name, value in given.items() if value is not None}
-        self._logs_epochs = options.get("loggers") is usual
-        self._policy_trainer = trainer_lib.Trainer(
-            model,
-            self.policy_loss,
-            policy_optimizer or optimizers.Adam,
-            policy_lr_schedule(),
-            data.Inputs(lambda _: self.policy_batches_stream()),
-            output_dir=self._output_dir and self._output_dir / "policy",
-            random_seed=self._random_seed,
-            checkpoints_at=None,
-            metrics=self.policy_metrics,
-            restore_data_position=False,
-            defined_by=self._definition(),
-            **options | forcing(self._force),
+        trained, evaluated, self._policy_collect_model = (
+            policy_model(policy_distribution=self._policy_dist, mode=mode)
+            for mode in ("train", "eval", "collect")
         )
+        usual = [_EvaluationLines(), *(file_loggers() if self._output_dir else ())]
+        keywords = plan_keywords(
+            {"loggers": usual},
+            callbacks=callbacks,
+            loggers=loggers,
+            n_devices=n_devices,
+            defined_by=self._definition(),
+            **forcing(self._force),
+        )
+        keywords["callbacks"].append(LearningCurve())
+        self._logs_epochs = keywords["settings"].loggers is usual
+        self._stream = self._batches()
+        source = _Replay(self._training_batches, signature=next(self._batches()))
+        optimizer = policy_optimizer or optimizers.Adam
+        plan = Plan(
+            trained,
+            [Task(source, self.policy_loss, optimizer, policy_lr_schedule())],
+            [Evaluation("train", _Replay(self._batches), self.policy_metrics)],
+            model_for_eval=evaluated,
+            **keywords,
+        )
+        folder = self._output_dir and self._output_dir / "policy"
+        self._run = Run(plan).open(folder, self._random_seed)
         if not self._n_updates and not self._owes_training:  # format 1 does not store the count
             expected = self.current_epoch * policy_train_steps_per_epoch
-            self._n_updates = min(expected, self._policy_trainer.step)
-        self._policy_collect_model = model(mode="collect")
+            self._n_updates = min(expected, self._run.step)
         self._collect = jax.jit(self._last_outputs)
         self._collect_step: int | None = None
 
-    @property
-    def loop(self) -> trainer_lib.Trainer:
-        """The network's trainer, with its `step`, `history` and `model_weights`."""
-        return self._policy_trainer
+    @functools.cached_property
+    def loop(self) -> Trainer:
+        """The network's run as a `Trainer`, with its `step`, `history` and `model_weights`."""
+        return Trainer.of(self._run)
 
     @property
     def policy_loss(self) -> tl.Layer:
@@ -142,26 +164,26 @@ class PolicyAgent(Agent):
         """The layers that are reported, by name."""
         return {"policy_loss": self.policy_loss}
 
-    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+    def policy_batches_stream(self) -> Iterator[Fields]:
         """Endless training batches: the observations, then the rest of the loss's inputs."""
         raise NotImplementedError(f"{type(self).__name__} must define policy_batches_stream().")
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:
         """Runs the trained network on the latest observations, and samples at the last of them."""
-        trainer = self._policy_trainer
-        if self._collect_step != trainer.step:
-            self._collect_step = trainer.step
-            self._collect_trees = jax.device_put((trainer.model_weights, trainer.model_state))
+        if self._collect_step != self._run.step:
+            self._collect_step = self._run.step
+            self._collect_trees = jax.device_put(self._run.train_state.fetch_model())
         seen = last_observations(trajectory, self._max_slice_length, self.task.timestep_to_np)
         dist_inputs = np.asarray(self._collect(seen, *self._collect_trees))
         return self._policy_dist.sample(dist_inputs, temperature, self._rng), dist_inputs
 
     def train_epoch(self) -> None:
         """Takes one epoch's updates, or those that a stop has left, and saves the network."""
-        run, first, n_steps = self.loop.run, self._n_updates, self._policy_train_steps_per_epoch
-        if run.step > first + n_steps:  # updates from elsewhere, such as `loop.train_step`
-            first = run.step
-        last, n_reports = first + n_steps, self._policy_evals_per_epoch
+        run, n_steps = self._run, self._policy_train_steps_per_epoch
+        if run.step > self._n_updates + n_steps:  # updates from elsewhere, as by `loop.train_step`
+            self._n_updates = run.step
+        first, n_reports = self._n_updates, self._policy_evals_per_epoch
+        last = first + n_steps
         reports = [first + n_steps * (1 + index) // n_reports for index in range(n_reports)]
         calendar = Calendar(
             report_at=self._network_eval_at or every(None, *reports),
@@ -169,28 +191,29 @@ class PolicyAgent(Agent):
             eval_steps=self._policy_eval_steps,
         )
 
-        def batches() -> Iterator[tuple[Any, ...]]:
-            stream = self.policy_batches_stream()
-            while True:
-                if self._random_seed is not None and run.step > first:  # for an exact resume
-                    self.task.seed(self._random_seed + 2**32 * run.step)
-                if (batch := next(stream, None)) is None:
-                    raise ValueError("policy_batches_stream has ended. It must be endless.")
-                yield batch
-
-        with self._following_the_trainer():
-            for _ in run.steps(last, calendar, batches()):
-                pass
+        self._stream = self._batches()  # It may depend on the epoch's trajectories.
+        with self._following_the_run():
+            run.advance(last, calendar)
             if run.step >= last or run.failed:
                 self._n_updates = run.step
 
     def close(self) -> None:
-        self._policy_trainer.close()
+        self._run.close()
+
+    def _batches(self) -> Iterator[Fields]:
+        yield from map(copied, self.policy_batches_stream())
+        raise ValueError("policy_batches_stream has ended. It must be endless.")
+
+    def _training_batches(self) -> Iterator[Fields]:
+        while True:
+            if self._random_seed is not None and self._run.step > self._n_updates:
+                self.task.seed(self._random_seed + 2**32 * self._run.step)  # for an exact resume
+            yield next(self._stream)
 
     @contextlib.contextmanager
-    def _following_the_trainer(self) -> Iterator[None]:
-        """Whatever stops the trainer in the block stops the agent."""
-        run = self.loop.run
+    def _following_the_run(self) -> Iterator[None]:
+        """Whatever stops the network's run in the block stops the agent."""
+        run = self._run
         with run.stoppable():
             yield
         self.stop_reason = self.stop_reason or run.stop_reason
@@ -203,16 +226,16 @@ class PolicyAgent(Agent):
             )
 
     def _is_within_training(self) -> bool:
-        return self.loop.step > self._n_updates
+        return self._run.step > self._n_updates
 
     def _epoch_loggers(self) -> list[Logger]:
         return super()._epoch_loggers() if self._logs_epochs else []
 
     def _report(self, returns: Mapping[str, float], logs: Sequence[Logger]) -> None:
         super()._report(returns, logs)
-        run = self.loop.run
+        run = self._run
         run.directions |= dict.fromkeys(returns, True)
-        with self._following_the_trainer():
+        with self._following_the_run():
             run.record("train", returns)
             if run.step:
                 run.report(eval_steps=0)
@@ -240,7 +263,7 @@ class PolicyGradientTrainer(PolicyAgent):
     over the batch.
     """
 
-    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+    def policy_batches_stream(self) -> Iterator[Fields]:
         for batch in self._newest_batches():
             yield batch.observation, batch.action, _advantages(batch)
 
@@ -290,7 +313,7 @@ class PolicyGradient(PolicyAgent):
             **kwargs,
         )
 
-    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+    def policy_batches_stream(self) -> Iterator[Fields]:
         for batch in self._newest_batches(self._preprocess):
             yield batch.observation, batch.action, _advantages(batch) / int(batch.mask.sum())
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import gin
 import jax
@@ -29,7 +29,17 @@ from trax_ring.train.callbacks import Callback, LearningCurve
 from trax_ring.train.history import History
 from trax_ring.train.loggers import JsonLines
 from trax_ring.train.optimizing import AnyOptimizer
-from trax_ring.train.plan import Calendar, Evaluation, Plan, Schedule, Settings, Task, every
+from trax_ring.train.plan import (
+    Calendar,
+    Evaluation,
+    Plan,
+    Schedule,
+    Settings,
+    Task,
+    When,
+    every,
+    never,
+)
 from trax_ring.train.run import LastStep, Run
 
 __all__ = ["OptState", "Trainer", "TrainerState", "epochs", "plan_keywords", "train"]
@@ -172,6 +182,14 @@ class Trainer:
         self.run = Run(plan).open(output_dir, random_seed, init_checkpoint)
         if summary := inputs.summary():
             self.run.message(summary)
+
+    @classmethod
+    def of(cls, run: Run, keep_at: When = never) -> Self:
+        """Trax's API to a `Run` that is open already."""
+        trainer = cls.__new__(cls)
+        trainer.run, trainer.keep_at = run, keep_at
+        trainer._seed, trainer._trains_in_place = run.seed, True
+        return trainer
 
     def reset(
         self,
