@@ -26,9 +26,9 @@ def widened(tree: Tree) -> Tree:
 
 
 def check_32_bits(array: np.ndarray, dtype: type | None = None) -> None:
-    """Refuses whole numbers that `dtype`, by default JAX's own 32-bit type, would change."""
+    """Refuses whole numbers that `dtype`, by default the type that JAX gives them, would change."""
     if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:
-        limits = np.iinfo(dtype or f"{array.dtype.kind}4")
+        limits = np.iinfo(dtype or jax.dtypes.canonicalize_dtype(array.dtype))
         if array.min() < limits.min or array.max() > limits.max:
             raise ValueError(
                 "This data has whole numbers past 32 bits. Renumber or scale them, or give floats."
