@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trax_ring.support.recipes import recipe_of
+
 PAGE = Path(__file__).with_name("layers.md")
 
 SECTIONS = {

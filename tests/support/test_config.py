@@ -2,7 +2,7 @@ import gin
 import pytest
 
 from trax_ring import layers as tl
-from trax_ring.support.config import bindings_set_aside
+from trax_ring.support.gin_state import bindings_set_aside
 from trax_ring.support.recipes import recipe_of
 
 

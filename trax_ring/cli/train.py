@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
     from trax_ring.parallel import distributed
     from trax_ring.storage import run_folder
     from trax_ring.supervised import configuration, trainer_lib
+    from trax_ring.support import gin_state
+    from trax_ring.train import gin_files
 
     group = {name: getattr(args, name) for name in ("n_processes", "process_id", "timeout")}
     group = {name: value for name, value in group.items() if value is not None}
@@ -45,13 +47,13 @@ def run(args: argparse.Namespace) -> None:
         distributed.initialize(args.coordinator, **group)
     elif group:
         raise ValueError(f"--{min(group)} needs --coordinator HOST:PORT, an address of process 0.")
-    parsed = configuration.parse(args.config_file, args.config)
-    parsed.check()
-    run_folder.check_files(args.output_dir, trainer_lib.USUAL_FILES, args.force, parsed.files)
+    files = configuration.parse(args.config_file, args.config)
+    gin_files.check_macros()
+    run_folder.check_files(args.output_dir, trainer_lib.USUAL_FILES, args.force, files)
     result = configuration.run(args.output_dir, force=args.force)
     if getattr(result, "failed", False):
         raise run_folder.failure_in(args.output_dir, result.stop_reason)
-    if jax.process_index() == 0 and (unused := parsed.unused()):
+    if jax.process_index() == 0 and (unused := gin_state.unused_bindings()):
         raise ValueError(
             f"The run is saved, but {', '.join(unused)} had no effect on it: the job never called "
             "that, or passed a value of its own. Take it out, or bind what the job uses."

@@ -21,12 +21,13 @@ from trax_ring.core.layer import Layer
 from trax_ring.core.trees import walk
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.checks import check_format_version
-from trax_ring.support.config import bindings_set_aside
-from trax_ring.support.recipes import Recipe, recipe_of
+from trax_ring.support.gin_state import bindings_set_aside
+from trax_ring.support.recipes import Recipe, recipe_of, settings_of
 
 FORMAT_VERSION = 1
 
 Json = Any
+Finder = Callable[[str], Any]
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -37,15 +38,11 @@ def describe(value: Any, registered: Mapping[str, Any]) -> dict[str, Json]:
     if isinstance(value, Layer):
         description["frozen"] = list(_frozen_paths(value))
         description["frozen_arrays"] = [sorted(info_of(part).frozen_arrays) for part in walk(value)]
-        if _sharing(rebuild(description, registered.get)) != _sharing(value):
-            raise ValueError(
-                f"Cannot store {value.name}: a layer was taken out of one of its parts and used "
-                f"again, or put in afterwards. {stored_names.ADVICE}"
-            )
+        _check_rebuilt(value, description, registered.get)
     return description
 
 
-def rebuild(description: Mapping[str, Json], find_registered: Callable[[str], Any]) -> Any:
+def rebuild(description: Mapping[str, Json], find_registered: Finder) -> Any:
     """Undoes `describe`. A layer comes back without weights."""
     check_format_version("This model", description["version"], FORMAT_VERSION)
     built: list[Any] = []
@@ -72,9 +69,12 @@ def rebuild(description: Mapping[str, Json], find_registered: Callable[[str], An
                 return list(map(decode, items))
         return stored
 
-    for call in description["calls"]:
-        builder = stored_names.object_named(call["builder"], find_registered)
-        with _only_bindings(decode(call["bindings"])):
+    with bindings_set_aside():
+        for call in description["calls"]:
+            builder = stored_names.object_named(call["builder"], find_registered)
+            gin.clear_config()
+            for parameter, bound in decode(call["bindings"]).items():
+                gin.bind_parameter(parameter, bound)
             built.append(builder(*decode(call["args"]), **decode(call["kwargs"])))
     value = decode(description["value"])
     if "frozen" in description:
@@ -116,18 +116,18 @@ class _Writer:
         if isinstance(value, functools.partial):
             arguments = {"args": encode(value.args), "kwargs": encode(value.keywords)}
             return {"partial": encode(value.func), **arguments}
-        if recipe_of(value):
-            return {"call": self._number_of(value, value if isinstance(value, Layer) else owner)}
+        if recipe := recipe_of(value):
+            owner = value if isinstance(value, Layer) else owner
+            return {"call": self._number_of(value, recipe, owner)}
         return {"name": self._name_of(value, owner)}
 
-    def _number_of(self, built: Any, owner: Any) -> int:
+    def _number_of(self, built: Any, recipe: Recipe, owner: Any) -> int:
         if id(built) not in self._numbers:
-            recipe = recipe_of(built)
             call = {
                 "builder": self._name_of(recipe.builder, owner),
                 "args": self.encode(list(recipe.args), owner),
                 "kwargs": self.encode(recipe.kwargs, owner),
-                "bindings": self.encode(_inner_bindings(built), owner),
+                "bindings": self.encode(dict(recipe.bindings or {}), owner),
             }
             self._numbers[id(built)] = len(self.calls)
             self.calls.append(call)
@@ -147,70 +147,27 @@ class _Writer:
         )
 
 
-def _inner_bindings(built: Any) -> dict[str, Any]:
-    """The gin bindings that reached calls inside the builder of `built`, when it was built.
-
-    They may be long gone. So build a twin without any, bind the first argument that it lacks, and
-    go on until the two agree.
-    """
-    recipe = recipe_of(built)
-    given = {id(leaf) for leaf in jax.tree.leaves((recipe.args, recipe.kwargs))}
+def _check_rebuilt(model: Layer, description: Mapping[str, Json], find: Finder) -> None:
+    """Refuses a description that would not give `model` back, before it replaces any file."""
     advice = (
-        f"Cannot store {getattr(built, 'name', recipe.builder.__name__)}: the arguments of "
-        f"{recipe.builder.__name__} do not build it again. Pass what gin or a later change gave "
-        "it as arguments instead."
+        f"Cannot store {model.name}: the recorded calls do not build it again. Pass what gin or a "
+        "later change gave it as arguments instead."
     )
-    bindings: dict[str, Any] = {}
-    while True:
-        try:
-            with _only_bindings(bindings):
-                twin = recipe.builder(*recipe.args, **recipe.kwargs)
-        except (TypeError, RuntimeError) as error:  # what a missing required argument raises
-            raise ValueError(advice) from error
-        calls = itertools.zip_longest(_calls(built, set(given)), _calls(twin, set(given)))
-        differing = next((pair for pair in calls if _outline(pair[0]) != _outline(pair[1])), None)
-        if differing is None:
-            return bindings
-        call, plain = differing
-        if call is None or plain is None or call.builder is not plain.builder:
-            raise ValueError(advice)
-        selector = stored_names.gin_selector(call.builder)
-        lacking = {f"{selector}.{k}": v for k, v in call.kwargs.items() if k not in plain.kwargs}
-        if lacking.keys() <= bindings.keys():
-            raise ValueError(advice)
-        bindings |= lacking
+    try:
+        rebuilt = rebuild(description, find)
+    except (TypeError, RuntimeError) as error:  # what a missing required argument raises
+        raise ValueError(advice) from error
+    if _parts(rebuilt) != _parts(model):
+        raise ValueError(advice)
+    if _sharing(rebuilt) != _sharing(model):
+        raise ValueError(
+            f"Cannot store {model.name}: a layer was taken out of one of its parts and used "
+            f"again, or put in afterwards. {stored_names.ADVICE}"
+        )
 
 
-def _calls(value: Any, seen: set[int]) -> Iterator[Recipe]:
-    """Every recorded call behind `value`, outermost first."""
-    recipe = recipe_of(value)
-    if recipe is None or id(value) in seen:
-        return
-    if isinstance(value, Layer):  # gin builds an initializer anew for each use; the twin shares
-        seen.add(id(value))
-    while recipe is not None:
-        yield recipe
-        for argument in jax.tree.leaves((recipe.args, recipe.kwargs)):
-            yield from _calls(argument, seen)
-        recipe = recipe.inner
-    for sublayer in getattr(value, "sublayers", ()):
-        yield from _calls(sublayer, seen)
-
-
-def _outline(call: Recipe | None) -> Any:
-    """What can be compared of a call: its builder, its keywords and its plain values."""
-    if call is None:
-        return None
-    leaves = jax.tree.leaves((call.args, call.kwargs))
-    return call.builder, set(call.kwargs), [repr(x) for x in leaves if type(x) in _PLAIN]
-
-
-@contextlib.contextmanager
-def _only_bindings(bindings: Mapping[str, Any]) -> Iterator[None]:
-    with bindings_set_aside(), gin.config_scope(None):
-        for parameter, value in bindings.items():
-            gin.bind_parameter(parameter, value)
-        yield
+def _parts(model: Layer) -> list[tuple[str, dict[str, str]]]:
+    return [(layer.name, settings_of(layer)) for layer in walk(model)]
 
 
 def _is_dtype(value: Any) -> bool:

@@ -74,12 +74,6 @@ def object_named(name: str, find_registered: Callable[[str], Any]) -> Any:
     return found
 
 
-def gin_selector(builder: Any) -> str:
-    """The name by which gin knows `builder`."""
-    is_ours = builder.__module__.startswith("trax_ring.")
-    return f"{public_home(builder.__module__)}.{builder.__name__}" if is_ours else builder.__name__
-
-
 def _ours(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     if not module.startswith("trax_ring."):

@@ -24,7 +24,7 @@ from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.storage.tables import TableLike
 from trax_ring.supervised import trainer_lib
 from trax_ring.support.checks import check_counts, check_unset
-from trax_ring.support.config import bindings_set_aside
+from trax_ring.support.gin_state import bindings_set_aside
 from trax_ring.train.loggers import Terminal, file_loggers
 
 _VALIDATION = 0.1

@@ -16,7 +16,7 @@ from trax_ring.data.coding import Coding
 from trax_ring.storage import run_folder, weight_files
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments, trainer_lib
-from trax_ring.support.config import bindings_set_aside
+from trax_ring.support.gin_state import bindings_set_aside
 
 __all__ = ["load_model", "read"]
 

@@ -1,4 +1,4 @@
-"""Registration with gin, and its configuration."""
+"""Registration with gin."""
 
 import contextlib
 import functools
@@ -88,20 +88,3 @@ def unless_bound(target: Callable[..., Any], **defaults: Any) -> dict[str, Any]:
 def forcing(force: bool) -> dict[str, Any]:
     """The keyword that passes `force` on. Passing False would overrule a binding of gin's."""
     return {"force": True} if force else {}
-
-
-@contextlib.contextmanager
-def bindings_set_aside() -> Iterator[None]:
-    """Runs a block from an empty gin configuration, then puts the user's back."""
-    # gin's public interface can clear its configuration, but not restore it.
-    stores: list[Any] = [gin.config._CONFIG, gin.config._OPERATIVE_CONFIG, gin.config._IMPORTS]
-    saved = [store.copy() for store in stores]
-    for store in stores:
-        store.clear()
-    try:
-        with gin.unlock_config():
-            yield
-    finally:
-        for store, contents in zip(stores, saved, strict=True):
-            store.clear()
-            store.update(contents)

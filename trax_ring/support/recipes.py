@@ -8,11 +8,14 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import enum
 import inspect
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import gin
+import numpy as np
 
 from trax_ring.support.config import configurable, public_home, standing_in_for
 from trax_ring.support.types import Builder
@@ -117,9 +120,72 @@ def is_factory(builder: Callable[..., Any]) -> bool:
     return getattr(builder, "_is_factory", False)
 
 
+def incidental(*names: str) -> Callable[[Builder], Builder]:
+    """Declares arguments that a resume may change, since they do not alter what is computed.
+
+    On a class, this holds for its subclasses too, and for functions that return an instance.
+    """
+
+    def declare(builder: Builder) -> Builder:
+        builder.__incidental__ = (*_incidental_of(builder), *names)  # type: ignore[attr-defined]
+        return builder
+
+    return declare
+
+
+def calls_of(thing: Any) -> Iterator[Recipe]:
+    """The calls that returned `thing`, outermost first."""
+    recipe = recipe_of(thing)
+    while recipe is not None:
+        yield recipe
+        recipe = recipe.inner
+
+
+def essential_arguments(thing: Any, recipe: Recipe) -> dict[str, Any]:
+    """The arguments of one of the calls behind `thing`, without the incidental ones."""
+    left_out = {*_incidental_of(type(thing)), *_incidental_of(recipe.builder)}
+    return {name: value for name, value in recipe.arguments().items() if name not in left_out}
+
+
+def settings_of(thing: Any) -> dict[str, str]:
+    """The plain values that `thing` was built with, as text that is the same in every process."""
+    settings: dict[str, str] = {}
+    for recipe in calls_of(thing):
+        settings = as_texts(essential_arguments(thing, recipe)) | settings
+    return settings
+
+
+def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Those of `values` that are numbers, words, or containers of such."""
+    return {name: text for name, value in values.items() if (text := _text(value))}
+
+
 def is_ours(code: Any) -> bool:
     """Whether a function or class is part of this package."""
     return str(getattr(code, "__module__", "")).startswith("trax_ring.")
+
+
+def _incidental_of(builder: Any) -> tuple[str, ...]:
+    return getattr(builder, "__incidental__", ())
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    if value is None or isinstance(value, bool):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return f"{float(value):.7g}"
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, str):
+        return None if set(value) & set("./\\") else repr(value)  # It may be a file, which may move.
+    if isinstance(value, tuple | list | range):
+        items = [_text(item) for item in value]
+        return None if None in items or not items else f"({', '.join(map(str, items))})"
+    if isinstance(value, Mapping):
+        return _text(sorted(value.items(), key=lambda item: str(item[0])))
+    return None
 
 
 def _note_bindings(builder: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:

@@ -1,52 +1,46 @@
-"""What defines a run, in plain values, so that a resume can be told from another run."""
+"""What defines a run, in plain values, so that a resume can be told from another run.
 
-import contextlib
-import inspect
+Each layer, update rule and optimizer is known by its recipe. Code that a recipe can only name, such
+as a user's function, is known by its results; see `probes`.
+"""
+
+import dataclasses
 import itertools
-import numbers
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-import optax
+import jax
 
 from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import trees
-from trax_ring.support.recipes import recipe_of
+from trax_ring.support import recipes
+from trax_ring.train import probes
 from trax_ring.train.plan import Plan
+from trax_ring.train.rules.base import UpdateRule
 
-Part = tuple[str, dict[str, str]]
-"""The name of a layer, or of a piece of an optimizer, and its settings as text."""
+Part = tuple[str, dict[str, Any]]
+"""The name of a layer, rule or optimizer, and its settings as text."""
 Definition = dict[str, list[Part]]
 
 RATE = "learning rate"
-"""In the names of the subjects that may change."""
+"""The one subject that may change."""
 _NOTHING: Part = "nothing", {}
-_RATE_PIECES = ("scale", "scale_by_schedule", "scale_by_learning_rate")
-# Layers' arguments that do not change what a model computes from its weights.
-_NOT_STRUCTURE = re.compile(r"mode|remat|(.+_)?(init|initializer)|head_init_range")
+# What a part may hold beside its settings. No argument has such a name.
+_OUTPUTS, _FUNCTIONS, _UPDATES = "probed outputs", "probed functions", "probed updates"
 
 
 def definition_of(plan: Plan) -> Definition:
-    """The parts of the model, and of each task's loss, update rule and optimizer."""
-    definition = {"model": _layers(plan.model)}
+    """The parts of the model, and of each task's loss, update rule and optimizer.
+
+    Call it once the layers are initialised, so that they know the shapes of their inputs.
+    """
+    definition = {"model": list(map(_layer, trees.walk(plan.model)))}
     for index, task in enumerate(plan.tasks):
         of_task = f" of task {index}" if index else ""
-        definition[f"loss{of_task}"] = _layers(task.loss)
-        definition[f"update rule{of_task}"] = [(type(task.rule).__name__, {})]
-        built = task.optimizing.built
-        if isinstance(built, optimizers.Optimizer):
-            settings = {**vars(built), **built.opt_params, "learning_rate": None}
-            definition[f"optimizer{of_task}"] = [(type(built).__name__, _texts(settings))]
-            continue
-        definition[f"optimizer{of_task}"] = [("an optax transformation", {})]
-        # Another version of optax may put the same optimizer together in another way.
-        of_version = f"{of_task} (optax {optax.__version__})"
-        for is_rate, part in _pieces(built.update, set()):
-            subject = f"{RATE if is_rate else 'optimizer'}{of_version}"
-            definition.setdefault(subject, []).append(part)
+        definition[f"loss{of_task}"] = list(map(_layer, trees.walk(task.loss)))
+        definition[f"update rule{of_task}"] = [_rule(task.rule)]
+        definition[f"optimizer{of_task}"] = [_optimizer(task.optimizing.built, plan.model)]
     facts = plan.settings.defined_by or {}
     return definition | {subject: [(str(fact), {})] for subject, fact in facts.items()}
 
@@ -55,81 +49,76 @@ def differences(stored: Mapping[str, Any], present: Definition) -> Iterator[tupl
     """Each subject that both know and that differs, with the first difference in words."""
     for subject in (subject for subject in present if subject in stored):
         pairs = itertools.zip_longest(stored[subject], present[subject], fillvalue=_NOTHING)
-        for (old_name, old), (new_name, new) in pairs:
-            changed = [key for key in old if key in new and old[key] != new[key]]
-            if old_name != new_name:
-                yield subject, f"{old_name} where this one has {new_name}"
-            elif changed:
-                key = changed[0]
-                yield subject, f"{old_name} with {key}={old[key]} where this one has {new[key]}"
-            else:
-                continue
+        found = (each for old, new in pairs for each in _differences(subject, old, new))
+        yield from itertools.islice(found, 1)
+
+
+def _differences(subject: str, stored: Part, present: Part) -> Iterator[tuple[str, str]]:
+    (name, old), (new_name, new) = stored, present
+    if name != new_name:
+        yield subject, f"{name} where this one has {new_name}"
+    inputs = [each for each in new.get(_OUTPUTS, ()) if each in old.get(_OUTPUTS, ())][:1]
+    # A function that gives the same outputs may have a new name.
+    skipped = {_OUTPUTS, _FUNCTIONS, _UPDATES, *(new[_FUNCTIONS] if inputs else ())}
+    for key in old:
+        if key in new and key not in skipped and old[key] != new[key]:
+            yield subject, f"{name} with {key}={old[key]} where this one has {new[key]}"
+    for each in inputs:
+        if not probes.have_same_outputs(old[_OUTPUTS][each], new[_OUTPUTS][each]):
+            yield subject, f"{name} with other outputs than this one's for the same inputs"
+    if old.get(_UPDATES) and new.get(_UPDATES):
+        ratios = probes.rate_ratios(old[_UPDATES], new[_UPDATES])
+        if ratios is None:
+            yield subject, f"{name} whose updates differ from this one's by more than the rate"
+        for step, ratio in (ratios or {}).items():
+            rate = f"{ratio:.3g} times this run's rate" if 1e-9 < ratio < 1e9 else "another rate"
+            yield RATE, f"{rate} at step {step}"
+
+
+def _layer(layer: tl.Layer) -> Part:
+    code = _given_code(layer)
+    names = {key: getattr(value, "__name__", "") for key, value in code.items()}
+    settings: dict[str, Any] = recipes.settings_of(layer)
+    settings |= {key: name for key, name in names.items() if name.isidentifier()}
+    # A combinator hands what it was given to its parts, which are probed for themselves.
+    functions = [key for key, value in code.items() if not isinstance(value, type)]
+    if not recipes.is_ours(type(layer).forward) or (functions and not layer.sublayers):
+        settings |= {_OUTPUTS: probes.probe_layer(layer), _FUNCTIONS: functions}
+    return layer.name, settings
+
+
+def _given_code(layer: tl.Layer) -> dict[str, Any]:
+    """The arguments by which code from outside this package came into `layer`."""
+
+    def is_foreign(value: Any) -> bool:
+        return callable(value) and not isinstance(value, tl.Layer) and not recipes.is_ours(value)
+
+    code: dict[str, Any] = {}
+    for recipe in recipes.calls_of(layer):
+        arguments = recipes.essential_arguments(layer, recipe)
+        code = {key: value for key, value in arguments.items() if is_foreign(value)} | code
+        if recipes.is_ours(recipe.builder):
             break
+    return code
 
 
-def _layers(model: tl.Layer) -> list[Part]:
-    return [(layer.name, _arguments(layer)) for layer in trees.walk(model)]
+def _rule(rule: UpdateRule) -> Part:
+    settings: dict[str, Any] = {}
+    for recipe in recipes.calls_of(rule):
+        for name, value in recipes.essential_arguments(rule, recipe).items():
+            settings[name] = value
+            if dataclasses.is_dataclass(value) and not isinstance(value, type):
+                settings[name] = type(value).__name__
+                for field in dataclasses.fields(value):
+                    settings[f"{name}.{field.name}"] = getattr(value, field.name, None)
+    return type(rule).__name__, recipes.as_texts(settings)
 
 
-def _arguments(layer: tl.Layer) -> dict[str, str]:
-    if (recipe := recipe_of(layer)) is None:
-        return {}
-    try:
-        call = inspect.signature(recipe.builder).bind_partial(*recipe.args, **recipe.kwargs)
-    except (TypeError, ValueError):
-        return {}
-    call.apply_defaults()
-    return _texts({k: v for k, v in call.arguments.items() if not _NOT_STRUCTURE.fullmatch(k)})
-
-
-def _pieces(node: Any, seen: set[int], is_rate: bool = False) -> Iterator[tuple[bool, Part]]:
-    """The functions that a transformation is made of, which only their closures tell."""
-    if id(node) in seen:
-        return
-    if inspect.isfunction(node) or inspect.ismethod(node):
-        seen.add(id(node))
-        name = node.__qualname__.split(".")[0]
-        held = vars(node.__self__) if inspect.ismethod(node) else closure_of(node)
-        is_rate |= name in _RATE_PIECES
-        if name not in ("chain", "with_extra_args_support"):
-            yield is_rate, (name, _texts({k: v for k, v in held.items() if not callable(v)}))
-        node = held
-    if isinstance(node, optax.GradientTransformation):
-        node = [node.update]
-    if isinstance(node, Mapping | tuple | list):
-        for child in node.values() if isinstance(node, Mapping) else node:
-            yield from _pieces(child, seen, is_rate)
-
-
-def closure_of(function: Any) -> dict[str, Any]:
-    """The variables that a function has closed over, by name."""
-    variables = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # a variable that has no value yet
-            variables[name] = cell.cell_contents
-    return variables
-
-
-def _texts(values: Mapping[str, Any]) -> dict[str, str]:
-    texts = {name.lstrip("_"): _text(value) for name, value in values.items()}
-    return {name: text for name, text in texts.items() if text is not None}
-
-
-def _text(value: Any) -> str | None:
-    """A setting in a form that is the same in every process; None if it has no such form."""
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-        value = value.item()
-    if value is None or isinstance(value, bool):
-        return str(value)
-    if isinstance(value, numbers.Real):
-        return f"{float(value):.7g}"
-    if isinstance(value, str):
-        return None if set(value) & set("./\\") else repr(value)  # a file may have moved
-    if isinstance(value, tuple | list):
-        items = [_text(item) for item in value]
-        return None if None in items or not items else f"({', '.join(map(str, items))})"
-    if not callable(value) or str(getattr(value, "__module__", "")).startswith("trax_ring"):
-        return None
-    if (name := getattr(value, "__name__", None)) == "<lambda>":
-        return f"a function that uses {' '.join(value.__code__.co_names) or 'no name'}"
-    return name
+def _optimizer(built: Any, model: tl.Layer) -> Part:
+    if not isinstance(built, optimizers.Optimizer):
+        return "an optax transformation", {_UPDATES: probes.probe_optimizer(built, model.weights)}
+    parameters = recipes.as_texts(built.opt_params)
+    # A subclass may take the rate under any name.
+    rate = parameters.pop("learning_rate", None)
+    arguments = {key: text for key, text in recipes.settings_of(built).items() if text != rate}
+    return type(built).__name__, arguments | parameters
