@@ -8,7 +8,7 @@ import pytest
 
 from tests import processes, test_jobs
 from trax_ring import cli
-from trax_ring.supervised import checkpoints, configuration
+from trax_ring.supervised import checkpoints, configuration, trainer_lib
 
 SHORT = ["--config", "train.steps=60", "--config", "train.n_devices=1"]
 
@@ -52,8 +52,6 @@ def test_a_users_file_can_include_a_shipped_one_and_a_neighbour(tmp_path):
         (["--config", "train.inputs=@batcher"], "batcher"),
         (["--config_file", "absent.gin"], "no config file absent.gin"),
         (["--process_id", "1"], "--coordinator"),
-        (["--config", "SM3.momentum=0.1"], "nothing refers to @SM3"),
-        (["--config", "StopAfter.seconds=5"], "nothing refers to @StopAfter"),
         (["--timeout", "5"], "--timeout needs --coordinator"),
         (["--config", "steps=3"], "has no %steps"),
         (["--config", "train.output_dir='other'"], "would be ignored"),
@@ -93,6 +91,7 @@ def test_train_steps_sets_the_length_of_any_job_and_nothing_is_ignored():
 MODULE = """
 import gin
 from trax_ring import layers as tl
+from trax_ring.supervised import trainer_lib
 
 @gin.configurable
 def {name}(mode="train"):
@@ -117,7 +116,8 @@ def test_a_module_is_found_beside_a_file_or_in_the_current_folder(place, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "binding", ["LayerNorm.epsilon=0.1", "other/Dense.use_bias=False", "MLP.mode='eval'"]
+    "binding",
+    ["SM3.momentum=0.1", "LayerNorm.epsilon=0.1", "other/Dense.use_bias=False", "MLP.mode='eval'"],
 )
 @pytest.mark.parametrize("is_in_file", [False, True])
 def test_a_binding_that_no_call_takes_fails_the_command(binding, is_in_file, tmp_path, capsys):
@@ -134,10 +134,24 @@ def test_the_bindings_of_a_part_that_is_exchanged_may_stay(tmp_path):
     assert cli.main(["train", *arguments, *(f"--config={line}" for line in bindings)]) == 0
 
 
-@pytest.mark.parametrize("config", ["bsc_bars", "cartpole", "ring_paper", "vsml_mnist"])
-def test_beside_a_shipped_config_only_the_stray_binding_is_refused(config):
-    with pytest.raises(ValueError, match=r"^SM3\.momentum would be ignored"):
-        configuration.parse(config, ["SM3.momentum = 0.1"]).check()
+def test_a_stray_binding_is_announced_before_the_first_step(tmp_path, capsys):
+    arguments = ["--config_file=mlp_digits", f"--output_dir={tmp_path}", "--config=train.steps=0"]
+    assert cli.main(["train", *arguments, "--config=StopAfter.seconds=5"]) == 1
+    assert "StopAfter.seconds has had no effect so far" in capsys.readouterr().out
+
+
+@gin.configurable
+def job_with_a_length(folder, n_epochs=1):
+    assert trainer_lib.plan_keywords()["settings"].pad_batches and n_epochs == 3
+
+
+@pytest.mark.parametrize(("more", "status"), [([], 0), (["job_with_a_length.n_epochs=2"], 1)])
+def test_train_steps_replaces_a_files_length_and_trainers_bindings_count(more, status, tmp_path):
+    text = "run.job = @job_with_a_length\njob_with_a_length.n_epochs = 9"
+    (tmp_path / "job.gin").write_text(text)
+    bindings = [f"--config={line}" for line in ("train.steps=3", "Trainer.pad_batches=True", *more)]
+    arguments = [f"--config_file={tmp_path}/job.gin", f"--output_dir={tmp_path}/run", *bindings]
+    assert cli.main(["train", *arguments]) == status
 
 
 def test_a_file_that_includes_itself_is_refused(tmp_path):

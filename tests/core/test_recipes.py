@@ -178,3 +178,19 @@ def test_only_layers_and_registered_names_are_built(name):
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(ValueError, match="Upgrade"):
         recipes.rebuild(stored(tl.Dense(2)) | {"version": 2}, {}.get)
+
+
+@gin.configurable
+def rate_from_gin(rate=0.1):
+    return rate
+
+
+@interop.storable
+def Thinned():
+    return tl.Dropout(rate_from_gin())
+
+
+def test_a_binding_that_no_recipe_records_is_refused():
+    gin.parse_config("rate_from_gin.rate = 0.5")
+    with pytest.raises(ValueError, match="do not build it again"):
+        stored(Thinned())

@@ -2,7 +2,8 @@ import gin
 import pytest
 
 from trax_ring import layers as tl
-from trax_ring.support.gin_state import bindings_set_aside
+from trax_ring import models
+from trax_ring.support import gin_state
 from trax_ring.support.recipes import recipe_of
 
 
@@ -23,9 +24,26 @@ def test_a_misspelt_parameter_of_a_layer_is_refused():
             gin.parse_config(binding)
 
 
-def test_bindings_come_back_after_being_set_aside():
-    gin.parse_config("Dense.n_units = 7")
-    with bindings_set_aside():
-        gin.parse_config("Dense.n_units = 2")
-        assert tl.Dense().name == "Dense_2"
-    assert tl.Dense().name == "Dense_7"
+def test_a_recipe_includes_the_bindings_that_reached_inner_calls():
+    gin.parse_config("Dense.use_bias = %bias\nbias = False\nConv.padding = 'SAME'")
+    assert recipe_of(models.MLP((2,))).bindings == {"trax_ring.layers.Dense.use_bias": False}
+    assert recipe_of(tl.Serial(tl.Dense(2))).bindings == {}
+
+
+def test_the_whole_configuration_comes_back_after_being_set_aside():
+    gin.parse_config(
+        "import trax_ring.models\nwidth = 7\nDense.n_units = %width\nwide/Dense.n_units = 9\n"
+        "Dense.bias_initializer = @one/singleton()\n"
+        "one/singleton.constructor = @RandomNormalInitializer"
+    )
+    gin.bind_parameter("Dense.kernel_initializer", own := lambda shape, rng: 0)
+    gin.finalize()
+    before, text = recipe_of(tl.Dense()).kwargs, gin.config_str()
+    used = gin_state.statements(gin.operative_config_str())
+    with pytest.raises(KeyError), gin_state.bindings_set_aside():
+        assert not gin.config_str()
+        gin.parse_config("Dense.n_units = 2\nConv.filters = 1")
+        raise KeyError(tl.Dense())
+    assert gin.config_str() == text and gin.config_is_locked()
+    assert gin_state.statements(gin_state.operative_config()) == used
+    assert recipe_of(tl.Dense()).kwargs == before and before["kernel_initializer"] is own

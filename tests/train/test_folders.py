@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import gin
-import jax
 import optax
 import pytest
 
@@ -49,9 +48,7 @@ def folder(finished, tmp_path):
         ({"model": network(tl.Tanh)}, "model: it has Relu where this one has Tanh"),
         ({"model": network(dropout=0.2)}, "Dropout with rate=0.1 where this one has 0.2"),
         ({"loss_fn": tl.WeightedCategoryCrossEntropy(0.1)}, "loss: .* label_smoothing=None"),
-        ({"optimizer": optax.yogi(0.1)}, "scale_by_adam where this one has scale_by_yogi"),
-        ({"optimizer": optax.nadam(0.1)}, "nesterov=False where this one has True"),
-        ({"optimizer": optax.adam(0.1, b1=0.5)}, "b1=0.9 where this one has 0.5"),
+        ({"optimizer": optax.adam(0.1, b1=0.5)}, "updates differ .* by more than the rate"),
         ({"optimizer": optimizers.Adam}, "optax transformation where this one has Adam"),
         ({"update_rule": rules.EvolutionStrategies}, "Backprop where this one has Evolution"),
         ({"random_seed": 1}, "random_seed: it has 0 where this one has 1"),
@@ -67,7 +64,7 @@ def test_a_resume_that_differs_is_refused_with_the_difference(folder, given, dif
 
 def test_of_a_layers_arguments_only_mode_and_first_weights_may_change(tmp_path):
     class Own(tl.Layer):
-        def __init__(self, n_modes=1, init_epsilon=1, kernel_initializer="a", W_init=1):
+        def __init__(self, n_modes=1, init_epsilon=1, kernel_initializer="a", mode="train"):
             super().__init__()
 
         def forward(self, x):
@@ -77,13 +74,18 @@ def test_of_a_layers_arguments_only_mode_and_first_weights_may_change(tmp_path):
     for name in ("n_modes", "init_epsilon"):
         with pytest.raises(ValueError, match=f"{name}=1 where this one has 2"):
             train(tmp_path, 3, model=network(functools.partial(Own, **{name: 2})))
-    assert train(tmp_path, 3, model=network(lambda: Own(1, 1, "b", 2))).step == 3
+    assert train(tmp_path, 3, model=network(lambda: Own(1, 1, "b", "eval"))).step == 3
 
 
-def test_a_function_of_the_users_own_is_known_by_what_it_calls(tmp_path):
-    train(tmp_path, model=network(lambda: tl.Fn("Own", lambda x: jax.nn.relu(x))))
-    with pytest.raises(ValueError, match=r"uses jax nn relu where .* jax nn gelu"):
-        train(tmp_path, model=network(lambda: tl.Fn("Own", lambda x: jax.nn.gelu(x))))
+def test_a_function_of_the_users_own_is_known_by_its_outputs(tmp_path):
+    def scaling(factor):
+        own = tl.Fn("Own", lambda x: x.reshape(-1, 2, 2).swapaxes(1, 2).reshape(x.shape) * factor)
+        return network(lambda: own)
+
+    train(tmp_path, model=scaling(2))
+    with pytest.raises(ValueError, match="another model: it has Own with other outputs"):
+        train(tmp_path, 3, model=scaling(300))
+    assert train(tmp_path, 3, model=scaling(2)).step == 3
 
 
 @pytest.mark.four_devices
@@ -92,7 +94,7 @@ def test_length_reporting_devices_and_rate_may_change(folder, capsys):
     assert train(folder, 4, optimizer=optax.adam(0.01), **options).step == 4
     ((step, change),) = checkpoints.read(folder)["changes"]
     assert step == 2
-    assert "learning rate changes" in change and "-0.1 where this one has -0.01" in change
+    assert "learning rate changes" in change and "10 times this run's rate" in change
     assert change in capsys.readouterr().out
 
 

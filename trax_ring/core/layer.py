@@ -22,10 +22,11 @@ from trax_ring.core.trees import (
 )
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
-from trax_ring.support.recipes import Recorded
+from trax_ring.support.recipes import Recorded, incidental
 from trax_ring.support.types import Key, Tree
 
 
+@incidental("mode", "remat", "initializer", "kernel_initializer", "bias_initializer")
 class Layer(Recorded):
     """Takes `n_in` items from the top of the data stack and puts `n_out` back.
 

@@ -4,9 +4,7 @@ A description is `{"version", "calls", "value", "frozen", "frozen_arrays"}`. Eac
 builder, and its arguments refer to earlier calls by number, so a shared layer is built once.
 """
 
-import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 

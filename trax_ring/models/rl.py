@@ -5,13 +5,14 @@ from typing import Any
 
 from trax_ring import layers as tl
 from trax_ring.core import fixed_modes
-from trax_ring.support.recipes import factory
+from trax_ring.support.recipes import factory, incidental
 
 __all__ = ["Policy"]
 
 
 @factory
 @fixed_modes.watching  # since the user's functions get the mode
+@incidental("head_init_range")
 def Policy(
     policy_distribution: Any,
     body: Callable[..., Any] | None = None,

@@ -10,13 +10,14 @@ import optax
 
 from trax_ring.core.dtypes import widened
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import Recorded
+from trax_ring.support.recipes import Recorded, incidental
 
 __all__ = ["SGD", "Optimizer", "clip_grads", "l2_norm"]
 
 OptParams = Mapping[str, Any]
 
 
+@incidental("learning_rate")
 class Optimizer(Recorded):
     """Updates a tree of weights. A subclass defines `init` and `update` for a single array.
 

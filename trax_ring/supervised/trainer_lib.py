@@ -20,6 +20,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
+from trax_ring.support import gin_state
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
 from trax_ring.support.types import Tree
@@ -415,8 +416,8 @@ def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) ->
     What is `given`, and not None, comes first, then what gin binds for `Trainer`, then `defaults`.
     """
     names = {"callbacks", *(field.name for field in dataclasses.fields(Settings))}
-    bound = {name: value for name, value in gin.get_bindings(Trainer).items() if name in names}
     given = {name: value for name, value in given.items() if value is not None}
+    bound = gin_state.use_bindings(Trainer, names - given.keys())
     keywords = {**(defaults or {}), **bound, **given}
     callbacks = [built(each, Callback, "A callback") for each in keywords.pop("callbacks", ())]
     return {"callbacks": callbacks, "settings": Settings(**keywords)}

@@ -1,10 +1,9 @@
 """Registration with gin."""
 
-import contextlib
 import functools
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import gin

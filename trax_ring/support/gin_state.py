@@ -76,6 +76,12 @@ def use_bindings(target: Callable[..., Any], names: Collection[str]) -> dict[str
     return copy.deepcopy({name: value for name, value in bound.items() if name in names})
 
 
+def overrule(target: Callable[..., Any], names: Collection[str]) -> None:
+    """Lets a file's bindings of these parameters go unused, as another setting replaces them."""
+    replaced = {BindingKey((), getattr(target, "__name__", ""), name) for name in names}
+    usage().in_files = [text for text in usage().in_files if BindingKey.of(text) not in replaced]
+
+
 def unused_bindings() -> list[str]:
     """The bindings that the user stated and that no call has taken so far.
 

@@ -156,7 +156,7 @@ def settings_of(thing: Any) -> dict[str, str]:
 
 
 def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
-    """Those of `values` that are numbers, words, or containers of such."""
+    """Those of `values` that are numbers, words, or sequences of such."""
     return {name: text for name, value in values.items() if (text := _text(value))}
 
 
@@ -179,12 +179,10 @@ def _text(value: Any) -> str | None:
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, str):
-        return None if set(value) & set("./\\") else repr(value)  # It may be a file, which may move.
+        return None if set(value) & set("./\\") else repr(value)  # A file may have moved.
     if isinstance(value, tuple | list | range):
         items = [_text(item) for item in value]
         return None if None in items or not items else f"({', '.join(map(str, items))})"
-    if isinstance(value, Mapping):
-        return _text(sorted(value.items(), key=lambda item: str(item[0])))
     return None
 
 

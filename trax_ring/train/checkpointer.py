@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_ring.core import bases
+from trax_ring.core import bases, trees
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.storage import run_folder, shards, upgrades, weight_files
 from trax_ring.support.types import Array
 from trax_ring.train import snapshots
-from trax_ring.train.definition import RATE, definition_of, differences
+from trax_ring.train.definition import RATE, Definition, definition_of, differences
 from trax_ring.train.plan import Plan
 from trax_ring.train.state import TrainState
 
@@ -42,10 +42,11 @@ class Checkpointer:
     ) -> None:
         """`output_files` are all that the job, its loggers and its callbacks write in `path`."""
         self._plan, self._cluster, self._train_state, self._path = plan, cluster, train_state, path
-        self._definition = definition_of(plan)
+        self._definition: Definition = {}
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
-        known = {"definition": self._definition, "coding": plan.coding and plan.coding.to_dict()}
-        bases.note_training(plan.model, bases.Training.of(known))
+        coding = plan.coding.to_dict() if plan.coding else None
+        loss = tuple(layer.name for layer in trees.walk(plan.tasks[0].loss))
+        bases.note_training(plan.model, bases.Training(coding, loss))
         if path:  # before the folder is claimed, which makes those files a run's
             run_folder.check_files(path, output_files, plan.settings.force)
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)
@@ -72,6 +73,11 @@ class Checkpointer:
         self._resumes_from_trax = contents["upgraded_from"] == upgrades.TRAX
         return contents
 
+    def define_run(self) -> None:
+        """Notes what a resume must match. The layers must be initialised."""
+        if self._path:
+            self._definition = definition_of(self._plan)
+
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None
     ) -> list[str]:
@@ -84,7 +90,7 @@ class Checkpointer:
             new = {**new, "random_seed": [(str(seed), {})]}
         changes = []
         for subject, difference in differences(old, new):
-            if not subject.startswith(RATE):
+            if subject != RATE:
                 raise ValueError(
                     f"{self.found} is of a run with another {subject}: it has {difference}. "
                     f"{run_folder.START_AFRESH} init_checkpoint can give the new run these weights."

@@ -9,8 +9,6 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
-
 from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import trees

@@ -1,6 +1,7 @@
 """Trax's optimizers and optax's transformations behind one pair of pure functions."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -36,14 +37,16 @@ class Optimizing(NamedTuple):
 def adapt(optimizer: Any) -> Optimizing:
     """Takes one of our optimizers, an optax transformation, or a function that builds either."""
     build = optimizer if callable(optimizer) else type(optimizer)
+    function, bound = build, {}
+    if isinstance(build, functools.partial):
+        function, bound = build.func, build.keywords
     rate = None
     with contextlib.suppress(ValueError):  # a built-in type has no signature
-        rate = inspect.signature(getattr(build, "func", build)).parameters.get("learning_rate")
+        rate = inspect.signature(function).parameters.get("learning_rate")
     if rate is None:
         return _from_built(optimizer() if callable(optimizer) else optimizer)
-    bound = dict(getattr(build, "keywords", {}))
     with contextlib.suppress(ValueError):  # gin does not know it
-        bound = gin.get_bindings(getattr(build, "func", build)) | bound
+        bound = gin.get_bindings(function) | bound
     if "learning_rate" in bound or not callable(optimizer):
         value = bound.get("learning_rate", rate.default)
         adapted = _from_built(optimizer() if callable(optimizer) else optimizer)
@@ -119,7 +122,7 @@ def _from_optax(build: Callable[..., Any], defaults: Mapping[str, Any]) -> Optim
             if not _has_hyperparameters(first):
                 return jax.random.wrap_key_data(slot) if _is_key(first) else slot
             # These are settings, not memory: a stored value must not outlive the one given now.
-            timed = getattr(first, "hyperparams_states", {})
+            timed = first.hyperparams_states
             fixed = {name: x for name, x in first.hyperparams.items() if name not in timed}
             return slot._replace(
                 hyperparams=slot.hyperparams | scheduled(fixed, schedule),
@@ -143,7 +146,7 @@ def _from_optax(build: Callable[..., Any], defaults: Mapping[str, Any]) -> Optim
 
 
 def _has_hyperparameters(node: Any) -> bool:
-    return hasattr(node, "hyperparams")
+    return isinstance(node, optax.InjectStatefulHyperparamsState)
 
 
 def _with_raw_keys(slots: Tree) -> Tree:

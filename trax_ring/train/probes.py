@@ -30,8 +30,8 @@ _STAND_IN_INPUTS = [ShapeDtype(s, t) for t in (np.float32, np.int32) for s in ((
 _FIRST_STEPS = 12
 _STEPS = (*range(_FIRST_STEPS), 100, 1000, 10_000, 100_000)
 # Four weights are zero and have a gradient. Two have no gradient, so only weight decay moves them.
-_N_DESCENDING = 4
 _WEIGHTS = np.float32([0, 0, 0, 0, 0.7, -1.3])
+_HAS_GRADIENT = _WEIGHTS == 0
 _GRADIENT_SCALES = np.float32([1, 1e-6, 1e3])  # The last two bring out epsilon and clipping.
 
 
@@ -74,12 +74,11 @@ def rate_ratios(old: Probe, new: Probe) -> dict[int, float] | None:
     if a.shape != b.shape:
         return {}
     tolerance = max(old["tolerance"], new["tolerance"])
-    old_size, new_size = (np.abs(x[:, :, :1, :_N_DESCENDING]).max(-1, keepdims=True) for x in (a, b))
+    old_size, new_size = _largest(a[:, :, :1]), _largest(b[:, :, :1])
     is_still = np.minimum(old_size, new_size) < 1e-25  # as at the start of a warm-up
     ratios = (old_size + 1e-30) / (new_size + 1e-30)
-    rounding = tolerance * np.abs(a[..., :_N_DESCENDING]).max(-1, keepdims=True) + 1e-30
-    agrees = np.isclose(a, ratios * b, tolerance, rounding * (_WEIGHTS == 0) + 1e-30)
-    agrees |= (_WEIGHTS != 0) & np.isclose(a, b, tolerance, 1e-30)
+    rounding = tolerance * np.where(_HAS_GRADIENT, _largest(a), np.abs(a)) + 1e-30
+    agrees = (np.abs(a - ratios * b) <= rounding) | (~_HAS_GRADIENT & (np.abs(a - b) <= rounding))
     if not np.all(agrees | is_still):
         return None
     changed = np.argwhere(np.abs(ratios - 1) > tolerance)
@@ -143,7 +142,7 @@ def _run_optimizer(transformation: Any, like: Tree) -> Probe:
     weights = jax.tree.map(lambda x: np.array(_WEIGHTS, ndmin=len(x.shape)), like)
     draw = np.random.RandomState(0).uniform
     shape = len(_STEPS), len(_WEIGHTS)
-    gradients = np.float32(draw(-1, 2, shape) * 10 ** draw(-1, 1, shape) * (_WEIGHTS == 0))
+    gradients = np.float32(draw(-1, 2, shape) * 10 ** draw(-1, 1, shape) * _HAS_GRADIENT)
     update = optax.with_extra_args_support(transformation).update
 
     def run(scale: jax.Array) -> jax.Array:
@@ -164,6 +163,10 @@ def _run_optimizer(transformation: Any, like: Tree) -> Probe:
     updates = np.array(traced.lower().compile()(_GRADIENT_SCALES), float)
     values = np.nan_to_num(updates, posinf=0, neginf=0).tolist()
     return {"values": values, "tolerance": _precision(traced.jaxpr)}
+
+
+def _largest(updates: np.ndarray) -> np.ndarray:
+    return np.abs(updates[..., _HAS_GRADIENT]).max(-1, keepdims=True)
 
 
 def _precision(jaxpr: object) -> float:

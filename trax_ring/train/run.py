@@ -9,7 +9,6 @@ from collections.abc import Callable, Container, Generator, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import gin
 import jax
 import numpy as np
 
@@ -20,6 +19,7 @@ from trax_ring.layers.totals import Unscorable
 from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
+from trax_ring.support import gin_state
 from trax_ring.support.config import built
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
@@ -382,8 +382,6 @@ class Run(Stoppable):
         self._progress = snapshots.Progress(secrets.randbits(31) if given is None else given)
         if path:
             self._progress = snapshots.progress_in(stored, self.seed)
-        rate = self.optimizer_parameters().get("learning_rate")
-        changes = self._checkpointer.check_resume(stored, given, rate) if path else []
         self._progress.seed = seed = self.cluster.from_each_process(self.seed)[0]
         if len(set(self.cluster.from_each_process(self.step))) > 1:
             raise ValueError(
@@ -402,8 +400,11 @@ class Run(Stoppable):
             self.cluster.refuse_uneven(self._batch_size)
         with OwnGenerators(seed):  # for layers that draw their first weights from NumPy
             self.train_state.initialize(examples, init_key, None if path else weights_file)
+        self._checkpointer.define_run()
         if not path:
             return []
+        rate = self.optimizer_parameters().get("learning_rate")
+        changes = self._checkpointer.check_resume(stored, given, rate)
         self._checkpointer.restore(stored, path, self._progress)
         self._progress.changes += [(self.step, change) for change in changes]
         if self.plan.settings.restore_data_position:
@@ -431,7 +432,9 @@ class Run(Stoppable):
             self.message(line)
         for callback in self._callbacks:
             callback.on_start(self)
-        self.folder.note_configuration(gin.operative_config_str(), self.step)
+        for line in gin_state.notice_of_unused():
+            self.message(line)
+        self.folder.note_configuration(gin_state.operative_config(), self.step)
         self._last_report = self.step, time.perf_counter()
 
     @contextlib.contextmanager

@@ -14,6 +14,7 @@ from trax_ring import layers as tl
 from trax_ring.core import scopes, trees
 from trax_ring.core.products import full_precision
 from trax_ring.support.checks import check_counts
+from trax_ring.support.recipes import incidental
 from trax_ring.variational import bits
 from trax_ring.variational.joint import Joint
 
@@ -21,6 +22,7 @@ MOST_UNITS_TO_ENUMERATE = 20
 _STATES_PER_CALL = 2**16
 
 
+@incidental("W_init", "b_init", "pi_init", "pies_init", "sigma2_init", "mus_init", "Psi_init")
 class Model(tl.Layer):
     """A generative model p(y, s) of points y with D entries and states s with H binary units.
 

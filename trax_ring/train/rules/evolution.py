@@ -14,12 +14,14 @@ from trax_ring import fastmath
 from trax_ring.fastmath import device_index
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
+from trax_ring.support.recipes import incidental
 from trax_ring.support.types import Key, Tree
 from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Step, UpdateRule, Variables
 
 
 @configurable
+@incidental("chunk_size")
 @dataclasses.dataclass
 class EvolutionStrategies(UpdateRule):
     """One optimizer step along `mean(ε (L(w + σε) - L(w - σε))) / 2σ`, with `ε ~ N(0, I)`.

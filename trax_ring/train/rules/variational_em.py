@@ -14,6 +14,7 @@ import numpy as np
 
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
+from trax_ring.support.recipes import incidental
 from trax_ring.support.types import Key, Tree
 from trax_ring.train.batches import Batch
 from trax_ring.train.rules.base import Metrics, Objective, Sharded, Step, UpdateRule, Variables
@@ -85,6 +86,7 @@ class Search(Protocol):
 
 
 @configurable
+@incidental("reconstruct")
 @dataclasses.dataclass
 class VariationalEM(UpdateRule):
     """One epoch of truncated variational EM for each step of the trainer.
