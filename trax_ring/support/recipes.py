@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import gin
+import jax
 import numpy as np
 
 from trax_ring.support.config import configurable, public_home, standing_in_for
@@ -79,6 +80,15 @@ def recipe_of(thing: Any) -> Recipe | None:
     return recipe
 
 
+def are_built_alike(a: Any, b: Any) -> bool:
+    """Whether these are one object, equal plain values, or the results of equal calls."""
+    if (first := recipe_of(a)) and (second := recipe_of(b)) and a is not b:
+        calls = [jax.tree.flatten((each.builder, each.arguments())) for each in (first, second)]
+        (ours, structure), (theirs, other) = calls
+        return structure == other and all(map(are_built_alike, ours, theirs))
+    return a is b or (isinstance(a, str | int | float) and type(a) is type(b) and a == b)
+
+
 def set_recipe(thing: Any, recipe: Recipe | None) -> None:
     """Declares that `recipe` builds `thing`."""
     vars(thing)["__recipe__"] = recipe
@@ -115,7 +125,7 @@ def factory(function: Builder) -> Builder:
     return cast(Builder, registered)
 
 
-def is_factory(builder: Callable[..., Any]) -> bool:
+def is_factory(builder: object) -> bool:
     """Whether `builder` was declared with `factory`."""
     return getattr(builder, "_is_factory", False)
 
