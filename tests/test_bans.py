@@ -24,6 +24,8 @@ def ruff_check(*arguments, code=""):
         ("import inspect\ninspect.stack()", "TID251"),
         ("from inspect import getsource", "TID251"),
         ("from inspect import getclosurevars", "TID251"),
+        ("import ast", "TID251"),
+        ("import gin\ngin.config._CONFIG.clear()", "SLF001"),
         ("from jax._src import core", "TID251"),
         ("import keras.src.saving", "TID251"),
     ],

@@ -119,7 +119,7 @@ class Reporting:
 
 def users_line(layer: Node) -> SourceLine | None:
     """The innermost line outside this package, and outside `layer`'s constructors, now running."""
-    frame: FrameType | None = sys._getframe(1)  # noqa: TID251
+    frame: FrameType | None = sys._getframe(1)  # noqa: TID251, SLF001
     while frame is not None:
         code = frame.f_code
         in_constructor = code.co_name == "__init__" and frame.f_locals[code.co_varnames[0]] is layer
