@@ -47,3 +47,13 @@ def test_the_whole_configuration_comes_back_after_being_set_aside():
     assert gin.config_str() == text and gin.config_is_locked()
     assert gin_state.statements(gin_state.operative_config()) == used
     assert recipe_of(tl.Dense()).kwargs == before and before["kernel_initializer"] is own
+
+
+def test_bindings_made_by_dynamic_registration_come_back():
+    gin.parse_config(
+        "from __gin__ import dynamic_registration\n"
+        "import trax_ring.layers as mine\nmine.Dense.n_units = 7"
+    )
+    with gin_state.bindings_set_aside():
+        assert not gin.config_str()
+    assert tl.Dense().name == "Dense_7"

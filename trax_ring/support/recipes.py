@@ -68,7 +68,7 @@ class Recorded:
                 set_recipe(self, recipe)
                 return construct.__get__(self)(*args, **kwargs)
 
-        cls.__init__ = init  # type: ignore[method-assign]
+        cls.__init__ = init  # type: ignore[method-assign, assignment]
 
 
 def recipe_of(thing: Any) -> Recipe | None:

@@ -78,9 +78,12 @@ def _layer(layer: tl.Layer) -> Part:
     names = {key: getattr(value, "__name__", "") for key, value in code.items()}
     settings: dict[str, Any] = recipes.settings_of(layer)
     settings |= {key: name for key, name in names.items() if name.isidentifier()}
-    # A combinator hands what it was given to its parts, which are probed for themselves.
     functions = [key for key, value in code.items() if not isinstance(value, type)]
-    if not recipes.is_ours(type(layer).forward) or (functions and not layer.sublayers):
+    if layer.sublayers:  # which get what it was given, and are probed for themselves
+        runs_foreign_code = not recipes.is_ours(type(layer).forward)
+    else:
+        runs_foreign_code = bool(functions) or not recipes.is_ours(type(layer))
+    if runs_foreign_code:
         settings |= {_OUTPUTS: probes.probe_layer(layer), _FUNCTIONS: functions}
     return layer.name, settings
 

@@ -30,9 +30,9 @@ _STAND_IN_INPUTS = [ShapeDtype(s, t) for t in (np.float32, np.int32) for s in ((
 _FIRST_STEPS = 12
 _STEPS = (*range(_FIRST_STEPS), 100, 1000, 10_000, 100_000)
 # Four weights are zero and have a gradient. Two have no gradient, so only weight decay moves them.
-_WEIGHTS = np.float32([0, 0, 0, 0, 0.7, -1.3])
+_WEIGHTS = np.array([0, 0, 0, 0, 0.7, -1.3], np.float32)
 _HAS_GRADIENT = _WEIGHTS == 0
-_GRADIENT_SCALES = np.float32([1, 1e-6, 1e3])  # The last two bring out epsilon and clipping.
+_GRADIENT_SCALES = np.array([1, 1e-6, 1e3], np.float32)  # These bring out epsilon and clipping.
 
 
 def probe_layer(layer: tl.Layer) -> dict[str, Probe]:
@@ -101,18 +101,19 @@ def _run_layer(layer: tl.Layer, signature: Tree) -> tuple[str, Probe] | None:
     if sum(math.prod(np.shape(leaf)) for leaf in leaves) > _MAX_PROBE_SIZE:
         return None
 
-    def arrays(low: float, high: float, jitter: float = 0) -> list[np.ndarray]:
-        draw = np.random.RandomState(0).uniform  # the generator that NumPy promises not to change
+    def arrays(limits: tuple[float, float], jitter: float = 0) -> list[np.ndarray]:
+        draw: Any = np.random.RandomState(0).uniform  # the generator that NumPy never changes
         return [
-            np.asarray(draw(low, high, x.shape) * (1 + draw(-jitter, jitter, x.shape)), x.dtype)
+            np.asarray(draw(*limits, x.shape) * (1 + draw(-jitter, jitter, x.shape)), x.dtype)
             for x in leaves
         ]
 
     def forward(arrays: list[jax.Array], key: jax.Array) -> Tree:
-        return layer.pure_fn(*jax.tree.unflatten(structure, arrays), key, mode="eval")[0]
+        x, weights, state = jax.tree.unflatten(structure, arrays)
+        return layer.pure_fn(x, weights, state, key, mode="eval")[0]
 
-    key, other_key = np.uint32([0, 1]), np.uint32([0, 2])
-    first = arrays(*_INPUT_RANGES[0])
+    key, other_key = np.array([[0, 1], [0, 2]], np.uint32)
+    first = arrays(_INPUT_RANGES[0])
     traced = jax.jit(forward).trace(first, key)
     if traced.jaxpr.effects:
         return None
@@ -120,7 +121,7 @@ def _run_layer(layer: tl.Layer, signature: Tree) -> tuple[str, Probe] | None:
     if np.any(_summary(compiled(first, key)) != _summary(compiled(first, other_key))):
         return None
     values, jittered = (
-        np.array([_summary(compiled(arrays(*limits, jitter), key)) for limits in _INPUT_RANGES])
+        np.array([_summary(compiled(arrays(limits, jitter), key)) for limits in _INPUT_RANGES])
         for jitter in (0, 1e-5)
     )
     # The jitter shows how far this function magnifies rounding errors.
@@ -142,11 +143,11 @@ def _run_optimizer(transformation: Any, like: Tree) -> Probe:
     weights = jax.tree.map(lambda x: np.array(_WEIGHTS, ndmin=len(x.shape)), like)
     draw = np.random.RandomState(0).uniform
     shape = len(_STEPS), len(_WEIGHTS)
-    gradients = np.float32(draw(-1, 2, shape) * 10 ** draw(-1, 1, shape) * _HAS_GRADIENT)
+    gradients = draw(-1, 2, shape) * 10 ** draw(-1, 1, shape) * _HAS_GRADIENT
     update = optax.with_extra_args_support(transformation).update
 
     def run(scale: jax.Array) -> jax.Array:
-        fresh = transformation.init(weights)
+        fresh, counts = transformation.init(weights), jnp.array(_STEPS, jnp.int32)
 
         def step(state: Tree, given: tuple[jax.Array, jax.Array]) -> tuple[Tree, jax.Array]:
             count, gradient = given
@@ -157,7 +158,7 @@ def _run_optimizer(transformation: Any, like: Tree) -> Probe:
             changes, state = update(spread, state, weights, value=jnp.float32(1))
             return state, jnp.stack([change.ravel() for change in jax.tree.leaves(changes)])
 
-        return jax.lax.scan(step, fresh, (np.int32(_STEPS), gradients))[1]
+        return jax.lax.scan(step, fresh, (counts, jnp.asarray(gradients, jnp.float32)))[1]
 
     traced = jax.jit(jax.vmap(run, out_axes=2)).trace(_GRADIENT_SCALES)
     updates = np.array(traced.lower().compile()(_GRADIENT_SCALES), float)
