@@ -223,7 +223,7 @@ def _cached_decoder(
     if modes and "predict" not in modes:
         raise ValueError(
             f"The model is in {modes.pop()!r} mode, so it would forget each token. Build it with "
-            "mode='predict', or sample from it with text.generate."
+            "mode='predict', or sample from it with eval_mode=True or with text.generate."
         )
     return CachedDecoder(model, n_positions, source=source, accelerate=accelerate)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from trax_ring.support.types import Tree
 from trax_ring.train.rules.variational_em import SPLITS
@@ -86,6 +86,6 @@ class Recorder:
         return key.split("/")[0] not in self._conf.log_blacklist
 
 
-def _cast(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
-    limit = float(np.finfo(np.dtype(dtype)).max)
+def _cast(values: ArrayLike, dtype: np.dtype | type[np.floating]) -> np.ndarray:
+    limit = float(np.finfo(dtype).max)
     return np.asarray(np.clip(values, -limit, limit), dtype)
