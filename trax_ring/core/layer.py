@@ -22,17 +22,18 @@ from trax_ring.core.trees import (
 )
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
-from trax_ring.support.recipes import Recorded
+from trax_ring.support.recipes import Recorded, incidental
 from trax_ring.support.types import Key, Tree
 
 
+@incidental("mode", "remat", "initializer", "kernel_initializer", "bias_initializer")
 class Layer(Recorded):
     """Takes `n_in` items from the top of the data stack and puts `n_out` back.
 
     One item is a bare array, several are a tuple. A subclass writes `forward`, and
     `init_weights_and_state` if it has any; a combinator also lists its layers in `_sublayers`.
     The same object used twice in a model shares its weights and state. `mode` is the mode of
-    calls that name none.
+    calls that name none, until the layer is trained or loaded: then it is 'eval'.
     """
 
     _weight_names: Sequence[str] = ()
@@ -122,6 +123,8 @@ class Layer(Recorded):
             scopes.write(self, "signature", input_signature)
             built = self.weights, self.state
         scope.commit("weights", "state", "rng", "origin", "signature")
+        if scope.parent is None and not scope.kept:  # All its weights are new.
+            modes.mark_trained(self, False)
         return built
 
     def __call__(

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import gin
 import jax
@@ -20,6 +20,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
+from trax_ring.support import gin_state
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
 from trax_ring.support.seeding import restoring_random
@@ -29,7 +30,17 @@ from trax_ring.train.callbacks import Callback, LearningCurve
 from trax_ring.train.history import History
 from trax_ring.train.loggers import JsonLines
 from trax_ring.train.optimizing import AnyOptimizer
-from trax_ring.train.plan import Calendar, Evaluation, Plan, Schedule, Settings, Task, every
+from trax_ring.train.plan import (
+    Calendar,
+    Evaluation,
+    Plan,
+    Schedule,
+    Settings,
+    Task,
+    When,
+    every,
+    never,
+)
 from trax_ring.train.run import LastStep, Run
 
 __all__ = ["OptState", "Trainer", "TrainerState", "epochs", "plan_keywords", "train"]
@@ -172,6 +183,14 @@ class Trainer:
         self.run = Run(plan).open(output_dir, random_seed, init_checkpoint)
         if summary := inputs.summary():
             self.run.message(summary)
+
+    @classmethod
+    def of(cls, run: Run, keep_at: When = never) -> Self:
+        """Trax's API to a `Run` that is open already."""
+        trainer = cls.__new__(cls)
+        trainer.run, trainer.keep_at = run, keep_at
+        trainer._seed, trainer._trains_in_place = run.seed, True
+        return trainer
 
     def reset(
         self,
@@ -417,8 +436,8 @@ def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) ->
     What is `given`, and not None, comes first, then what gin binds for `Trainer`, then `defaults`.
     """
     names = {"callbacks", *(field.name for field in dataclasses.fields(Settings))}
-    bound = {name: value for name, value in gin.get_bindings(Trainer).items() if name in names}
     given = {name: value for name, value in given.items() if value is not None}
+    bound = gin_state.use_bindings(Trainer, names - given.keys())
     keywords = {**(defaults or {}), **bound, **given}
     callbacks = [built(each, Callback, "A callback") for each in keywords.pop("callbacks", ())]
     return {"callbacks": callbacks, "settings": Settings(**keywords)}
