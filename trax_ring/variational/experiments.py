@@ -197,7 +197,7 @@ class _Experiment:
             shuffle=conf.shuffle,
             drop_last=conf.drop_last,
             learn="train" in self._data,
-            rollback=tuple(conf.rollback_if_F_decreases),
+            rollback=sorted(conf.rollback_if_F_decreases),
             evaluate_at_end=conf.eval_F_at_epoch_end,
             reconstruct=bool(conf.reconstructing_steps),
             keep_best_states=conf.keep_best_states,
@@ -223,7 +223,7 @@ class _Experiment:
         )
 
     def _definition(self) -> dict[str, str]:
-        """What a resume must match, besides the model."""
+        """What a resume must match. Earlier releases stored the rule's settings only here."""
         conf = self._conf
         facts: dict[str, Any] = {
             **{f"{split} data set": _digest(self._data.get(split)) for split in _STORED_AS},

@@ -86,7 +86,7 @@ class Search(Protocol):
 
 
 @configurable
-@incidental("reconstruct")
+@incidental("reconstruct", "reconstruct_at")
 @dataclasses.dataclass
 class VariationalEM(UpdateRule):
     """One epoch of truncated variational EM for each training step.
