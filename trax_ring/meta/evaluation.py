@@ -38,12 +38,12 @@ def MetaLoss(loss_type: str = "mean") -> tl.Layer:
     check_choice("loss_type", loss_type, ("mean", "last"))
     first_step = 0 if loss_type == "mean" else -1
 
-    def tally(logits: Any, labels: Any) -> totals.Totals:
+    def totals_of(logits: Any, labels: Any) -> totals.Totals:
         kinds = jax.tree.leaves(jax.tree.map(_losses, logits, labels))
         means = jnp.stack([losses[:, first_step:].mean() for losses in kinds])
         return means.mean() * len(kinds[0]), len(kinds[0])
 
-    return tl.Metric("MetaLoss", tally, higher_is_better=False)
+    return tl.Metric("MetaLoss", totals_of, higher_is_better=False)
 
 
 def check_labels(tasks: Tasks) -> None:

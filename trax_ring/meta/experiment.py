@@ -1,4 +1,4 @@
-"""`Experiment`: meta-training and evaluation of a learner, on the one trainer."""
+"""`Experiment`: meta-training and evaluation of a learner."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,17 @@ import jax
 import numpy as np
 
 from trax_ring import data, optimizers
-from trax_ring.core import modes, recipes
+from trax_ring.core import recipes
 from trax_ring.meta import evaluation
 from trax_ring.meta.estimator import LEARNER_FILE
 from trax_ring.meta.online import OnlineLearner
 from trax_ring.meta.tasks import Tasks
-from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
-from trax_ring.supervised import checkpoints, trainer_lib
+from trax_ring.supervised import checkpoints
+from trax_ring.supervised.trainer_lib import Trainer, TrainerState, plan_keywords
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import built, configurable, forcing
-from trax_ring.train import rules
+from trax_ring.train import Plan, Run, Task, every, rules
 from trax_ring.train.callbacks import Callback, RunView
 from trax_ring.train.history import History
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # These concern streams of batches and their loss weights, and episodes have neither.
 _FOREIGN_OPTIONS = frozenset(
     {
+        "class_weights",
         "data_per_process",
         "eval_inputs",
         "has_weights",
@@ -64,6 +65,7 @@ class Experiment(AbstractContextManager["Experiment"]):
       eval_episodes: Episodes of each of `eval_tasks`.
       checkpoint_frequency: Steps between checkpoints; by default one at each evaluation.
       warm_start: A checkpoint to `restore`, unless there is a run to resume.
+      checkpoints_at, init_checkpoint: As for a `Trainer`.
       **trainer_options: Further arguments of `Trainer`, such as `callbacks` and `loggers`.
     """
 
@@ -85,6 +87,8 @@ class Experiment(AbstractContextManager["Experiment"]):
         checkpoint_frequency: int | None = None,
         warm_start: PathLike | None = None,
         random_seed: int | None = 42,
+        checkpoints_at: Sequence[int] | None = None,
+        init_checkpoint: PathLike | None = None,
         **trainer_options: Any,
     ) -> None:
         check_counts(eval_frequency=eval_frequency)
@@ -92,7 +96,7 @@ class Experiment(AbstractContextManager["Experiment"]):
             raise ValueError(
                 f"{', '.join(foreign)} would have no effect on episodes. Leave it out."
             )
-        if warm_start is not None and trainer_options.get("init_checkpoint") is not None:
+        if warm_start is not None and init_checkpoint is not None:
             raise ValueError("Give warm_start or init_checkpoint, not both.")
         self.learner: OnlineLearner = built(learner, OnlineLearner, "learner")
         streams = [tasks] if callable(tasks) else list(tasks)
@@ -109,59 +113,48 @@ class Experiment(AbstractContextManager["Experiment"]):
         )
         if eval_tasks:
             streams = streams or [next(iter(eval_tasks.values()))]
-        if output_dir is not None:
-            files, force = (
-                [LEARNER_FILE, *_Reporter.output_files],
-                trainer_options.get("force", False),
-            )
-            run_folder.check_files(Path(output_dir).expanduser(), files, force)
-        self._trainer = trainer_lib.Trainer(
-            self.learner,
+        task = Task(
+            data.KeyedInputs(_side_by_side(streams), batch_size).sources(n_devices=1).training,
             evaluation.MetaLoss(loss_type),
             optimizers.Adam(weight_decay_rate=0.0, eps=1e-8, clip_grad_norm=clip_grad_norm),
             learning_rate,
-            data.KeyedInputs(_side_by_side(streams), batch_size),
-            output_dir,
-            random_seed,
-            metrics={},
-            update_rule=update_rule,
-            **trainer_options,
+            update_rule,
         )
+        keywords = plan_keywords({"should_write_summaries": True}, **trainer_options)
+        files = [LEARNER_FILE, *_Reporter.output_files]
+        self._run = Run(Plan(self.learner, [task], output_files=files, **keywords))
+        self._run.open(output_dir, random_seed, init_checkpoint)
+        self._trainer = Trainer.of(self._run, keep_at=every(None, *checkpoints_at or ()))
         with suppress(ValueError):  # A learner with code of its own must be given again.
-            self._trainer.run.folder.notes[LEARNER_FILE] = json.dumps(
-                recipes.describe(self.learner, {})
-            )
+            self._run.folder.notes[LEARNER_FILE] = json.dumps(recipes.describe(self.learner, {}))
         if eval_tasks:
-            self._trainer.run.add_callback(self._reporter)
-        self.learner.weights = self._trainer.model_weights
+            self._run.add_callback(self._reporter)
+        self.learner.weights = self._run.model_weights
         if warm_start is not None and self.step == 0:
             self.restore(warm_start)
 
     @property
     def step(self) -> int:
         """How many steps of meta-training have been taken."""
-        return self._trainer.step
+        return self._run.step
 
     @property
     def history(self) -> History:
         """The metrics reported so far."""
-        return self._trainer.history
+        return self._run.history
 
     @property
     def stop_reason(self) -> str | None:
         """Why the last `train` ended early, if it did."""
-        return self._trainer.stop_reason
+        return self._run.stop_reason
 
-    def train(self, steps: int | None = None) -> trainer_lib.TrainerState:
+    def train(self, steps: int | None = None) -> TrainerState:
         """Trains until step `steps`, or until a callback or a signal stops it with a checkpoint."""
         if not jax.tree.leaves(self.learner.weights):
             raise ValueError(f"{self.learner.name} has no meta-parameters: only evaluate it.")
         if not self._can_train:
             raise ValueError("This Experiment has no tasks to train on. Pass tasks.")
-        state = self._trainer.train(self._steps if steps is None else steps, 0, *self._frequencies)
-        self.learner.weights = self._trainer.model_weights
-        modes.mark_trained(self.learner)
-        return state
+        return self._trainer.train(self._steps if steps is None else steps, 0, *self._frequencies)
 
     def evaluate(self, eval_tasks: Mapping[str, Tasks] | None = None) -> "pd.DataFrame":
         """Runs the learner with its meta-parameters fixed, and returns the table of its steps.
@@ -173,11 +166,11 @@ class Experiment(AbstractContextManager["Experiment"]):
         if not eval_tasks:
             return self._reporter.report()
         evaluator = evaluation.Evaluator(self.learner, eval_tasks, *self._scoring)
-        return evaluator.table(self._trainer.model_weights)
+        return evaluator.table(self._run.model_weights)
 
     def checkpoint(self, with_step: bool = False) -> Path:
         """Saves the whole run and returns the file, which `with_step` numbers and keeps."""
-        folder = self._trainer.output_dir
+        folder = self._run.output_dir
         if folder is None:
             raise ValueError("This Experiment has nowhere to save. Give it an output_dir.")
         self._trainer.save_state(keep=with_step)
@@ -205,16 +198,16 @@ class Experiment(AbstractContextManager["Experiment"]):
                 )
             return array
 
-        weights = jax.tree.map_with_path(overlaid, self._trainer.model_weights)
+        weights = jax.tree.map_with_path(overlaid, self._run.model_weights)
         if not taken:
             raise ValueError(f"{checkpoint} has no array named as one of this {self.learner.name}.")
-        self._trainer.model_weights = weights
-        self.learner.weights = self._trainer.model_weights
+        self._run.train_state.put_model(weights)
+        self.learner.weights = self._run.model_weights
         return taken
 
     def close(self) -> None:
         """Draws the learning curve and closes the loggers."""
-        self._trainer.close()
+        self._run.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -223,7 +216,7 @@ class Experiment(AbstractContextManager["Experiment"]):
 @configurable
 def train_experiment(
     output_dir: PathLike, steps: int | None = None, force: bool = False
-) -> trainer_lib.TrainerState:
+) -> TrainerState:
     """A job for `trax-ring train`: trains the `Experiment` that gin describes."""
     with Experiment(gin.REQUIRED, output_dir=output_dir, **forcing(force)) as experiment:
         return experiment.train(steps)
@@ -237,7 +230,7 @@ def evaluate_experiment(output_dir: PathLike, force: bool = False) -> None:
 
 
 class _Reporter(Callback):
-    """Evaluates at each of the trainer's reports, logs the summary and writes table and plot."""
+    """Evaluates at each of the run's reports, logs the summary and writes table and plot."""
 
     output_files = "evaluation.ftr", "evaluation.png"
 

@@ -149,10 +149,10 @@ def create_distribution(space: Any) -> Distribution:
 def LogLoss(distribution: Distribution, **unused_kwargs: Any) -> tl.Layer:
     """`inputs, point, weight -> -Σ weight * log_prob`. A point of weight 0 may be anything."""
 
-    def tally(inputs: Any, point: Any, weights: Any) -> totals.Totals:
+    def totals_of(inputs: Any, point: Any, weights: Any) -> totals.Totals:
         weights = totals.fitted_weights(weights, inputs.shape[:-1])
         is_counted = jnp.expand_dims(weights != 0, range(weights.ndim, point.ndim))
         log_probs = distribution.log_prob(inputs, jnp.where(is_counted, point, 0))
         return totals.weighted_totals(-log_probs, weights)
 
-    return tl.Metric("LogLoss", tally, 3, totals.only_total, higher_is_better=False)
+    return tl.Metric("LogLoss", totals_of, 3, totals.only_total, higher_is_better=False)

@@ -24,7 +24,6 @@ from trax_ring.support.config import configurable, forcing
 from trax_ring.support.copies import copied
 from trax_ring.support.types import Fields
 from trax_ring.train import Calendar, Evaluation, Plan, Run, Task, every, lr_schedules
-from trax_ring.train.callbacks import LearningCurve
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
 
 __all__ = ["Agent", "PolicyAgent", "PolicyGradient", "PolicyGradientTrainer", "train_rl"]
@@ -122,14 +121,13 @@ class PolicyAgent(Agent):
         )
         usual = [_EvaluationLines(), *(file_loggers() if self._output_dir else ())]
         keywords = plan_keywords(
-            {"loggers": usual},
+            {"loggers": usual, "should_write_summaries": True},
             callbacks=callbacks,
             loggers=loggers,
             n_devices=n_devices,
             defined_by=self._definition(),
             **forcing(self._force),
         )
-        keywords["callbacks"].append(LearningCurve())
         self._logs_epochs = keywords["settings"].loggers is usual
         self._stream = self._batches()
         source = _Replay(self._training_batches, signature=next(self._batches()))

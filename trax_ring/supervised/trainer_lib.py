@@ -159,16 +159,12 @@ class Trainer:
             whole, _, held_out = other.sources(n_devices, options.data_per_process)
             source = whole if held_out is None else held_out
             evaluations.append(Evaluation("eval", source, heads, prefix=f"{name}/"))
-        watchers = [built(callback, Callback, "A callback") for callback in callbacks]
-        watchers += _arguments.best_callbacks(checkpoint_highest, checkpoint_lowest)
-        if should_write_summaries:
-            watchers.append(LearningCurve())
         schedule = _arguments.schedule_of(lr_schedule, lambda: self.history)
         plan = Plan(
             trained,
             [Task(sources.training, loss, optimizer, schedule, update_rule)],
             evaluations,
-            watchers,
+            _callbacks(callbacks, checkpoint_highest, checkpoint_lowest, should_write_summaries),
             dataclasses.replace(
                 options, defined_by=inputs.facts() | dict(options.defined_by or {})
             ),
@@ -430,16 +426,40 @@ def train(
 
 
 def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) -> dict[str, Any]:
-    """The `callbacks` and `settings` of a job's `Plan`, from `callbacks` and `Settings`' fields.
+    """The keywords for a job's `Plan`, from those with which a `Trainer` is watched and set up.
 
-    What is `given`, and not None, comes first, then what gin binds for `Trainer`, then `defaults`.
+    They are `callbacks`, `checkpoint_highest`, `checkpoint_lowest`, `should_save_checkpoints`,
+    `should_write_summaries` (here off by default) and the fields of `Settings`. What is `given`,
+    and not None, comes first, then what gin binds for `Trainer`, then `defaults`.
     """
-    names = {"callbacks", *(field.name for field in dataclasses.fields(Settings))}
+    usual: dict[str, Any] = {
+        "callbacks": (),
+        "checkpoint_highest": None,
+        "checkpoint_lowest": None,
+        "should_write_summaries": False,
+        "should_save_checkpoints": True,
+    }
+    names = {*usual, *(field.name for field in dataclasses.fields(Settings))}
     bound = {name: value for name, value in gin.get_bindings(Trainer).items() if name in names}
     given = {name: value for name, value in given.items() if value is not None}
-    keywords = {**(defaults or {}), **bound, **given}
-    callbacks = [built(each, Callback, "A callback") for each in keywords.pop("callbacks", ())]
-    return {"callbacks": callbacks, "settings": Settings(**keywords)}
+    keywords = {**usual, **(defaults or {}), **bound, **given}
+    callbacks, highest, lowest, writes, saves = (keywords.pop(name) for name in usual)
+    return {
+        "callbacks": _callbacks(callbacks, highest, lowest, writes),
+        "settings": Settings(**keywords),
+        "writes_summaries": writes,
+        "saves_checkpoints": saves,
+    }
+
+
+def _callbacks(
+    own: Sequence[Given[Callback]], highest: str | None, lowest: str | None, draws_curve: bool
+) -> list[Callback]:
+    return [
+        *(built(callback, Callback, "A callback") for callback in own),
+        *_arguments.best_callbacks(highest, lowest),
+        *([LearningCurve()] if draws_curve else []),
+    ]
 
 
 def epochs(total_steps: int, steps_to_skip: int, epoch_steps: Iterable[int]) -> Iterator[int]:

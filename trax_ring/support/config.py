@@ -79,12 +79,6 @@ def passing_keywords_to(target: Callable[..., Any]) -> Callable[[Builder], Build
     return decorate
 
 
-def unless_bound(target: Callable[..., Any], **defaults: Any) -> dict[str, Any]:
-    """Those of a front's `defaults` for `target`'s keywords that gin does not bind."""
-    bound = gin.get_bindings(target, resolve_references=False)
-    return {name: value for name, value in defaults.items() if name not in bound}
-
-
 def forcing(force: bool) -> dict[str, Any]:
     """The keyword that passes `force` on. Passing False would overrule a binding of gin's."""
     return {"force": True} if force else {}
