@@ -12,7 +12,7 @@ import numpy as np
 from trax_ring.core import fixed_modes
 from trax_ring.core.layer import Layer
 from trax_ring.support.config import public_home
-from trax_ring.support.recipes import recipe_of, recording, set_recipe
+from trax_ring.support.recipes import is_factory, recipe_of, recording, set_recipe
 from trax_ring.support.types import Builder
 
 ADVICE = (
@@ -74,12 +74,6 @@ def object_named(name: str, find_registered: Callable[[str], Any]) -> Any:
     return found
 
 
-def gin_selector(builder: Any) -> str:
-    """The name by which gin knows `builder`."""
-    is_ours = builder.__module__.startswith("trax_ring.")
-    return f"{public_home(builder.__module__)}.{builder.__name__}" if is_ours else builder.__name__
-
-
 def _ours(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     if not module.startswith("trax_ring."):
@@ -89,7 +83,7 @@ def _ours(name: str) -> Any:
     except ModuleNotFoundError:
         return None
     is_layer_class = isinstance(found, type) and issubclass(found, Layer)
-    return found if is_layer_class or hasattr(found, "_is_factory") else None
+    return found if is_layer_class or is_factory(found) else None
 
 
 def _is_same(ours: Any, value: Any) -> bool:

@@ -20,6 +20,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
+from trax_ring.support import gin_state
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
 from trax_ring.support.seeding import restoring_random
@@ -440,8 +441,8 @@ def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) ->
         "should_save_checkpoints": True,
     }
     names = {*usual, *(field.name for field in dataclasses.fields(Settings))}
-    bound = {name: value for name, value in gin.get_bindings(Trainer).items() if name in names}
     given = {name: value for name, value in given.items() if value is not None}
+    bound = gin_state.use_bindings(Trainer, names - given.keys())
     keywords = {**usual, **(defaults or {}), **bound, **given}
     callbacks, highest, lowest, writes, saves = (keywords.pop(name) for name in usual)
     return {
