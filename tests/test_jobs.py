@@ -258,7 +258,7 @@ OTHER_RUNS = [
     (
         em,
         lambda folder: em(folder, search=variational.RandomSamplingConfig(2, 2)),
-        "another search",
+        "search.n_samples=1 where this one has 2",
     ),
     (em, lambda folder: em(folder, seed=1), "another seed: it has 0 where this one has 1"),
     (reinforce, lambda folder: reinforce(folder, cart_pole("Acrobot-v1")), "CartPole-v1 where"),

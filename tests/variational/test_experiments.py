@@ -256,6 +256,7 @@ def test_the_rule_works_in_plain_train(tmp_path):
     assert checkpoints.read(tmp_path / "model.pkl.gz")["flat_weights"][0].dtype == np.float64
 
 
+@pytest.mark.slow
 def test_a_random_transform_is_seeded_and_resumed(tmp_path):
     def run(name, *lengths):
         options = {"data_transform": lambda x: np.random.normal(x), "init_from_data": True}
