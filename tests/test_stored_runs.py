@@ -79,6 +79,7 @@ def frozen_trunk(folder, length):
 JOBS = {
     1: [em, em_with_restarts, meta_learning, policy_gradient, two_tasks, frozen_trunk],
     2: [em, meta_learning, policy_gradient, two_tasks, frozen_trunk],
+    3: [em, meta_learning, policy_gradient, two_tasks, frozen_trunk],
 }
 
 
