@@ -83,7 +83,7 @@ def recipe_of(thing: Any) -> Recipe | None:
 def are_built_alike(a: Any, b: Any) -> bool:
     """Whether these are one object, equal plain values, or the results of equal calls."""
     if (first := recipe_of(a)) and (second := recipe_of(b)) and a is not b:
-        calls = [jax.tree.flatten((each.builder, each.arguments())) for each in (first, second)]
+        calls: Any = [jax.tree.flatten((r.builder, r.arguments())) for r in (first, second)]
         (ours, structure), (theirs, other) = calls
         return structure == other and all(map(are_built_alike, ours, theirs))
     return a is b or (isinstance(a, str | int | float) and type(a) is type(b) and a == b)
