@@ -53,7 +53,7 @@ def unevenly_weighted(n_devices):
     return ((x, y, np.arange(8, dtype=np.float32) // 2) for x, y in toys.batches())
 
 
-@pytest.mark.parametrize("inputs", [lambda: data.Inputs(unevenly_weighted), toys.keyed])
+@pytest.mark.parametrize("inputs", [lambda: data.Inputs(*[unevenly_weighted] * 2), toys.keyed])
 @pytest.mark.four_devices
 def test_one_and_four_devices_reach_the_same_weights(inputs):
     one, four = (toys.trainer(inputs=inputs, n_devices=n) for n in (1, 4))
@@ -190,7 +190,7 @@ def test_finite_streams_start_again_and_named_sets_are_evaluated():
     two = data.Inputs(lambda n: itertools.islice(toys.batches(), 2))
     trainer = toys.trainer(inputs=two, eval_inputs={"again": two})
     history = trainer.train(5, eval_steps=2).history
-    assert history.get("eval", "metrics/again/loss") == history.get("eval", "metrics/loss")
+    assert history.get("eval", "metrics/again/loss") == history.get("train", "metrics/loss")
     assert trainer.step == 5
 
 
@@ -270,7 +270,7 @@ def test_sharded_rule_state_survives_an_uneven_split_and_another_device_count(tm
         pytest.param({"n_devices": 9}, "JAX sees 4", marks=pytest.mark.four_devices),
         ({"has_weights": True}, "take 3 fields, but a batch has 2.*loss weights"),
         ({"optimizer": "adam"}, "optimizer must be"),
-        ({"inputs": [X]}, "inputs must be.* Inputs or KeyedInputs"),
+        ({"inputs": [X]}, "inputs must be.* Inputs or Source"),
     ],
 )
 def test_a_bad_argument_is_explained_before_a_checkpoint_is_written(tmp_path, options, reason):

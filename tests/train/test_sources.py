@@ -139,9 +139,10 @@ def test_training_data_is_never_logged_as_held_out(kind):
     assert not state.history.metrics_for_mode("eval")
 
 
-def test_stopping_early_needs_held_out_data():
-    with pytest.raises(ValueError, match="no held-out data"):
-        train(Shuffled, steps=1, metrics=None, callbacks=[callbacks.EarlyStopping()])
+def test_without_held_out_data_the_best_checkpoint_is_that_of_the_training_data(tmp_path, capsys):
+    train(Shuffled, tmp_path, steps=1, metrics=None, checkpoint_lowest="loss", loggers=None)
+    assert (tmp_path / "lowest_loss.pkl.gz").exists()
+    assert "no held-out data" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("in_evaluation", [False, True])

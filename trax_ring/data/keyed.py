@@ -84,7 +84,8 @@ class _FromKeys(Source):
 
     def batches(self, seed: int, start: int) -> Iterator[Fields]:
         rows = jnp.arange(self.batch_size)
-        return self._from(jax.jit(lambda *at: examples(self.example_fn, *at, rows)), seed, start)
+        make = jax.jit(functools.partial(examples, self.example_fn, rows=rows))
+        return self._from(make, seed, start)
 
     def own_batches(self, seed: int, start: int, cluster: Cluster) -> Iterator[Fields]:
         return self._from(self.compiled(self.example_fn, self.batch_size, cluster), seed, start)

@@ -42,6 +42,8 @@ class StreamSource(Source):
         self._seed: int | None = None
         self.stream: Iterator[Tree] | None = None
         self._kept: Iterator[Tree] | None = None
+        self._n_read = 0
+        self._last: Tree = None
 
     def batches(self, seed: int, start: int) -> Iterator[Tree]:
         if seed != self._seed or start < self._n_read - 1:

@@ -113,8 +113,9 @@ class Monotonic(NamedTuple):
 
 
 def monotonic(layer: Layer, rises: bool) -> Layer:
-    """`layer`, declared to be `Monotonic`."""
-    attach(layer, Monotonic(rises))
+    """`layer`, a function between checks of its shapes, declared to be `Monotonic`."""
+    for part in in_series(layer):
+        attach(part, Monotonic(rises))
     return layer
 
 

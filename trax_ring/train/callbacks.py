@@ -37,6 +37,8 @@ class RunView(Protocol):
     output_dir: Path | None
     is_chief: bool
     """Whether this is the one process that writes files."""
+    lacks_held_out_data: bool
+    """Whether it evaluates on training data alone."""
     stop_reason: str | None
     loggers: list[Logger]
     """Those that are open; none but on the chief."""
@@ -202,16 +204,12 @@ class _Ranking(Callback):
             self._seeks_highest(run)
 
     def _points(self, run: RunView) -> list[tuple[int, float]]:
-        points = run.history.get(self.mode, f"metrics/{self.metric}")
+        mode = "train" if run.lacks_held_out_data else self.mode
+        points = run.history.get(mode, f"metrics/{self.metric}")
         return points or run.history.get(self.mode, self.metric)
 
     def _best_steps(self, run: RunView) -> list[int]:
         """The steps with a finite value, from the best to the worst."""
-        if self.mode == "eval" and not run.history.metrics_for_mode("eval"):
-            raise ValueError(
-                f"Cannot keep the best {self.metric!r}: no held-out data is evaluated. Give the "
-                "inputs some, or choose by the training data with mode='train'."
-            )
         if not (points := self._points(run)):
             raise ValueError(
                 f"Cannot keep the best {self.metric!r}: the {self.mode} metrics are "
@@ -286,7 +284,7 @@ class KeepBest(_Ranking):
     Attributes:
       metric: A name in the history, such as 'training/loss'; 'metrics/' may be left out.
       highest: Whether the best is the highest. By default the metric says so itself.
-      mode: 'eval' or 'train'.
+      mode: 'eval' or 'train'. Without held-out data, the training data's metrics count.
     """
 
     metric: str

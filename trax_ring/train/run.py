@@ -77,6 +77,7 @@ class Run(Stoppable):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.cluster = plan, plan.settings.cluster
         self.is_chief = self.cluster.is_chief
+        self.lacks_held_out_data = {each.mode for each in plan.evaluations} == {"train"}
         self.train_state = TrainState(plan)
         self.footprints: dict[int, memory.Footprint] = {}
         self._callbacks = list(plan.callbacks)
@@ -430,6 +431,8 @@ class Run(Stoppable):
             f"{self.n_weights():,} weights; batches of {size} on {self.cluster.describe()}, "
             f"{-(-size // self.cluster.n_shares)} per device."
         )
+        if self.lacks_held_out_data:
+            self.message("There is no held-out data, so only the training data is evaluated.")
         for line in news:
             self.message(line)
         for callback in self._callbacks:
