@@ -55,6 +55,12 @@ def policy_gradient(folder, length):
     return agent.loop.model_weights
 
 
+def ppo(folder, length):
+    options = {"n_envs": 2, "rollout_length": 8, "eval_episodes": 2, "loggers": []}
+    with rl.PPO("Pendulum-v1", folder, body=lambda: tl.Dense(2), random_seed=0, **options) as agent:
+        return agent.train(16 * length).latest_policy.model.weights
+
+
 def two_tasks(folder, length):
     tasks = [
         training.TrainTask([BATCH], tl.L2Loss(), optimizer, n_steps_per_checkpoint=2)
@@ -78,7 +84,7 @@ def frozen_trunk(folder, length):
 
 JOBS = {
     1: [em, em_with_restarts, meta_learning, policy_gradient, two_tasks, frozen_trunk],
-    2: [em, meta_learning, policy_gradient, two_tasks, frozen_trunk],
+    2: [em, meta_learning, policy_gradient, ppo, two_tasks, frozen_trunk],
 }
 
 
@@ -92,7 +98,7 @@ def test_the_present_format_has_stored_runs():
 
 @pytest.mark.parametrize(("version", "job"), [(n, job) for n in JOBS for job in JOBS[n]])
 def test_a_stored_run_goes_on_as_it_would_have(version, job, tmp_path, monkeypatch):
-    if job is policy_gradient:
+    if job in (policy_gradient, ppo):
         pytest.importorskip("gymnasium")
     stored = Path(__file__).with_name(f"format_{version}")
     folder = shutil.copytree(stored / job.__name__, tmp_path / "run")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trax_ring import rl
+from trax_ring import models, rl
 from trax_ring.rl._environments import Maker
 from trax_ring.rl._spaces import Space, Spaces
 
@@ -116,6 +116,26 @@ def test_another_autoreset_mode_is_refused_also_by_name(mode, monkeypatch):
     for env in (make, spec.id):
         with pytest.raises(ValueError, match="autoreset mode"):
             rl.PPO(env)
+
+
+def ppo_returns(env):
+    with rl.PPO(env, n_envs=2, rollout_length=8, random_seed=0, loggers=[]) as agent:
+        history = agent.train(16).history
+    return history.get("train", "return"), history.get("eval", "return")
+
+
+def agent_returns(env):
+    options = {"n_trajectories_per_epoch": 2, "n_devices": 1, "random_seed": 0, "loggers": []}
+    agent = rl.PolicyGradient(rl.RLTask(env), models.Policy, **options)
+    agent.run()
+    return agent.avg_returns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("returns", [ppo_returns, agent_returns])
+def test_a_seed_covers_an_environment_that_draws_from_numpy(returns):
+    env = gym.wrappers.TransformReward(Walk(), lambda _: np.random.rand())
+    assert returns(env) == returns(env)
 
 
 def test_a_task_refuses_a_vector_environment():

@@ -124,6 +124,30 @@ def test_unequal_choices_are_learnt_by_a_body_of_your_own(tmp_path):
         policy.evaluate(echo(BOUNDED))
 
 
+def test_a_file_named_like_the_policy_is_not_written_over(tmp_path):
+    (tmp_path / "policy.pkl.gz").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"policy\.pkl\.gz"):
+        rl.PPO(echo(BOUNDED), tmp_path)
+
+
+@pytest.mark.slow
+def test_training_goes_on_after_the_environment_has_raised():
+    faults = []
+
+    def reward(value):
+        if faults:
+            raise faults.pop()
+        return value
+
+    with rl.PPO(lambda: gym.wrappers.TransformReward(echo(BOUNDED), reward), **QUICK) as agent:
+        agent.train(1024)
+        faults.append(RuntimeError("broken"))
+        with pytest.raises(RuntimeError, match="broken"):
+            agent.train(2048)
+        assert agent.steps == 1024
+        assert agent.train(2048).steps == 2048
+
+
 def test_spaces_that_no_network_serves_are_refused_by_name():
     with pytest.raises(ValueError, match=r"action space Tuple\(Discrete"):
         rl.PPO(echo(spaces.Tuple([spaces.Discrete(2)])))

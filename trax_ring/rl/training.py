@@ -1,4 +1,4 @@
-"""Agents whose policy is a network, which the one training loop trains."""
+"""Agents whose policy is a network, and `train_rl`, the job that runs one."""
 
 import contextlib
 import dataclasses
@@ -188,7 +188,6 @@ class PolicyAgent(Agent):
             save_at=every(None, last),
             eval_steps=self._policy_eval_steps,
         )
-
         self._stream = self._batches()  # It may depend on the epoch's trajectories.
         with self._following_the_run():
             run.advance(last, calendar)
