@@ -22,7 +22,7 @@ from trax_ring.supervised.trainer_lib import Trainer, plan_keywords
 from trax_ring.support.checks import check_counts, check_unset
 from trax_ring.support.config import configurable, forcing
 from trax_ring.support.copies import copied
-from trax_ring.support.types import Fields
+from trax_ring.support.types import Fields, Tree
 from trax_ring.train import Calendar, Evaluation, Plan, Run, Task, every, lr_schedules
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
 
@@ -145,7 +145,7 @@ class PolicyAgent(Agent):
             expected = self.current_epoch * policy_train_steps_per_epoch
             self._n_updates = min(expected, self._run.step)
         self._collect = jax.jit(self._last_outputs)
-        self._collect_step: int | None = None
+        self._fetched_from: tuple[Tree, Tree] = None, None
 
     @functools.cached_property
     def loop(self) -> Trainer:
@@ -168,11 +168,8 @@ class PolicyAgent(Agent):
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, Any]:
         """Runs the trained network on the latest observations, and samples at the last of them."""
-        if self._collect_step != self._run.step:
-            self._collect_step = self._run.step
-            self._collect_trees = jax.device_put(self._run.train_state.fetch_model())
         seen = last_observations(trajectory, self._max_slice_length, self.task.timestep_to_np)
-        dist_inputs = np.asarray(self._collect(seen, *self._collect_trees))
+        dist_inputs = np.asarray(self._collect(seen, *self._present_model()))
         return self._policy_dist.sample(dist_inputs, temperature, self._rng), dist_inputs
 
     def train_epoch(self) -> None:
@@ -236,6 +233,14 @@ class PolicyAgent(Agent):
             run.record("train", returns)
             if run.step:
                 run.report(eval_steps=0)
+
+    def _present_model(self) -> tuple[Tree, Tree]:
+        """The weights and state on one device, fetched only after a step or an assignment."""
+        (weights, _), (state, _), _ = self._run.train_state.current()
+        if weights is not self._fetched_from[0] or state is not self._fetched_from[1]:
+            self._fetched_from = weights, state
+            self._fetched = jax.device_put(self._run.train_state.fetch_model())
+        return self._fetched
 
     def _last_outputs(self, observations: Any, weights: Any, state: Any) -> Any:
         batch = jax.tree.map(lambda array: array[None], observations)
