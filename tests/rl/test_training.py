@@ -111,6 +111,9 @@ def test_the_policy_sees_the_last_observations_with_the_trained_weights():
         np.testing.assert_allclose(dist_inputs, 5 * w[0] + b, rtol=1e-5)
         assert action == dist_inputs.argmax()
         agent.run()
+    assert agent.policy(trajectory)[1].any()
+    agent.loop.model_weights = jax.tree.map(np.zeros_like, agent.loop.model_weights)
+    assert not agent.policy(trajectory)[1].any()
 
 
 def test_batches_weigh_steps_by_their_standardised_return():
