@@ -35,7 +35,7 @@ def on_table(folder, target):
 
 def as_if_trained(model, inputs):
     """Leaves with the model what a trainer would, without the time that compiling takes."""
-    bases.note_training(model, bases.Training(inputs.coding.to_dict(), ()))
+    bases.note_training(model, bases.Training(inputs.coding.to_dict(), None))
 
 
 def answers_of(folder):
@@ -88,6 +88,19 @@ def test_the_problem_type_comes_from_the_call_or_the_loss_or_the_base(tmp_path):
     with pytest.raises(ValueError, match=r"must be one of .*'regression'"):
         saved_type(problem_type="numbers")
     assert saved_type(problem_type="regression") == "regression"
+
+
+def test_a_loss_is_known_by_what_it_takes_and_not_by_its_name(tmp_path):
+    base = copy_of("bert_classifier", tmp_path / "base")
+    inputs = data.Inputs(lambda _: [(np.ones((4, 3), np.int32), np.ones((4, 3), np.float32))])
+    loss = tl.Serial(tl.Fn("L2Loss", lambda x: x), tl.BinaryCrossEntropy())
+    trainer = trainer_lib.Trainer(
+        pretrained.load(base), loss, optimizers.SGD(0.1), None, inputs, tmp_path / "run"
+    )
+    trainer.save_state()
+    trainer.close()
+    pretrained.save(pretrained.load(tmp_path / "run"), tmp_path / "saved")
+    assert config_in(tmp_path / "saved")["problem_type"] == "multi_label_classification"
 
 
 def test_a_classifier_that_goes_on_learning_from_ids_keeps_its_names(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests import test_stored_runs
+from trax_ring.layers.loss_inputs import Takes
 from trax_ring.storage import pickles, upgrades, weight_files
 
 TESTS = Path(__file__).parents[1]
@@ -32,6 +33,12 @@ def test_every_stored_run_has_the_present_keys_and_upgrades_only_once(tmp_path):
         weight_files.write(contents, tmp_path / "again.pkl.gz")
         again = weight_files.read(tmp_path / "again.pkl.gz")
         np.testing.assert_equal(again, contents | {"upgraded_from": upgrades.FORMAT_VERSION})
+
+
+def test_a_run_of_format_2_says_what_its_loss_takes_by_the_names_of_its_layers():
+    definition = {"loss": [("Serial", {}), ("BinaryCrossEntropy", {})]}
+    stored = {"format_version": 2, "step": 1, "flat_weights": [], "definition": definition}
+    assert upgrades.upgraded(stored, Path("model.pkl.gz"))["loss_takes"] == Takes.BINARY_LOGITS
 
 
 def test_the_slots_of_traxs_loop_are_needed_only_to_resume(tmp_path):

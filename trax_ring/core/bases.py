@@ -57,18 +57,18 @@ class Training:
 
     Attributes:
       coding: What `Coding.to_dict` gives, if the data had a coding.
-      loss: The names of the layers in the loss.
+      loss_takes: What the loss declared that it takes, such as 'logits', if it did.
     """
 
     coding: Mapping[str, Any] | None
-    loss: tuple[str, ...]
+    loss_takes: str | None
 
     @classmethod
     def of(cls, contents: Mapping[str, Any]) -> "Training | None":
         """That of the run with these checkpoint contents; None for a file of weights alone."""
-        if "loss" not in (definition := contents.get("definition", {})):
+        if "loss" not in contents.get("definition", {}):
             return None
-        return cls(contents.get("coding"), tuple(name for name, _ in definition["loss"]))
+        return cls(contents.get("coding"), contents.get("loss_takes"))
 
 
 def note_training(model: Node, training: Training | None) -> None:

@@ -132,10 +132,8 @@ def _worst(prepared: Prepared, outcome: Outcome) -> _Table:
     if isinstance(features, ImageFeatures):
         header, shown = [*header, "image"], [[_thumbnail(image)] for image in raw]
     elif isinstance(features, TextFeatures):
-        header, shown = (
-            [*header, "text as read"],
-            [[features.loaded_tokenizer.decode(ids)] for ids in raw],
-        )
+        decode = features.loaded_tokenizer.decode
+        header, shown = [*header, "text as read"], [[decode(ids)] for ids in raw]
     elif isinstance(features, TableFeatures):
         slots = [x for x in enumerate(features.slots) if x[1].kind in ("number", "category", "day")]
         header += [slot.column for _, slot in slots[:_MOST_COLUMNS]]

@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 
 from trax_ring.core.bases import Training
+from trax_ring.layers.loss_inputs import Takes
 
 PROBLEM_TYPES = SOFTMAX, SIGMOID, REGRESSION = (
     "single_label_classification",
     "multi_label_classification",
     "regression",
 )
-_OF_LOSSES = {
-    "BinaryCrossEntropy": SIGMOID,
-    "CategoryCrossEntropy": SOFTMAX,
-    "CrossEntropyLossWithLogSoftmax": SOFTMAX,
-    "WeightedCategoryCrossEntropy": SOFTMAX,
-    "L2Loss": REGRESSION,
-    "SmoothL1Loss": REGRESSION,
+_BY_LOSS: Mapping[str | None, str] = {
+    Takes.LOGITS: SOFTMAX,
+    Takes.BINARY_LOGITS: SIGMOID,
+    Takes.NUMBERS: REGRESSION,
 }
 
 
@@ -47,9 +45,8 @@ class Outputs:
                 [target["name"]] if width == 1 else [f"{target['name']}_{i}" for i in range(width)]
             )
             return cls(names, REGRESSION, same * target["scale"], target["center"])
-        loss = next((name for name in training.loss if name in _OF_LOSSES), "") if training else ""
-        problem_type = _OF_LOSSES.get(loss, config.get("problem_type"))
-        return cls(labels, problem_type, same)
+        loss_takes = training.loss_takes if training else None
+        return cls(labels, _BY_LOSS.get(loss_takes, config.get("problem_type")), same)
 
     def config(self) -> dict[str, Any]:
         """The keys that tell transformers all this."""

@@ -24,6 +24,15 @@ TRAX = 0
 UNLISTED_STATE_FILES = ("rl.pkl", "policy/model.pkl.gz", "restart_0/model.pkl.gz")
 """What shows that a folder is a job's, if it is from before jobs listed such files there."""
 
+_TAKES_BY_NAME = {
+    "BinaryCrossEntropy": "binary logits",
+    "CategoryCrossEntropy": "logits",
+    "CrossEntropyLossWithLogSoftmax": "logits",
+    "WeightedCategoryCrossEntropy": "logits",
+    "L2Loss": "numbers",
+    "SmoothL1Loss": "numbers",
+}
+
 
 def upgraded(stored: object, path: Path, to_resume: bool = False) -> Contents:
     """What was unpickled from `path` in the present format, with its own under `upgraded_from`.
@@ -43,7 +52,7 @@ def upgraded(stored: object, path: Path, to_resume: bool = False) -> Contents:
         if version <= 1:
             contents = _run_from_format_1(contents, path, to_resume and version == 1)
         if version <= 2:
-            contents = {"is_finished": False} | contents
+            contents = _run_from_format_2(contents)
     return contents | {"format_version": FORMAT_VERSION, "upgraded_from": version}
 
 
@@ -112,6 +121,13 @@ def _run_from_format_1(contents: Contents, path: Path, reads_printout: bool) -> 
         "changes": [],
         "marked_model": None,
     }
+
+
+def _run_from_format_2(contents: Contents) -> Contents:
+    """Format 2 has only the names of a loss's layers, and not what the loss takes."""
+    names = (name for name, _ in contents.get("definition", {}).get("loss", ()))
+    loss_takes = next(filter(None, map(_TAKES_BY_NAME.get, names)), None)
+    return {"is_finished": False, "loss_takes": loss_takes} | contents
 
 
 def _flat(tree: Tree) -> list[np.ndarray | None]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_ring.core import bases, trees
+from trax_ring.core import bases
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.storage import run_folder, shards, upgrades, weight_files
 from trax_ring.support.types import Array
@@ -45,8 +45,7 @@ class Checkpointer:
         self._definition: Definition = {}
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
         coding = plan.coding.to_dict() if plan.coding else None
-        loss = tuple(layer.name for layer in trees.walk(plan.tasks[0].loss))
-        bases.note_training(plan.model, bases.Training(coding, loss))
+        bases.note_training(plan.model, bases.Training(coding, snapshots.loss_takes(plan)))
         if path:  # before the folder is claimed, which makes those files a run's
             run_folder.check_files(path, output_files, plan.settings.force)
         self.folder = run_folder.Folder(path if cluster.is_chief else None, plan.settings.force)

@@ -11,6 +11,9 @@ import jax
 import numpy as np
 
 from trax_ring.core import bases, loading, recipes, scopes
+from trax_ring.core.info import note_of
+from trax_ring.core.trees import walk
+from trax_ring.layers.loss_inputs import Takes
 from trax_ring.parallel.layouts import is_in_shards
 from trax_ring.storage import weight_files
 from trax_ring.support.types import Array, Tree
@@ -99,11 +102,18 @@ def flat(tree: Tree) -> list[Array]:
     return [x if x is None or is_in_shards(x) else np.asarray(x) for x in leaves]
 
 
+def loss_takes(plan: Plan) -> str | None:
+    """What the run's loss declares that it takes, which says what the model's outputs mean."""
+    declared = (note_of(part, Takes) for part in walk(plan.tasks[0].loss))
+    return next((takes.value for takes in declared if takes), None)
+
+
 def for_prediction(plan: Plan) -> dict[str, Any]:
-    """The preprocessing and the model's recipe, so that the checkpoint alone can predict."""
+    """The keys with which the checkpoint alone can predict, and say what its outputs mean."""
+    contents: dict[str, Any] = {"loss_takes": loss_takes(plan)}
     if plan.coding is None:
-        return {}
-    contents: dict[str, Any] = {"coding": plan.coding.to_dict()}
+        return contents
+    contents["coding"] = plan.coding.to_dict()
     with contextlib.suppress(ValueError):  # A model with code of its own must be given again.
         contents["model_recipe"] = recipes.describe(plan.eval_model, {})
     return contents
