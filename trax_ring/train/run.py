@@ -187,17 +187,19 @@ class Run(Stoppable):
         """
         self.folder.refuse_if_taken()
         last_step = last if callable(last) else lambda: last
-        bar = progress_bar(
-            "Training", initial=self.step, total=last_step(), unit="step", shown=self.is_chief
-        )
-        is_over = bar.total is not None and self.step >= bar.total
+
+        def is_at_end() -> bool:
+            bar.total = last_step()
+            return bar.total is not None and self.step >= bar.total
+
+        bar = progress_bar("Training", initial=self.step, unit="step", shown=self.is_chief)
         with memory.advising(), self.stoppable(), self._saving_if_cut_short(), bar:
+            is_over = is_at_end()
             while not is_over:
                 with self.plan.around_step(self.step + 1):
                     self.take_step()
-                bar.total = last_step()
+                is_over = is_at_end()
                 bar.update()
-                is_over = bar.total is not None and self.step >= bar.total
                 if self._finish_step(calendar, is_over):
                     self.message(f"Stopped after step {self.step}: {self.stop_reason}.")
                     is_over = True
@@ -273,9 +275,7 @@ class Run(Stoppable):
             if reason := callback.should_stop(self):
                 self.request_stop(reason)
                 self._progress.is_finished = not self.failed
-        error = (
-            self._error_of_next_batch() if not is_last and self.cluster.n_processes > 1 else None
-        )
+        error = None if is_last or self.cluster.n_processes == 1 else self._error_of_next_batch()
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []
         if self._checkpointer.has_begun and (stops or kept or calendar.save_at(self.step)):
