@@ -1,5 +1,6 @@
 """Runs the Python examples of the README, CONTRIBUTING and the docs, and the notebooks."""
 
+import ast
 import re
 
 import pytest
@@ -58,3 +59,23 @@ def test_the_links_of_a_page_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def messages_in(path):
+    """The strings of a source file, with `{}` for each value that is filled in."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(x.value if isinstance(x, ast.Constant) else "{}" for x in node.values)
+        elif isinstance(node, ast.Constant):
+            yield str(node.value)
+
+
+@pytest.mark.slow
+def test_the_messages_that_the_faq_quotes_exist():
+    messages = "\n".join(
+        m for path in (ROOT / "trax_ring").rglob("*.py") for m in messages_in(path)
+    )
+    headings = re.findall(r"^### .*", (ROOT / "docs/faq.md").read_text(encoding="utf-8"), re.M)
+    quotes = re.findall(r'"([^"]+)"', "\n".join(headings))
+    patterns = [".*".join(map(re.escape, quote.strip("… ").split("…"))) for quote in quotes]
+    assert patterns and [x for x in patterns if not re.search(x, messages)] == []
