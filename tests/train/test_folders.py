@@ -77,12 +77,13 @@ def test_of_a_layers_arguments_only_mode_and_first_weights_may_change(tmp_path):
     assert train(tmp_path, 3, model=network(lambda: Own(1, 1, "b", "eval"))).step == 3
 
 
-def test_a_function_of_the_users_own_is_known_by_its_outputs(tmp_path):
+@pytest.mark.parametrize("is_sharded", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_function_of_the_users_own_is_known_by_its_outputs(tmp_path, is_sharded):
     def scaling(factor):
-        own = tl.Fn("Own", lambda x: x.reshape(-1, 2, 2).swapaxes(1, 2).reshape(x.shape) * factor)
+        own = tl.Fn("Own", lambda x: x.reshape(len(x), 4) * factor)
         return network(lambda: own)
 
-    train(tmp_path, model=scaling(2))
+    train(tmp_path, model=scaling(2), shard_weights=is_sharded)
     with pytest.raises(ValueError, match="another model: it has Own with other outputs"):
         train(tmp_path, 3, model=scaling(300))
     assert train(tmp_path, 3, model=scaling(2)).step == 3

@@ -230,9 +230,10 @@ class TrainState:
         found: dict[str, Any] = {}
 
         def drawn() -> list[jax.Array]:
-            with scopes.opened():
+            with scopes.opened() as scope:
                 built = layer.init(signature, key)
                 shardings = cluster.shardings(placement.weight_specs(layer, settings, cluster))
+            scope.commit("signature")
             shardings = shardings, jax.tree.map(lambda _: cluster.whole, built[1])
             # What the layers had before is no part of the program.
             given = jax.tree.map(lambda x: _NEW if scopes.is_traced(x) else x, built)
