@@ -1,4 +1,4 @@
-"""Every keyword of every front changes the run, or is refused."""
+"""Every keyword of every API changes the run, or is refused."""
 
 import contextlib
 import functools
@@ -60,7 +60,7 @@ def loop(folder, steps, task=(), evaluation=(), **given):
     return built
 
 
-FRONTS = {
+APIS = {
     trainer_lib.train: train,
     trainer_lib.Trainer: trainer,
     training.Loop: loop,
@@ -146,14 +146,14 @@ class NotingSaves(callbacks.Callback):
             print("saved", checkpoints.read(run.output_dir)["step"])
 
 
-def outcome(front, **given):
+def outcome(api, **given):
     """All that a user can see of a run of three steps."""
     printed = io.StringIO()
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(printed):
         folder, steps = Path(name), given.pop("steps", 3)
-        if front not in (training.TrainTask, training.EvalTask):
+        if api not in (training.TrainTask, training.EvalTask):
             given = {"callbacks": [NotingSaves]} | given
-        FRONTS[front](folder, steps, **given)
+        APIS[api](folder, steps, **given)
         files = sorted(re.sub("events.*", "", name) for name in toys.files_in(folder))
         facts = checkpoints.read(folder)["definition"] if "model.pkl.gz" in files else {}
     return files, list(facts), re.sub(".*steps per second.*", "", printed.getvalue())
@@ -162,9 +162,9 @@ def outcome(front, **given):
 usual = functools.cache(outcome)
 
 
-def keywords_of(front):
-    names = inspect.signature(front).parameters.keys() - ELSEWHERE.keys() - {"self"}
-    if front is trainer_lib.Trainer:  # The others are tried through train.
+def keywords_of(api):
+    names = inspect.signature(api).parameters.keys() - ELSEWHERE.keys() - {"self"}
+    if api is trainer_lib.Trainer:  # The others are tried through train.
         names -= inspect.signature(trainer_lib.train).parameters.keys()
     return sorted(names)
 
@@ -175,47 +175,45 @@ def _no_plots(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("front", "keyword"),
+    ("api", "keyword"),
     [
-        pytest.param(
-            front, keyword, marks=[pytest.mark.four_devices] if keyword == "devices" else []
-        )
-        for front in FRONTS
-        for keyword in keywords_of(front)
+        pytest.param(api, keyword, marks=[pytest.mark.four_devices] if keyword == "devices" else [])
+        for api in APIS
+        for keyword in keywords_of(api)
     ],
     ids=lambda value: getattr(value, "__name__", value),
 )
-def test_a_keyword_changes_the_run_or_is_refused(front, keyword):
+def test_a_keyword_changes_the_run_or_is_refused(api, keyword):
     value = ANOTHER[keyword]
-    if (front, keyword) == (training.EvalTask, "metrics"):
+    if (api, keyword) == (training.EvalTask, "metrics"):
         value = list(value.values())
-    if (front, keyword) == (training.EvalTask, "sample_batch"):
+    if (api, keyword) == (training.EvalTask, "sample_batch"):
         assert training.EvalTask(BATCHES, [], sample_batch=value).sample_batch is value
         return
-    before = usual(front)
+    before = usual(api)
     try:
-        assert outcome(front, **{keyword: value}) != before
+        assert outcome(api, **{keyword: value}) != before
     except (ValueError, tl.LayerError) as error:
         assert re.search(f"{keyword}|another model|Loop|Dense", str(error))
 
 
-@pytest.mark.parametrize("front", [train, loop])
+@pytest.mark.parametrize("api", [train, loop])
 @pytest.mark.four_devices
-def test_pad_batches_accepts_what_is_refused_without(front):
-    uneven = {"inputs": inputs(UNEVEN)} if front is train else {"task": {"labeled_data": UNEVEN}}
+def test_pad_batches_accepts_what_is_refused_without(api):
+    uneven = {"inputs": inputs(UNEVEN)} if api is train else {"task": {"labeled_data": UNEVEN}}
     with pytest.raises(ValueError, match="multiple of 2"):
-        front(None, 1, n_devices=2, **uneven)
-    assert front(None, 1, n_devices=2, pad_batches=True, **uneven).step == 1
+        api(None, 1, n_devices=2, **uneven)
+    assert api(None, 1, n_devices=2, pad_batches=True, **uneven).step == 1
 
 
-@pytest.mark.parametrize("front", [train, loop])
-def test_without_restore_data_position_a_resumed_stream_starts_again(tmp_path, front):
-    every_step = {"checkpoint_at": bool} if front is loop else {}
+@pytest.mark.parametrize("api", [train, loop])
+def test_without_restore_data_position_a_resumed_stream_starts_again(tmp_path, api):
+    every_step = {"checkpoint_at": bool} if api is loop else {}
     kernels = []
     for restores in (True, False):
         folder = tmp_path / str(restores)
-        front(folder, 1)
-        front(folder, 2, restore_data_position=restores, **every_step)
+        api(folder, 1)
+        api(folder, 2, restore_data_position=restores, **every_step)
         kernels.append(checkpoints.read(folder)["flat_weights"][0])
     assert not np.allclose(*kernels)
 

@@ -194,7 +194,7 @@ def test_finite_streams_start_again_and_named_sets_are_evaluated():
     assert trainer.step == 5
 
 
-def test_keyed_batches_can_cycle_and_evaluation_is_held_back():
+def test_keyed_batches_can_cycle_and_evaluation_is_held_out():
     trainer = toys.trainer(inputs=toys.keyed(n_keys=2), lr_schedule=0.0)
     losses = [trainer.train_step()["loss"] for _ in range(4)]
     assert losses[0] == losses[2] != losses[1] == losses[3]

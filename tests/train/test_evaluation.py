@@ -123,11 +123,11 @@ def metrics_and_truths(kind):
 @functools.cache
 def evaluator(kind, n_devices):
     """`batches -> values by name`, compiled once for each size of batch."""
-    held_back = []
+    held_out = []
     trainer = toys.trainer(
         model=tl.Serial(),
         loss_fn=tl.Fn("Nothing", lambda outputs, targets: 0.0),
-        inputs=data.Inputs(lambda _: [(*KINDS[kind], WEIGHTS)], lambda _: held_back),
+        inputs=data.Inputs(lambda _: [(*KINDS[kind], WEIGHTS)], lambda _: held_out),
         metrics={name: layer for name, (layer, _) in metrics_and_truths(kind).items()},
         n_devices=n_devices,
         pad_batches=True,
@@ -135,7 +135,7 @@ def evaluator(kind, n_devices):
     )
 
     def evaluate(batches):
-        held_back[:] = batches
+        held_out[:] = batches
         trainer.evaluate(100)
         names = trainer.history.metrics_for_mode("eval")
         return {name[len("metrics/") :]: trainer.history.get("eval", name)[-1][1] for name in names}
@@ -173,11 +173,11 @@ def test_a_bad_target_gives_nan_and_stops_an_evaluation_unless_its_weight_is_zer
     outputs, targets = KINDS[kind]
     layer = getattr(tl, name)(has_weights=True)
     score = jax.jit(jax.value_and_grad(lambda *batch: layer(batch)))
-    held_back = []
+    held_out = []
     trainer = toys.trainer(
         model=tl.Serial(),
         loss_fn=layer,
-        inputs=data.Inputs(lambda _: [(outputs, targets, WEIGHTS)], lambda _: held_back),
+        inputs=data.Inputs(lambda _: [(outputs, targets, WEIGHTS)], lambda _: held_out),
         metrics={name: layer},
     )
     counted = tuple(map(int, np.argwhere(WEIGHTS)[-1]))
@@ -188,7 +188,7 @@ def test_a_bad_target_gives_nan_and_stops_an_evaluation_unless_its_weight_is_zer
         assert np.isfinite(gradient).all()
         spoilt[counted] = bad
         assert np.isnan(score(outputs, spoilt, WEIGHTS)[0])
-        held_back[:] = [(outputs, spoilt, WEIGHTS)]
+        held_out[:] = [(outputs, spoilt, WEIGHTS)]
         with pytest.raises(ValueError, match=rf"eval data: The target {bad} at \[{counted[0]}, "):
             trainer.evaluate()
     assert score(outputs, spoilt, 0 * WEIGHTS)[0] == 0
@@ -321,7 +321,7 @@ def test_each_evaluation_scores_all_rows_once_in_eval_mode():
 
 
 @pytest.mark.parametrize(
-    "held_back",
+    "held_out",
     [
         lambda: rows_in_batches,
         rows_in_batches,
@@ -330,12 +330,12 @@ def test_each_evaluation_scores_all_rows_once_in_eval_mode():
     ],
     ids=["function", "iterator", "list", "cycle"],
 )
-def test_a_loop_scores_all_rows_once_however_they_are_given(held_back):
+def test_a_loop_scores_all_rows_once_however_they_are_given(held_out):
     model = tl.Serial(tl.Dropout(0.9), tl.Dense(3))
     loop = training.Loop(
         model,
         training.TrainTask(toys.batches(), tl.CategoryCrossEntropy(), optimizers.SGD(0.0)),
-        eval_tasks=training.EvalTask(held_back(), [tl.CategoryCrossEntropy()], ["loss"]),
+        eval_tasks=training.EvalTask(held_out(), [tl.CategoryCrossEntropy()], ["loss"]),
         n_devices=1,
     )
     loop.run_evals()

@@ -1,4 +1,4 @@
-"""Trax's fronts to the training loop and to decoding, under Trax's module paths."""
+"""Trax's APIs to the training loop and to decoding, under Trax's module paths."""
 
 import sys
 

@@ -13,7 +13,7 @@ _COLOURS = {"train": "tab:blue", "eval": "tab:orange"}
 
 
 def draw(history: History, path: Path) -> None:
-    """Writes a picture with one panel per metric, and one line per mode."""
+    """Writes a plot with one panel per metric, and one line per mode."""
     from matplotlib.figure import Figure
 
     names = sorted({name for mode in history.modes for name in history.metrics_for_mode(mode)})
