@@ -142,7 +142,8 @@ def _check_rebuilds(env: Any) -> None:
     if not isinstance(env, EzPickle):
         return
     classes: list[type] = []
-    with contextlib.closing(copy.deepcopy(env)) as rebuilt:
+    rebuilt: Any = copy.deepcopy(env)
+    with contextlib.closing(rebuilt):
         for name, own in vars(env).items():
             subject = f"the attribute {name} of {type(env).__name__}"
             ours, theirs = (_pickled(v, classes, subject) for v in (own, vars(rebuilt).get(name)))
