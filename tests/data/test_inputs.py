@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from trax_ring import data
+from trax_ring.parallel.cluster import Cluster
 
 
 def repeating(*fields):
@@ -110,8 +111,9 @@ def test_an_evaluation_of_digits_is_one_pass(batch_size):
 def test_a_running_stream_loses_no_batch_and_is_evaluated_whole_each_time():
     inputs = data.make_inputs(iter([(1,), (2,)]), iter([(3,), (4,)]))
     assert list(inputs.train_stream(1)) == [(1,), (2,)]
-    assert next(inputs.eval_stream(1)) == (3,)
-    assert list(inputs.eval_stream(1)) == list(inputs.eval_stream(1)) == [(3,), (4,)]
+    held_out, cluster = inputs.sources(1).held_out, Cluster(1)
+    assert next(held_out.one_pass(0, cluster)) == (3,)
+    assert [list(held_out.one_pass(0, cluster)) for _ in range(2)] == [[(3,), (4,)]] * 2
 
 
 @pytest.mark.parametrize("variable_shapes", [False, True])

@@ -33,7 +33,6 @@ def refilled(n_devices=1):
         data.Prefetch(3),
         data.Batch(5),
         data.BucketByLength([64], [5, 5]),
-        lambda stream: data.make_inputs([], stream).eval_stream(1),
     ],
 )
 def test_a_stage_that_holds_items_keeps_their_values(stage):

@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 from tests.supervised import toys
 from trax_ring import data, optimizers, shapes
 from trax_ring import layers as tl
-from trax_ring.supervised import callbacks, trainer_lib, training
+from trax_ring.supervised import callbacks, checkpoints, trainer_lib, training
 from trax_ring.train import Calendar, Plan, Run, Settings, Task, evaluation, every
 
 X, Y = next(toys.batches(size=40))
@@ -114,6 +114,46 @@ def test_no_stream_is_read_to_learn_its_length():
     inputs = data.Inputs(lambda _: counted(0), lambda _: counted(1), Shuffled())
     train(inputs, epochs=1, metrics={"rows": tl.SumOfWeights()})
     assert n_read == [5, 10]  # evaluated after the first and the last step
+
+
+def test_an_error_in_a_stream_is_not_the_end_of_an_epoch():
+    failures = [OSError("The disk is gone.")]
+
+    def flaky(n_devices):
+        for number, batch in enumerate(shuffled_by_numpy(n_devices)):
+            if number == 3 and failures:
+                raise failures.pop()
+            yield batch
+
+    trainers = [toys.trainer(inputs=data.Inputs(s), metrics={}) for s in (flaky, shuffled_by_numpy)]
+    with pytest.raises(OSError, match="disk"):
+        trainers[0].train(epochs=2)
+    assert [trainer.train(epochs=2).step for trainer in trainers] == [10, 10]
+    toys.assert_close(*(trainer.model_weights for trainer in trainers))
+
+
+def test_evaluating_a_running_iterator_takes_no_batch_from_training():
+    batches, rows = list(Shuffled().batches(0, 0)), {"rows": tl.SumOfWeights()}
+    listed, _ = train(data.Inputs(lambda _: batches), epochs=1)
+    running, state = train(data.make_inputs(batch for batch in batches), epochs=1, metrics=rows)
+    toys.assert_close(running.weights, listed.weights)
+    assert state.history.get("train", "metrics/rows") == [(1, 40), (5, 8)]
+
+
+def test_a_finished_run_stays_finished_if_its_stream_is_not_replayed(tmp_path):
+    inputs, options = INPUTS["numpy's generator"], {"epochs": 2, "restore_data_position": False}
+    assert [train(inputs, tmp_path, **options)[1].step for _ in range(2)] == [10, 10]
+
+
+def test_a_callback_that_keeps_failing_costs_no_checkpoint(tmp_path):
+    class Failing(callbacks.Callback):
+        def on_step(self, run, step, metrics):
+            if step > 2:
+                raise KeyError(step)
+
+    with pytest.raises(KeyError):
+        train(Shuffled, tmp_path, steps=50, callbacks=[Failing])
+    assert checkpoints.read(tmp_path)["step"] > 2
 
 
 def test_a_long_held_out_generator_is_scored_whole():

@@ -11,13 +11,12 @@ import numpy as np
 from trax_ring.core.layer import Layer
 from trax_ring.data._batching import batch, bucket_by_length
 from trax_ring.data._examples import add_loss_weights, fields_of, length
-from trax_ring.data._streams import Endless, Parallel, Serial, Stream, is_endless, shuffle
+from trax_ring.data._streams import Parallel, Serial, Stream, shuffle
 from trax_ring.data.coding import Coding
 from trax_ring.data.source import Source
 from trax_ring.data.streamed import StreamSource
 from trax_ring.support.checks import check_counts, check_unset
 from trax_ring.support.config import configurable
-from trax_ring.support.copies import copied
 
 StreamFn = Callable[[int], Iterable[Any]]
 Buckets = tuple[Sequence[int], Sequence[int]]
@@ -66,18 +65,17 @@ class Inputs:
     def sources(self, n_devices: int, per_process: bool = False) -> Sources:
         """New sources of these batches. With `per_process`, a stream gives one process's share."""
 
-        def source(name: str, number: int, *trained_on: Source) -> Source:
+        def source(name: str, number: int, training: StreamSource | None = None) -> Source:
             if isinstance(given := getattr(self, f"_{name}_stream", None), Source):
                 return given
             opener = functools.partial(getattr(self, f"{name}_stream"), n_devices)
-            return StreamSource(opener, number, per_process, trained_on)
+            return StreamSource(opener, number, per_process, training)
 
         training = source("train", 0)
-        has_held_out = (
-            type(self).eval_stream is not Inputs.eval_stream or self._eval_stream is not None
-        )
-        held_out = source("eval", 2, training) if has_held_out else None
-        return Sources(training, source("train_eval", 1, training), held_out)
+        streamed = training if isinstance(training, StreamSource) else None
+        is_overridden = type(self).eval_stream is not Inputs.eval_stream
+        held_out = source("eval", 2, streamed) if is_overridden or self._eval_stream else None
+        return Sources(training, source("train_eval", 1, streamed), held_out)
 
     def suited_to(self, model: Layer) -> "Inputs":
         """These inputs as `model` needs them. The trainer calls this."""
@@ -149,15 +147,11 @@ def make_inputs(train_stream: Any = gin.REQUIRED, eval_stream: Any = None) -> In
     What is read of a running `eval_stream` is kept in memory, so that each evaluation sees it.
     """
 
-    def opener(pipeline: Any, running: Callable[[Any], StreamFn]) -> StreamFn:
-        if callable(pipeline) or isinstance(pipeline, list | tuple):
-            return lambda _: Serial(pipeline)()
-        return running(pipeline)
+    def opener(pipeline: Any) -> StreamFn:
+        is_stages = callable(pipeline) or isinstance(pipeline, list | tuple)
+        return lambda _: Serial(pipeline)() if is_stages else pipeline
 
-    return Inputs(
-        opener(train_stream, lambda stream: lambda _: stream),
-        None if eval_stream is None else opener(eval_stream, _replaying),
-    )
+    return Inputs(opener(train_stream), None if eval_stream is None else opener(eval_stream))
 
 
 @configurable
@@ -266,18 +260,6 @@ def _opened(stream: StreamFn | Source, n_devices: int) -> Stream:
     if isinstance(stream, Source):
         return itertools.islice(stream.batches(0, 0), stream.length)
     return iter(stream(n_devices))
-
-
-def _replaying(stream: Iterable[Any]) -> StreamFn:
-    mark = Endless if is_endless(stream) else iter
-    stream = map(copied, stream)
-
-    def from_the_start(n_devices: int) -> Stream:
-        nonlocal stream
-        stream, copy = itertools.tee(stream)
-        return mark(copy)
-
-    return from_the_start
 
 
 def _default_buckets(

@@ -78,21 +78,21 @@ class IndexedInputs(Inputs):
         self.training, self.held_out = training, training if held_out is None else held_out
         if not (len(self.training) and len(self.held_out)):
             raise ValueError("There must be at least one training and one held-out example.")
-        self.batch_size, self.coding = batch_size, coding
+        self.batch_size, self.coding, self._has_held_out = batch_size, coding, held_out is not None
         self._fields, self._has_weights, self.augment = fields, has_weights, augment
         self._map = ThreadPoolExecutor(workers).map if workers > 1 else map
         self._order = functools.lru_cache(4)(_order)
         super().__init__(
             lambda _: Endless(map(self.training_batch, itertools.repeat(0), itertools.count())),
-            None if held_out is None else lambda _: self.one_pass(self.held_out),
+            lambda _: self.one_pass(self.held_out),
             lambda _: self.one_pass(self.training_sample),
         )
 
     def sources(self, n_devices: int, per_process: bool = False) -> Sources:
         if per_process:
             raise ValueError("Unset data_per_process: each process reads its share unasked.")
-        held_out = None if self._eval_stream is None else _Epochs(self, self.held_out)
-        return Sources(_Epochs(self, self.training), _Epochs(self, self.training_sample), held_out)
+        held_out = _Scored(self, self.held_out) if self._has_held_out else None
+        return Sources(_Epochs(self), _Scored(self, self.training_sample), held_out)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -157,9 +157,8 @@ class IndexedInputs(Inputs):
 class _Epochs(Source):
     """Batches that are looked up by their position. Each process reads only its devices' rows."""
 
-    def __init__(self, inputs: IndexedInputs, scored: Examples) -> None:
-        self._inputs, self._scored = inputs, scored
-        self.length = inputs.n_batches(scored)
+    def __init__(self, inputs: IndexedInputs) -> None:
+        self._inputs, self.length = inputs, inputs.steps_per_epoch
 
     def batches(self, seed: int, start: int, share: slice = slice(None)) -> Iterator[Fields]:
         return (self._inputs.training_batch(seed, i, share) for i in itertools.count(start))
@@ -171,8 +170,18 @@ class _Epochs(Source):
         is_whole = n_rows_of(batch) == self._inputs.batch_size
         return cluster.split(batch) if is_whole else cluster.join_own_rows(batch)
 
-    def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Fields]:
-        return map(cluster.split, self._inputs.one_pass(self._scored))
+
+class _Scored(Source):
+    """Each of some examples once, without augmentation."""
+
+    length: int
+
+    def __init__(self, inputs: IndexedInputs, examples: Examples) -> None:
+        self._batch = functools.partial(inputs.evaluation_batch, examples)
+        self.length = inputs.n_batches(examples)
+
+    def batches(self, seed: int, start: int) -> Iterator[Fields]:
+        return map(self._batch, range(start % self.length, self.length))
 
 
 def narrowed(array: Any) -> np.ndarray:

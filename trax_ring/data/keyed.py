@@ -94,7 +94,7 @@ class _FromKeys(Source):
         return batch
 
     def one_pass(self, seed: int, cluster: Cluster) -> Iterator[Fields]:
-        return itertools.islice(self.own_batches(seed, 0, cluster), self.n_keys)
+        return itertools.islice(super().one_pass(seed, cluster), self.n_keys)
 
     def _from(self, make: Callable[..., Fields], seed: int, start: int) -> Iterator[Fields]:
         key = np.asarray(self.key_for(seed))

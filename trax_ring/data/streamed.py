@@ -1,9 +1,10 @@
 """The source for streams, which can only be read from their beginning."""
 
+import collections
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import numpy as np
@@ -27,7 +28,7 @@ class StreamSource(Source):
     Args:
       number: Sets this stream's random draws apart from those of the run's other streams.
       per_process: Whether the stream gives this process's share, and not the whole batch.
-      trained_on: The run's training sources. An iterator that one of them reads is only sampled.
+      training: The run's training stream. If this is the same iterator, it is only looked into.
     """
 
     def __init__(
@@ -35,27 +36,21 @@ class StreamSource(Source):
         open_stream: Callable[[], Iterable[Tree]],
         number: int = 0,
         per_process: bool = False,
-        trained_on: Sequence[Source] = (),
+        training: "StreamSource | None" = None,
     ) -> None:
         self._open_stream, self._number, self._per_process = open_stream, number, per_process
-        self._trained_on = trained_on
-        self._seed: int | None = None
-        self.stream: Iterator[Tree] | None = None
+        self._training = training
         self._kept: Iterator[Tree] | None = None
-        self._n_read = 0
-        self._last: Tree = None
+        self._ahead: collections.deque[Tree] = collections.deque()
+        self._restart(None)
 
     def batches(self, seed: int, start: int) -> Iterator[Tree]:
         if seed != self._seed or start < self._n_read - 1:
-            self._seed, self._generators = seed, self._generators_for(seed)
-            self.stream, self._n_read = None, 0
-        if start < self._n_read:  # which was read to learn the shapes
-            yield self._last
-        else:
-            for _ in progress_bar("Replaying data", range(self._n_read, start)):
-                self._read(reopens=True)
+            self._restart(seed)
+        # The last batch is given again if it was read only to learn the shapes.
+        for _ in progress_bar("Replaying data", range(self._n_read, start + 1)):
             self._read(reopens=True)
-            yield self._last
+        yield self._last
         while self._read(reopens=False):
             yield self._last
 
@@ -72,42 +67,66 @@ class StreamSource(Source):
             nothing = jax.tree.map(lambda field: field[:0], last)
             yield from iter(lambda: self.place(nothing, cluster), None)
 
+    def _restart(self, seed: int | None) -> None:
+        self._seed, self._generators = seed, self._generators_for(seed or 0)
+        self._stream: Iterator[Tree] = iter(())
+        self._last: Tree = None
+        self._n_read = 0
+
     def _read(self, reopens: bool) -> bool:
         """Reads one more batch for training. Tells whether there was one."""
-        with self._generators:
-            batch = None if self.stream is None else next(self.stream, None)
-            if batch is None and self.stream is not None:
-                self.length = self.length or self._n_read
-            if batch is None and reopens:
-                self.stream = self._opened()
-                if (batch := next(self.stream, None)) is None:
-                    raise ValueError(
-                        f"The training data ended after {self._n_read} batches and cannot start "
-                        "again. Pass a list, an endless iterator, or a function that makes an "
-                        "iterator."
-                    )
-        if batch is not None:
-            self._last, self._n_read = copied(batch), self._n_read + 1
-        return batch is not None
+        if (batch := self._ahead.popleft() if self._ahead else self._next()) is None:
+            self.length = self.length or self._n_read or None
+            if not reopens:
+                return False
+            with self._generators:
+                self._stream = self._opened()
+            if (batch := self._next()) is None:
+                raise ValueError(
+                    f"The training data ended after {self._n_read} batches and cannot start "
+                    "again. Pass a list, an endless iterator, or a function that makes an iterator."
+                )
+        self._last, self._n_read = batch, self._n_read + 1
+        return True
+
+    def _next(self) -> Tree:
+        try:
+            with self._generators:
+                return copied(next(self._stream, None))
+        except BaseException:
+            if self._iterator is None:  # A generator that has raised would seem to have ended.
+                self._restart(None)
+            raise
+
+    def _upcoming(self) -> Iterator[Tree]:
+        """The last batch and those that follow it, which training still gets."""
+        yield from (self._last, *self._ahead)
+        while (batch := self._next()) is not None:
+            self._ahead.append(batch)
+            yield batch
 
     def _opened(self) -> Iterator[Tree]:
         stream = iter(self._open_stream())
-        is_shared = any(stream is getattr(other, "stream", None) for other in self._trained_on)
-        self.is_endless |= is_shared or is_endless(stream)
+        self.is_endless |= is_endless(stream)
         self.length = operator.length_hint(stream) or self.length
         return stream
 
     def _from_the_start(self, seed: int) -> Iterator[Tree]:
-        if not self._is_running:
+        if self._iterator is None:
             return self._new_pass(seed)
+        if self._training and self._training._iterator is self._iterator:
+            self.is_endless = True
+            return self._training._upcoming()
         # An iterator cannot be opened again, so what it gives is kept for the next evaluation.
         self._kept, batches = itertools.tee(self._kept or self._keeping(self._new_pass(seed)))
         return batches
 
     @functools.cached_property
-    def _is_running(self) -> bool:
+    def _iterator(self) -> Iterator[Tree] | None:
+        """The stream, if each opening gives the same running iterator."""
         with self._generators_for(0):
-            return iter(self._open_stream()) is iter(self._open_stream())
+            first, second = iter(self._open_stream()), iter(self._open_stream())
+        return first if first is second else None
 
     def _new_pass(self, seed: int) -> Iterator[Tree]:
         with (generators := self._generators_for(seed)):

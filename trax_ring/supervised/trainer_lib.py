@@ -157,7 +157,7 @@ class Trainer:
             evaluations.append(Evaluation("eval", sources.held_out, heads))
         for name, named in sorted((eval_inputs or {}).items()):
             other = _arguments.inputs_for(trained, named, f"eval_inputs[{name!r}]")
-            whole, _, held_out = other.sources(n_devices, options.data_per_process)
+            _, whole, held_out = other.sources(n_devices, options.data_per_process)
             source = whole if held_out is None else held_out
             evaluations.append(Evaluation("eval", source, heads, prefix=f"{name}/"))
         schedule = _arguments.schedule_of(lr_schedule, lambda: self.history)
@@ -217,9 +217,7 @@ class Trainer:
         100, or one epoch. It saves then too, unless `checkpoint_frequency` gives saving a period of
         its own. An evaluation scores at most `eval_steps` batches; by default all of a finite set.
         """
-        if (steps is None) == (epochs is None):
-            raise ValueError("Give steps or epochs, not both; set the other to None.")
-        check_counts(0, steps=steps, epochs=epochs)
+        _check_length(steps, epochs)
         check_counts(0, eval_frequency=eval_frequency, checkpoint_frequency=checkpoint_frequency)
 
         # A stream tells its length only at the end of its first pass.
@@ -231,13 +229,9 @@ class Trainer:
 
         def report_at(step: int) -> bool:
             usual = 100 if epochs is None else self.run.steps_per_epoch()
-            return every(usual if eval_frequency is None else eval_frequency, 1, last())(step)
+            return every(usual if eval_frequency is None else eval_frequency, 1)(step)
 
-        def save_at(step: int) -> bool:
-            return (every(checkpoint_frequency, last()) if checkpoint_frequency else report_at)(
-                step
-            )
-
+        save_at = every(checkpoint_frequency) if checkpoint_frequency else report_at
         if self.step >= (last() or math.inf):
             self.run.message(f"Step {last()} is reached already. To train on, ask for more steps.")
         self._advance(last, Calendar(report_at, save_at, eval_steps=eval_steps, is_final=True))
@@ -395,11 +389,9 @@ def train(
     overrides_a_file = "lr_schedule_fn" in gin.get_bindings(train, resolve_references=False)
     if lr_schedule is not None and lr_schedule_fn is not None and not overrides_a_file:
         raise ValueError("Give lr_schedule or lr_schedule_fn, not both.")
-    if steps is not None and epochs is not None:
-        raise ValueError("Give steps or epochs, not both; set the other to None.")
-    check_counts(
-        0, steps=steps, epochs=epochs, permanent_checkpoint_frequency=permanent_checkpoint_frequency
-    )
+    steps = 1000 if steps is None and epochs is None else steps
+    _check_length(steps, epochs)
+    check_counts(0, permanent_checkpoint_frequency=permanent_checkpoint_frequency)
     kept = [*(checkpoints_at or ()), *(permanent_checkpoints_at or ())]
     options |= {
         "random_seed": random_seed,
@@ -420,7 +412,6 @@ def train(
         trainer.keep_at = every(permanent_checkpoint_frequency, *kept)
     length = {} if epochs is None else {"epochs": epochs}
     with trainer.run:
-        steps = 1000 if steps is None and epochs is None else steps
         state = trainer.train(steps, eval_steps, eval_frequency, checkpoint_frequency, **length)
         trainer.close()
     return state
@@ -451,6 +442,12 @@ def plan_keywords(defaults: Mapping[str, Any] | None = None, /, **given: Any) ->
         "writes_summaries": writes,
         "saves_checkpoints": saves,
     }
+
+
+def _check_length(steps: int | None, epochs: int | None) -> None:
+    if (steps is None) == (epochs is None):
+        raise ValueError("Give steps or epochs, not both; set the other to None.")
+    check_counts(0, steps=steps, epochs=epochs)
 
 
 def _callbacks(

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.core import bases
-from trax_ring.parallel.cluster import Cluster
 from trax_ring.storage import run_folder, shards, upgrades, weight_files
 from trax_ring.support.types import Array
 from trax_ring.train import snapshots
@@ -35,13 +34,13 @@ class Checkpointer:
     def __init__(
         self,
         plan: Plan,
-        cluster: Cluster,
         train_state: TrainState,
         path: Path | None,
         output_files: Sequence[str],
     ) -> None:
         """`output_files` are all that the job, its loggers and its callbacks write in `path`."""
-        self._plan, self._cluster, self._train_state, self._path = plan, cluster, train_state, path
+        self._plan, self._train_state, self._path = plan, train_state, path
+        self._cluster = cluster = plan.settings.cluster
         self._definition: Definition = {}
         self._for_prediction = snapshots.for_prediction(plan) if path else {}
         coding = plan.coding.to_dict() if plan.coding else None

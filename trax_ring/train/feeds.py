@@ -20,9 +20,13 @@ class Feed:
         self.position = 0
         self._batches: Iterator[Tree] = iter(())
         self._next: Tree = None
+        self._error: Exception | None = None
 
     def peek(self) -> Tree:
         """What this process reads of the next batch."""
+        if error := self._error:
+            self._error = None
+            raise error
         if self._next is None and not self._read_on():
             self._batches = iter(self.source.own_batches(self._seed, self.position, self._cluster))
             if not self._read_on():
@@ -40,7 +44,7 @@ class Feed:
             return self._cluster.fetch(self.on_devices())
         return jax.tree.map(_zeros, as_items(self.source.signature))
 
-    def advance(self) -> None:
+    def move_on(self) -> None:
         """Counts the next batch as used."""
         self.position, self._next = self.position + 1, None
 
@@ -51,10 +55,13 @@ class Feed:
             if self.source.signature is None:
                 self.peek()  # A stream is replayed now, and may learn its length.
 
-    def length(self) -> int | None:
+    def find_length(self) -> int | None:
         """That of one pass. A stream learns it here, if the last step has taken its last batch."""
-        if self.source.length is None and self._next is None:
-            self._read_on()
+        if self.source.length is None and self._next is None and self._error is None:
+            try:
+                self._read_on()
+            except Exception as error:  # which belongs to the step that needs this batch
+                self._error = error
         return self.source.length
 
     def _read_on(self) -> bool:

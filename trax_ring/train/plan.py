@@ -172,7 +172,7 @@ class Calendar:
     eval_steps: int | None = None
     """At most how many batches an evaluation scores; by default all of a finite set."""
     is_final: bool = False
-    """Whether its last step ends the training, and not only one stretch of it."""
+    """Whether its last step ends the training. That step is then reported and saved in any case."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring.data.source import on_devices
 from trax_ring.data.texts import check_targets
-from trax_ring.layers.totals import Unscorable
 from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
@@ -24,14 +23,14 @@ from trax_ring.support.config import built
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.seeding import OwnGenerators, restoring_random
-from trax_ring.support.types import Fields, Tree
+from trax_ring.support.types import Tree
 from trax_ring.train import memory, snapshots
 from trax_ring.train.callbacks import Callback, StopOnNaN
 from trax_ring.train.checkpointer import Checkpointer
 from trax_ring.train.evaluation import Evaluator
 from trax_ring.train.feeds import Feed
 from trax_ring.train.history import History
-from trax_ring.train.in_flight import InFlight
+from trax_ring.train.in_flight import InFlight, Started
 from trax_ring.train.loggers import Logger, Terminal, file_loggers
 from trax_ring.train.optimizing import scheduled
 from trax_ring.train.plan import Calendar, Plan
@@ -42,13 +41,6 @@ from trax_ring.train.stopping import Stoppable
 _SPEED = "training/steps per second"
 LastStep = int | Callable[[], int | None]
 """A step, or a function that gives it once it is known, as at the end of a stream's first pass."""
-
-
-class _Started(NamedTuple):
-    task: int
-    step: int
-    batch: Fields
-    scalars: Scalars
 
 
 class Run(Stoppable):
@@ -108,12 +100,10 @@ class Run(Stoppable):
             *self._callbacks,
         ]
         files = [name for writer in writers for name in writer.output_files]
-        self._checkpointer = Checkpointer(
-            self.plan, self.cluster, self.train_state, self.output_dir, files
-        )
+        self._checkpointer = Checkpointer(self.plan, self.train_state, self.output_dir, files)
         self.folder = self._checkpointer.folder
         self._forget_stop()
-        self._in_flight = InFlight[_Started]()
+        self._in_flight = InFlight(is_alone=self.cluster.n_processes == 1)
         self.loggers: list[Logger] = []
         with contextlib.ExitStack() as resources:
             resources.enter_context(self.folder.claimed())
@@ -162,7 +152,10 @@ class Run(Stoppable):
                 "The training data has no end, and so no epochs. Give steps instead, or data "
                 "with a length, such as data.from_arrays."
             )
-        return feed.length()
+        length = feed.find_length()
+        if self.plan.settings.data_per_process:  # The shortest share ends the epoch for all.
+            return min(filter(None, self.cluster.from_each_process(length or 0)), default=None)
+        return length
 
     def mark_model(self) -> None:
         """Sets a copy of the model's weights and state aside, which checkpoints then hold too."""
@@ -206,7 +199,7 @@ class Run(Stoppable):
                 yield self.step
 
     def advance(self, last: LastStep, calendar: Calendar) -> None:
-        """Runs `steps` to their end, with the folder locked."""
+        """Runs `steps` to their end, with the folder locked and the global generators seeded."""
         with self.folder.locked(), restoring_random(), self._generators:
             for _ in self.steps(last, calendar):
                 pass
@@ -232,12 +225,12 @@ class Run(Stoppable):
             scalars = self.train_state.start_step(task, *arguments)
         self._progress.step += 1
         if batch is None:  # A step that could not start leaves its batch for the next try.
-            feed.advance()
+            feed.move_on()
         # Only now wait for earlier steps, so that the devices always have work queued.
-        self._read_metrics(self._in_flight.add(_Started(task, self.step, placed, scalars)))
+        self._read_metrics(self._in_flight.add(Started(task, self.step, placed, scalars)))
         return scalars
 
-    def _read_metrics(self, steps: Sequence[_Started]) -> None:
+    def _read_metrics(self, steps: Sequence[Started]) -> None:
         """Waits for these steps, adds up their metrics and shows them to the callbacks.
 
         The first step with finite metrics is what lets the checkpointer write to the folder.
@@ -266,11 +259,12 @@ class Run(Stoppable):
         # The first step is awaited, so that a run that fails at once writes nothing.
         if is_last or not self._checkpointer.has_begun:
             self._read_all_metrics()
-        if self._checkpointer.has_begun and calendar.report_at(self.step):
+        is_final = is_last and calendar.is_final
+        if self._checkpointer.has_begun and (is_final or calendar.report_at(self.step)):
             self.report(calendar.eval_steps)
-        self._progress.is_finished = is_last and calendar.is_final
+        self._progress.is_finished = is_final
         for callback in self._callbacks:
-            if is_last and calendar.is_final:
+            if is_final:
                 callback.on_last_step(self)
             if reason := callback.should_stop(self):
                 self.request_stop(reason)
@@ -278,7 +272,9 @@ class Run(Stoppable):
         error = None if is_last or self.cluster.n_processes == 1 else self._error_of_next_batch()
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []
-        if self._checkpointer.has_begun and (stops or kept or calendar.save_at(self.step)):
+        if self._checkpointer.has_begun and (
+            stops or is_final or kept or calendar.save_at(self.step)
+        ):
             self._may_overlap = not (stops or is_last)
             try:
                 self.save(*kept, run_folder.LAST)
@@ -331,9 +327,9 @@ class Run(Stoppable):
         if not self._checkpointer.saves:
             return
         self._read_all_metrics()
-        self._progress.data_positions = {
-            f"train {task}": feed.position for task, feed in enumerate(self._feeds)
-        }
+        for task, feed in enumerate(self._feeds):
+            self._progress.data_positions[f"train {task}"] = feed.position
+            self._progress.data_positions[f"length {task}"] = feed.source.length or 0
         if not self._checkpointer.write(names, self._progress, self.optimizer_parameters()):
             self.message("The weights are not finite, so they are not saved.")
             self.request_stop("the weights are not finite", failed=True)
@@ -346,7 +342,7 @@ class Run(Stoppable):
         contents = self._checkpointer.read(path)
         progress = snapshots.progress_in(contents, self._progress.seed)
         self._checkpointer.restore(contents, path, progress)
-        self._progress = progress
+        self._progress, self._last_report = progress, (progress.step, time.perf_counter())
 
     def record(
         self, mode: str, values: Mapping[str, float], only_logged: Container[str] = ()
@@ -410,9 +406,12 @@ class Run(Stoppable):
         changes = self._checkpointer.check_resume(stored, given, rate)
         self._checkpointer.restore(stored, path, self._progress)
         self._progress.changes += [(self.step, change) for change in changes]
-        if self.plan.settings.restore_data_position:
-            for task, feed in enumerate(self._feeds):
-                feed.seek(self._progress.data_positions.get(f"train {task}", 0))
+        stored_data = self._progress.data_positions
+        for task, feed in enumerate(self._feeds):
+            if self.plan.settings.restore_data_position:
+                feed.seek(stored_data.get(f"train {task}", 0))
+            elif feed.source.length is None:  # A stream that is not replayed cannot learn it again.
+                feed.source.length = stored_data.get(f"length {task}") or None
         return [f"Resuming from {path} at step {self.step}.", *changes]
 
     def _new_loggers(self) -> list[Logger]:
@@ -451,7 +450,7 @@ class Run(Stoppable):
             if self.cluster.n_processes == 1:
                 # The first error is the one to tell, even if it cost the devices their arrays.
                 with contextlib.suppress(RuntimeError):
-                    with contextlib.suppress(Unscorable):
+                    with contextlib.suppress(Exception):
                         self._read_all_metrics()
                     self._checkpointer.wait()
                     if self._checkpointer.saves and self._checkpointer.has_unsaved_work:
