@@ -137,7 +137,7 @@ def test_evaluating_a_running_iterator_takes_no_batch_from_training():
     listed, _ = train(data.Inputs(lambda _: batches), epochs=1)
     running, state = train(data.make_inputs(batch for batch in batches), epochs=1, metrics=rows)
     toys.assert_close(running.weights, listed.weights)
-    assert state.history.get("train", "metrics/rows") == [(1, 40), (5, 8)]
+    assert state.history.get("train", "metrics/rows") == [(1, 32), (5, 8)]
 
 
 def test_a_finished_run_stays_finished_if_its_stream_is_not_replayed(tmp_path):

@@ -94,11 +94,11 @@ class StreamSource(Source):
             with self._generators:
                 return copied(next(self._stream, None))
         except BaseException:
-            if self._iterator is None:  # A generator that has raised would seem to have ended.
+            if self.iterator is None:  # A generator that has raised would seem to have ended.
                 self._restart(None)
             raise
 
-    def _upcoming(self) -> Iterator[Tree]:
+    def upcoming(self) -> Iterator[Tree]:
         """The last batch and those that follow it, which training still gets."""
         yield from (self._last, *self._ahead)
         while (batch := self._next()) is not None:
@@ -112,17 +112,17 @@ class StreamSource(Source):
         return stream
 
     def _from_the_start(self, seed: int) -> Iterator[Tree]:
-        if self._iterator is None:
+        if self.iterator is None:
             return self._new_pass(seed)
-        if self._training and self._training._iterator is self._iterator:
+        if self._training and self._training.iterator is self.iterator:
             self.is_endless = True
-            return self._training._upcoming()
+            return self._training.upcoming()
         # An iterator cannot be opened again, so what it gives is kept for the next evaluation.
         self._kept, batches = itertools.tee(self._kept or self._keeping(self._new_pass(seed)))
         return batches
 
     @functools.cached_property
-    def _iterator(self) -> Iterator[Tree] | None:
+    def iterator(self) -> Iterator[Tree] | None:
         """The stream, if each opening gives the same running iterator."""
         with self._generators_for(0):
             first, second = iter(self._open_stream()), iter(self._open_stream())
