@@ -44,7 +44,7 @@ def wheel(tmp_path):
 @pytest.fixture
 def offline(tmp_path, monkeypatch, wheel):
     """An empty cache, and a pip that looks nowhere but in the wheel's folder."""
-    monkeypatch.setenv(published.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv("TRAX_RING_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))

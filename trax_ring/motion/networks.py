@@ -35,8 +35,7 @@ def load_ring(
     if weights in published.WEIGHT_SETS:
         return published.published_ring(parents, str(weights), None, remat, mode)
     path = Path(weights).expanduser()
-    if path.is_dir():
-        path = checkpoint_in(path) or path
+    path = checkpoint_in(path) or path
     if not path.is_file():
         raise ValueError(
             f"There are no weights at {path}. Give '100hz', 'rate', a training directory, "

@@ -19,11 +19,11 @@ import filelock
 
 from trax_ring.motion._trained import TrainedRing, from_haiku
 from trax_ring.storage import pickles
-from trax_ring.storage.files import CACHE_VARIABLE, PathLike, atomic_path, cache_folder
+from trax_ring.storage.files import PathLike, atomic_path, cache_folder
 from trax_ring.support.checks import check_choice
 from trax_ring.support.config import configurable
 
-__all__ = ["CACHE_VARIABLE", "WEIGHT_SETS", "published_ring"]
+__all__ = ["WEIGHT_SETS", "published_ring"]
 
 
 class _WeightSet(NamedTuple):

@@ -95,16 +95,13 @@ def recorded_inputs(
         is_new = jnp.arange(n_samples)[:, None] >= first_new
         return _example(window, valid & is_new, parents, takes_rate)
 
-    rows, batch_of = (
-        _ground_truth.covering(held_out, n_samples),
-        jax.jit(jax.vmap(held_out_example)),
-    )
+    rows = _ground_truth.covering(held_out, n_samples)
+    batches = np.split(rows, range(batch_size, len(rows), batch_size))
+    batch_of = jax.jit(jax.vmap(held_out_example))
     return data.KeyedInputs(
         lambda key: _example(*draw(key), parents, takes_rate),
         batch_size,
-        eval_stream=lambda _: map(
-            batch_of, np.split(rows, range(batch_size, len(rows), batch_size))
-        ),
+        eval_stream=lambda _: map(batch_of, batches),
     )
 
 

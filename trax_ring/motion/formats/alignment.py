@@ -3,14 +3,16 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from trax_ring.motion.formats import delays
-from trax_ring.motion.formats.clocks import DAY
 from trax_ring.motion.formats.recording import Notes
 from trax_ring.motion.formats.streams import Sensor
+from trax_ring.storage.times import DAY
 
+_Times = TypeVar("_Times", float, np.ndarray)
 _TOGETHER = 0.25  # s: start times are stamped on arrival, so those this close count as one
 # Misfits below which the motion overrules an exact clock, shows a delay, and bears one out.
 _PROVES, _SHOWS, _BEARS_OUT = 0.25, 0.6, 0.8
@@ -26,7 +28,7 @@ class Timing:
     pace: float = 1.0
     basis: str = ""
 
-    def __call__(self, times: np.ndarray) -> np.ndarray:
+    def __call__(self, times: _Times) -> _Times:
         return self.offset + self.pace * times
 
 
@@ -64,15 +66,10 @@ def align(sensors: Sequence[Sensor], by: str | Sequence[float], notes: Notes) ->
         link = min(onward, key=lambda link: link.cost)
         known, new, step = link.first, link.second, link.timing
         if new in timings:
-            known, new, step = (
-                new,
-                known,
-                Timing(-step.offset / step.pace, 1 / step.pace, step.basis),
-            )
+            known, new = new, known
+            step = Timing(-step.offset / step.pace, 1 / step.pace, step.basis)
         base = timings[known]
-        timings[new] = Timing(
-            base.offset + base.pace * step.offset, base.pace * step.pace, step.basis
-        )
+        timings[new] = Timing(base(step.offset), base.pace * step.pace, step.basis)
         if link.warning:
             notes.warn(sensors[link.second].name, link.warning)
         if by == "auto" and sensors[known].clock is not sensors[new].clock:
@@ -108,10 +105,8 @@ def _as_told(sensors: Sequence[Sensor], by: str | Sequence[float]) -> Iterator[_
             raise ValueError(
                 f"{first.name} and {sensor.name} have no clocks of a kind to align by."
             )
-        if isinstance(by, str):
-            yield _Link(0, i, Timing(delay, 1, by), 0)
-        else:
-            yield _Link(0, i, Timing(delay + by[i - 1], 1, "the delay given"), 0)
+        later, basis = (0, by) if isinstance(by, str) else (by[i - 1], "the delay given")
+        yield _Link(0, i, Timing(delay + later, 1, basis), 0)
 
 
 def _found(sensors: Sequence[Sensor]) -> Iterator[_Link]:
@@ -128,15 +123,11 @@ def _link(sensors: Sequence[Sensor], i: int, j: int) -> _Link | None:
     first, second = sensors[i], sensors[j]
     candidates = _candidates(first, second)
     shared = [candidate for candidate in candidates if candidate.is_shared]
-    chosen: _Candidate | Timing
-    if shared and _holds(first, second, shared):
-        chosen, cost = shared[0], 0.0
-    elif verdict := _by_motion(first, second, candidates):
-        chosen, cost = verdict
-    elif shared:
-        chosen, cost = shared[0], 0.0
-    else:
+    is_plain = shared and _holds(first, second, shared)
+    verdict = None if is_plain else _by_motion(first, second, candidates)
+    if not (verdict or shared):
         return None
+    chosen, cost = verdict or (shared[0], 0.0)
     timing = chosen if isinstance(chosen, Timing) else Timing(chosen.delay, 1, chosen.basis)
     start = second.clock.times[0]
     off = float(timing(start) - start - candidates[0].delay)

@@ -5,13 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trax_ring.motion.formats.recording import (
-    MAX_BYTES,
-    Notes,
-    Recording,
-    check_samples,
-    distinct,
-)
+from trax_ring.motion.formats.recording import MAX_BYTES, Notes, Recording, check_samples, distinct
 from trax_ring.storage.archives import read_arrays
 from trax_ring.support import pieces
 
@@ -29,18 +23,15 @@ def read_archive(path: Path, rate: float | None, notes: Notes) -> Recording:
         raise ValueError(f"{path}: acc has shape {arrays['acc'].shape}, not [T, N, 3] with T > 1.")
     length, n = arrays["acc"].shape[:2]
     check_samples(str(path), length * n)
-    shapes = [
-        (length, n, 3),
-        (length, n, 3),
-        (),
-        (n,),
-        (n,),
-        (n, 3),
-        (length, n, 4),
-        (length, n),
-        (length, n, 3),
-    ]
-    for key, shape in zip(_KEYS, shapes, strict=True):
+    shapes = dict.fromkeys(("acc", "gyr", "mag"), (length, n, 3)) | {
+        "rate": (),
+        "names": (n,),
+        "parents": (n,),
+        "joint_axes": (n, 3),
+        "quat": (length, n, 4),
+        "valid": (length, n),
+    }
+    for key, shape in shapes.items():
         if key not in arrays:
             continue
         if np.squeeze(arrays[key]).shape != tuple(size for size in shape if size != 1):

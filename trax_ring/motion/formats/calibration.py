@@ -117,15 +117,10 @@ class _Calibrator:
         if drafts:
             return drafts[0]
         size = _typical_size(first.stream)
-        fault = (
-            f"is in the unknown unit {first.channel.unit!r}"
-            if first.channel.unit
-            else "has no unit"
-        )
         raise ValueError(
-            f"{first.channel.table.place}: the accelerometer {fault}, and typically reads "
-            f"{size:.4g}. It must include gravity. If it does, give its unit with --acc-unit "
-            f"(acc_unit= in Python), which seems to be about '1/{size:.4g} g'."
+            f"{first.channel.table.place}: the accelerometer {_unit_fault(first.channel)}, and "
+            f"typically reads {size:.4g}. It must include gravity. If it does, give its unit with "
+            f"--acc-unit (acc_unit= in Python), which seems to be about '1/{size:.4g} g'."
         )
 
     def sensor(self, draft: _Draft) -> Sensor:
@@ -192,17 +187,15 @@ class _Calibrator:
             full = ratio if acc.unit else min(1, (units.factor("acc", unit) or 0) / units.GRAVITY)
             if not (unit and abs(along) < 0.6 * full):
                 continue
-            is_told = (
-                acc.channel.table.vendor.reversed_in and gravity.channel.table is acc.channel.table
-            )
+            table = acc.channel.table
+            is_told = table.vendor.reversed_in and gravity.channel.table is table
+            is_signed = is_told or acc.channel.rank >= WITHOUT_GRAVITY or self._axes(acc.channel)
             whole = dataclasses.replace(
                 acc,
                 stream=acc.stream.plus(gravity.stream, ratio),
                 unit=acc.unit or unit,
                 remark=f", plus {gravity.channel}",
-                is_signed=bool(
-                    is_told or acc.channel.rank >= WITHOUT_GRAVITY or self._axes(acc.channel)
-                ),
+                is_signed=bool(is_signed),
             )
             return self._upright(whole)
         unit = acc.unit or ("" if acc.channel.unit else _unit_by_size(acc.stream))
@@ -249,9 +242,8 @@ class _Calibrator:
         if not (mag and mag.stream.thinned().values.any()):
             return None
         scale = units.factor("gyr", draft.gyr.unit) or 1
-        if "mag" not in self._given.axes and (
-            axes := draft.evidence.better_axes(mag.stream, scale)
-        ):
+        is_stated = "mag" in self._given.axes
+        if not is_stated and (axes := draft.evidence.better_axes(mag.stream, scale)):
             self._notes.warn(
                 draft.layout.name,
                 "left out the magnetometer, whose axes are not the gyroscope's. They fit with "
@@ -265,36 +257,24 @@ class _Calibrator:
         """Says what was taken that the labels do not state."""
         channel, vendor = reading.channel, reading.channel.table.vendor
         key, name = channel.instrument, channel.table.place.name
-        subject = f"the {INSTRUMENTS[key]}"
+        assume = functools.partial(self._notes.assume, name)
+        subject, unit = f"the {INSTRUMENTS[key]}", reading.unit
         labelled = units.factor(key, channel.unit)
         if channel.quantity in _OF_INCREMENTS:
-            self._notes.assume(name, f"{subject} is its increments, divided by the time step.")
+            assume(f"{subject} is its increments, divided by the time step.")
         elif key in self._given.units:
-            if labelled and labelled != units.factor(key, reading.unit):
-                self._notes.warn(
-                    name, f"{subject} is labelled {channel.unit} but read as {reading.unit}."
-                )
+            if labelled and labelled != units.factor(key, unit):
+                self._notes.warn(name, f"{subject} is labelled {channel.unit} but read as {unit}.")
         elif not labelled and key in vendor.units:
-            self._notes.assume(
-                name, f"{subject} is in {reading.unit}, as declared for {vendor.name}."
-            )
+            assume(f"{subject} is in {unit}, as declared for {vendor.name}.")
         elif not labelled and key == "acc":
-            self._notes.assume(
-                name, f"{subject} is in {reading.unit}, the only unit that fits the samples."
-            )
+            assume(f"{subject} is in {unit}, the only unit that fits the samples.")
         if reading.remark:
-            self._notes.assume(
-                name, "the acceleration lacks gravity, so the recorded gravity is added."
-            )
+            assume("the acceleration lacks gravity, so the recorded gravity is added.")
         if self._is_reversed(reading):
-            self._notes.assume(
-                name,
-                f"{subject}'s axes are -x,-y,-z, as they are in {reading.unit} for {vendor.name}.",
-            )
+            assume(f"{subject}'s axes are -x,-y,-z, as they are in {unit} for {vendor.name}.")
         if key not in self._given.axes and vendor.axes.get(key, "x,y,z") != "x,y,z":
-            self._notes.assume(
-                name, f"{subject}'s axes are {vendor.axes[key]}, as declared for {vendor.name}."
-            )
+            assume(f"{subject}'s axes are {vendor.axes[key]}, as declared for {vendor.name}.")
 
 
 def _typical_size(stream: Stream) -> float:
@@ -304,9 +284,8 @@ def _typical_size(stream: Stream) -> float:
 def _unit_by_size(acc: Stream) -> str:
     low, high = _GRAVITY_RANGE
     size = _typical_size(acc) / units.GRAVITY
-    return next(
-        (u for u in ("m/s^2", "g", "mg") if low < size * (units.factor("acc", u) or 0) < high), ""
-    )
+    in_g = {unit: size * (units.factor("acc", unit) or 0) for unit in ("m/s^2", "g", "mg")}
+    return next((unit for unit in in_g if low < in_g[unit] < high), "")
 
 
 def _size_fault(acc: Stream) -> str:
@@ -328,12 +307,10 @@ def _on_clock_of(gyr: _Reading, reading: _Reading) -> _Reading:
         clock = dataclasses.replace(clock, times=clock.times + shift)
         reading = dataclasses.replace(reading, stream=stream, clock=clock)
     own, other = reading.stream.times, gyr.stream.times
-    spans = own[-1] - own[0], other[-1] - other[0]
+    is_as_long = abs((own[-1] - own[0]) - (other[-1] - other[0])) < 0.1
     is_timed = reading.clock.kind == gyr.clock.kind == "time stamps"
     is_apart = min(own[-1], other[-1]) <= max(own[0], other[0])
-    if reading.clock is not gyr.clock and (
-        is_apart or not (is_timed or abs(spans[0] - spans[1]) < 0.1)
-    ):
+    if reading.clock is not gyr.clock and (is_apart or not (is_timed or is_as_long)):
         raise ValueError(
             f"{reading.channel.table.place} and {gyr.channel.table.place} do not cover the same "
             "time; one sensor's files need time stamps of one clock, or the same number of rows."
@@ -341,9 +318,12 @@ def _on_clock_of(gyr: _Reading, reading: _Reading) -> _Reading:
     return reading
 
 
+def _unit_fault(channel: Channel) -> str:
+    return f"is in the unknown unit {channel.unit!r}" if channel.unit else "has no unit"
+
+
 def _open_unit(draft: _Draft) -> ValueError:
-    channel, clue = draft.gyr.channel, ""
-    fault = f"is in the unknown unit {channel.unit!r}" if channel.unit else "has no unit"
+    channel, clue, fault = draft.gyr.channel, "", _unit_fault(draft.gyr.channel)
     unit = "deg/s" if draft.evidence.peak > 30 else "rad/s"
     if mismatch := draft.evidence.mismatch(units.factor("gyr", unit) or 1):
         clue = f" In {unit}, {_explained(mismatch, unit, 'x,y,z', 1 / draft.gyr.clock.period)}"

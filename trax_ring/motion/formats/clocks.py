@@ -10,10 +10,10 @@ from trax_ring.motion.formats import counters, stamps, units, vendors
 from trax_ring.motion.formats.recording import Notes, seconds_after
 from trax_ring.motion.formats.store import DATE
 from trax_ring.motion.formats.table import Table
+from trax_ring.storage.times import DAY
 from trax_ring.support import pieces
 
-DAY = 86400.0
-_TIME_UNITS = ("s", "ms", "us", "ns")
+_TICKS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}  # the usual units, in seconds
 _YEARS_2000_TO_2050 = (0.95e9, 2.53e9)  # in seconds since 1970
 _UNIX_EPOCH = pd.Timestamp(0, tz="UTC")
 _HEAD = 50_000  # rows that show what kind of column it is
@@ -202,16 +202,8 @@ def _stamped(
         )
     basis = column.label + (f", in {unit}" if unit not in ("", DATE) else "")
     times, wrap = pieces.mapped(lambda part: part * tick, ticks), wrap and wrap * tick
-    return Clock(
-        kind,
-        basis,
-        rows,
-        times,
-        step * tick,
-        wrap,
-        column.is_dated,
-        has_guessed_unit=has_guessed_unit,
-    )
+    clock = Clock(kind, basis, rows, times, step * tick, wrap, column.is_dated)
+    return dataclasses.replace(clock, has_guessed_unit=has_guessed_unit)
 
 
 def _known_rate(table: Table, given: vendors.Vendor, lack: str, cure: str, notes: Notes) -> float:
@@ -261,17 +253,16 @@ def _stamps(table: Table, at: int) -> _Stamps:
         return _Stamps(column.label, raw, column.unit, 1.0, is_dated, column.epoch)
     unit, after = column.unit, table.columns.get(at + 1)
     if units.factor("time", unit) == 1 and after and after.role == "time" and not after.rank:
-        fraction = table.values(at + 1)[0] * (
-            units.factor("time", after.unit) or np.inf if after.unit else np.nan
-        )
+        size = (units.factor("time", after.unit) or np.inf) if after.unit else np.nan
+        fraction = table.values(at + 1)[0] * size
         if not np.any(raw % 1 > 0) and np.any(fraction > 0) and not np.any(fraction >= 1):
             raw = raw + fraction  # whole seconds, and the nanoseconds beside them
     typical = np.nanmedian(pieces.thinned(raw, len(raw) // 100 + 1))
     low, high = _YEARS_2000_TO_2050
-    as_date = [u for u in _TIME_UNITS if low < typical * (units.factor("time", u) or 0) < high]
+    as_date = [name for name, size in _TICKS.items() if low < typical * size < high]
     # A counter of microseconds looks like a date in seconds for half an hour, but for its pace.
     pace = np.ptp(pieces.extremes(raw))
-    if not unit and as_date and pace * (units.factor("time", as_date[0]) or 0) < len(raw) / 2:
+    if not unit and as_date and pace * _TICKS[as_date[0]] < len(raw) / 2:
         unit = as_date[0]
     tick = units.factor("time", unit)
     is_unix = low < typical * (tick or 0) < high
@@ -301,22 +292,22 @@ def _unit(
         seconds = (other.raw[rows[-1]] - other.raw[rows[0]]) * (other.tick or 0)
         tick = seconds / (step * np.round((column.raw[rows[-1]] - column.raw[rows[0]]) / step) or 1)
         if tick > 0:
-            near = (u for u in _TIME_UNITS if abs(tick / (units.factor("time", u) or 0) - 1) < 0.05)
+            near = (unit for unit, size in _TICKS.items() if abs(tick / size - 1) < 0.05)
             unit = next(near, f"{tick:.6g} s")
             notes.assume(name, f"{column.label} counts in {unit}, as {other.label} shows.")
             return unit, False
     if abs(step - 1) < 1e-9:  # milliseconds at 1 kHz, or just row numbers
         return "", False
-    rates = {unit: 1 / (step * (units.factor("time", unit) or 0)) for unit in _TIME_UNITS}
+    rates = {unit: 1 / (step * size) for unit, size in _TICKS.items()}
     unit = next((unit for unit in rates if 4 < rates[unit] < 4000), "s" * (step < 0.25))
-    if unit and rate and abs(rate / rates[unit] - 1) > 0.02 and unit != "s":
+    if not unit:
+        return "", False
+    if rate and abs(rate / rates[unit] - 1) > 0.02 and unit != "s":
         notes.warn(
             name,
             f"{column.label} has no unit, and in {unit} would give {rates[unit]:.4g} Hz; "
             f"took its rows to be sampled at {rate:g} Hz.",
         )
-        return "", False
-    if not unit:
         return "", False
     notes.assume(name, f"{column.label} is in {unit}, the only unit that gives an IMU's rate.")
     low, high = _USUAL_RATES

@@ -103,11 +103,8 @@ def _followed(first: Sensor, second: Sensor, delay: float, span: Span) -> Fit | 
     fit = None
     for _ in range(5):
         earlier, fit = fit, _fit(first, second, delay, 0, span, _N_WINDOWS[0])
-        if (
-            not fit
-            or abs(fit.delay - delay) < _SLACK / 2
-            or fit.misfit > (earlier.misfit if earlier else 1.3)
-        ):
+        worst = earlier.misfit if earlier else 1.3
+        if not fit or abs(fit.delay - delay) < _SLACK / 2 or fit.misfit > worst:
             break
         delay = fit.delay
     return fit
@@ -160,10 +157,8 @@ def _fit(
     centre = sum(span) / 2
     starts = _window_starts(first, start, end, n_windows)
     times = starts + _MARGIN + _WINDOW / 2 - centre
-    a, b = (
-        _in_inertial_frame(first, starts),
-        _in_inertial_frame(second, starts - delay - drift * times),
-    )
+    a = _in_inertial_frame(first, starts)
+    b = _in_inertial_frame(second, starts - delay - drift * times)
     if not (is_whole := np.isfinite(a + b).all(axis=(1, 2))).any():
         return None
     a, b, times = a[is_whole], b[is_whole], times[is_whole]
@@ -172,11 +167,8 @@ def _fit(
     unknowns = np.zeros(8)
     prior = np.array([_LEVER] * 6 + [1, _DRIFT]) ** -2.0
     # A wide filter finds the way from afar. The vertical does not depend on a heading yet unknown.
-    for blur, n_steps, is_vertical in (
-        (2 * _BLUR, 1, True),
-        (2 * _BLUR, 3, False),
-        (_BLUR, 8, False),
-    ):
+    stages = (2 * _BLUR, 1, True), (2 * _BLUR, 3, False), (_BLUR, 8, False)
+    for blur, n_steps, is_vertical in stages:
         own = _terms(a, np.zeros(1), blur)[0]
         for _ in range(n_steps):
             other = _terms(b, -unknowns[6] - unknowns[7] * times, blur)
@@ -185,10 +177,8 @@ def _fit(
             # Neighbouring comparisons are not independent, which the 4 stands for.
             weights = 1 / (4 * (errors + np.median(errors) + 1e-5))
             products = weights[:, None, None] * (columns.transpose(0, 2, 1) @ columns)
-            normal, pulls = (
-                products[:, 1:-1, 1:-1].sum(axis=0) + np.diag(prior),
-                products[:, 1:-1, 0],
-            )
+            normal = products[:, 1:-1, 1:-1].sum(axis=0) + np.diag(prior)
+            pulls = products[:, 1:-1, 0]
             believed = prior * (unknowns + np.eye(8)[7] * drift)
             step = -np.linalg.solve(normal, pulls.sum(axis=0) + believed)
             unknowns += step

@@ -149,7 +149,6 @@ def _frozen(acc: Stream, gyr: Stream) -> list[tuple[float, float]]:
 def _blanked(stream: Stream, spans: list[tuple[float, float]]) -> Stream:
     values = pieces.mapped(np.copy, stream.values)
     for start, end in spans:
-        values[
-            np.searchsorted(stream.times, start) : np.searchsorted(stream.times, end, "right")
-        ] = np.nan
+        first, last = stream.times.searchsorted(start), stream.times.searchsorted(end, "right")
+        values[first:last] = np.nan
     return dataclasses.replace(stream, values=values)

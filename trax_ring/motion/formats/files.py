@@ -13,7 +13,7 @@ from trax_ring.support.checks import check_bytes
 
 MAX_FILES = 1000
 _DEEPEST = 3  # levels of folders
-_TABLES = {".csv", ".tsv", ".txt", *WORKBOOKS, *PARQUET}
+TABLES = {".csv", ".tsv", ".txt", *WORKBOOKS, *PARQUET}
 _CONTROLS = bytes([*range(1, 9), *range(14, 32)])
 _BINARY = {
     ".mtb": "export it from MT Manager as ASCII",
@@ -67,7 +67,7 @@ class Unpacker:
     def _in_folder(self, folder: Path, depth: int) -> Iterator[File]:
         """Its own tables; or, if it has none, those of its folders and zip files."""
         entries = sorted(filter(_is_visible, folder.iterdir()), key=_alphabetical)
-        tables = [path for path in entries if path.suffix.lower() in _TABLES and path.is_file()]
+        tables = [path for path in entries if path.suffix.lower() in TABLES and path.is_file()]
         yield from (File(path, path, path, is_named=False) for path in tables)
         for path in entries if depth and not tables else ():
             if path.is_dir():
@@ -100,7 +100,7 @@ def no_tables_in(path: Path) -> ValueError:
         with zipfile.ZipFile(path) as archive:
             inner = [path / member.filename for member in archive.infolist() if not member.is_dir()]
     inner = list(filter(_is_visible, inner))
-    if tables := [file for file in inner if file.suffix.lower() in _TABLES]:
+    if tables := [file for file in inner if file.suffix.lower() in TABLES]:
         return ValueError(
             f"{path} has no tables at hand; give a folder such as {tables[0].parent}."
         )
@@ -113,7 +113,7 @@ def no_tables_in(path: Path) -> ValueError:
     if not inner:
         return ValueError(f"{path} holds no files.")
     return ValueError(
-        f"{path} holds no files that end in {', '.join(sorted(_TABLES))}, but others such as "
+        f"{path} holds no files that end in {', '.join(sorted(TABLES))}, but others such as "
         f"{inner[0].name}. If those are tables of text, give them by name; if not, export them "
         "as CSV."
     )
@@ -130,7 +130,7 @@ def is_binary(path: Path) -> bool:
 def _tables_among(members: Iterable[zipfile.ZipInfo]) -> Iterator[zipfile.ZipInfo]:
     for member in members:
         name = Path(member.filename)
-        if name.suffix.lower() in _TABLES and _is_visible(name) and not member.is_dir():
+        if name.suffix.lower() in TABLES and _is_visible(name) and not member.is_dir():
             yield member
 
 

@@ -142,10 +142,7 @@ def _names(starts: list[int], above: Rows) -> list[tuple[str, ...]]:
         # A name says more than a serial number beside it.
         chosen = [min(found, key=str.isdigit, default="") for found in titles]
         names = [tuple(re.findall(r"[^\W_]+", title)) for title in chosen]
-        if (
-            all(names)
-            and len(set(names)) == len(names)
-            and not any(parse_name(t)[0] for t in chosen)
-        ):
+        names_an_instrument = any(parse_name(title)[0] for title in chosen)
+        if all(names) and len(set(names)) == len(names) and not names_an_instrument:
             return names
     return [(f"imu{number}",) for number in range(1, len(starts) + 1)]

@@ -9,14 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from trax_ring.motion.formats import (
-    alignment,
-    calibration,
-    faults,
-    resampling,
-    units,
-    vendors,
-)
+from trax_ring.motion.formats import alignment, calibration, faults, resampling, units, vendors
 from trax_ring.motion.formats.archive import read_archive
 from trax_ring.motion.formats.files import Unpacker
 from trax_ring.motion.formats.labels import INSTRUMENTS
@@ -120,18 +113,15 @@ def read_recording(
         recording = _read_arrays(archive, bodies, given, notes)
     else:
         declaration = [] if format is None else [Path(format).expanduser()]
-        declared = [
-            *(v for path in declaration for v in vendors.declared_in(path)),
-            *vendors.built_in(),
-        ]
+        declared = [vendor for path in declaration for vendor in vendors.declared_in(path)]
+        declared += vendors.built_in()
         with tempfile.TemporaryDirectory() as scratch:
             tables = list(_channels(places, Unpacker(Path(scratch)), declared, encoding, notes))
         files = dict.fromkeys(channels[0].table.file.source for channels in tables if channels)
         names, sensors = _sensors(tables, bodies, given, notes)
         del tables
-        recording = _on_one_grid(
-            names, sensors, align if delays is None else list(delays), rate, notes
-        )
+        by = align if delays is None else list(delays)
+        recording = _on_one_grid(names, sensors, by, rate, notes)
         recording = dataclasses.replace(recording, sources=(*files, *declaration))
 
     if start is not None or end is not None:
@@ -272,9 +262,7 @@ def _read_arrays(
     recording = read_archive(path, given.rate, notes)
     if bodies is not None:
         recording = recording.select(bodies)
-    arrays = {
-        key: getattr(recording, key) for key in INSTRUMENTS if getattr(recording, key) is not None
-    }
+    arrays = {key: a for key in INSTRUMENTS if (a := getattr(recording, key)) is not None}
     for key, values in arrays.items():
         size = units.factor(key, given.units.get(key, "")) or 1
         matrix = size * units.axes_matrix(given.axes.get(key, "x,y,z"))

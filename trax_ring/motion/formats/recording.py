@@ -96,15 +96,12 @@ class Recording:
                 "within it, and an end after that."
             )
 
-        def cut(samples: np.ndarray | None) -> np.ndarray | None:
-            return None if samples is None else samples[first:last]
-
         return dataclasses.replace(
             self,
             acc=self.acc[first:last],
             gyr=self.gyr[first:last],
-            mag=cut(self.mag),
-            truth=cut(self.truth),
+            mag=None if self.mag is None else self.mag[first:last],
+            truth=None if self.truth is None else self.truth[first:last],
             start=float(self.times[first]),
             start_time=seconds_after(self.start_time, first / self.rate),
         )
@@ -137,9 +134,8 @@ class Recording:
             drift = f", drift {1e6 * source.drift:+.0f} ppm" * bool(source.drift)
             facts["delay"] = f"{source.delay:+z.3f} s{drift}, by {source.aligned_by}"
         gaps = [f"{start:.2f} to {end:.2f} s" for start, end in self.gaps(body)]
-        facts["gaps"] = (
-            ", ".join(gaps[:5]) + f" and {len(gaps) - 5} more" * (len(gaps) > 5) or "none"
-        )
+        more = f" and {len(gaps) - 5} more" if len(gaps) > 5 else ""
+        facts["gaps"] = ", ".join(gaps[:5]) + more or "none"
         first, last = self.times[[0, -1]]
         counts = {key: np.sum((t >= first) & (t <= last)) for key, t in source.clipped.items()}
         clipped = [f"{n} samples of the {INSTRUMENTS[key]}" for key, n in counts.items() if n]
@@ -254,12 +250,9 @@ def _position(names: Sequence[str], body: str | int) -> int:
     positions = {str(i): i for i in range(len(names))}
     if isinstance(body, str):
         positions |= {name.casefold(): i for i, name in enumerate(names)}
-    try:
-        return positions[str(body).strip().casefold()]
-    except KeyError:
-        raise ValueError(
-            f"There is no body {body!r}; the recording has {', '.join(names)}."
-        ) from None
+    if (key := str(body).strip().casefold()) not in positions:
+        raise ValueError(f"There is no body {body!r}; the recording has {', '.join(names)}.")
+    return positions[key]
 
 
 def lacks_sample(acc: np.ndarray, gyr: np.ndarray) -> np.ndarray:

@@ -56,19 +56,15 @@ def common_grid(
             f"The files of {names} cover no time in common; are they of one recording?"
         )
     check_samples(f"{end - start:,.0f} s at {rate:g} Hz", length * len(sensors))
-    for sensor, spare in zip(
-        sensors, np.ptp(ends, axis=2).max(axis=1) - (end - start), strict=True
-    ):
+    durations = np.ptp(ends, axis=2).max(axis=1)
+    for sensor, spare in zip(sensors, durations - (end - start), strict=True):
         if spare > 1:
             notes.warn(sensor.name, f"left out {spare:.1f} s that not all of the files cover.")
     return Grid(float(start), step, length, float(rate))
 
 
 def fill_in(
-    streams: Mapping[str, Stream],
-    timing: Timing,
-    grid: Grid,
-    out: Mapping[str, np.ndarray],
+    streams: Mapping[str, Stream], timing: Timing, grid: Grid, out: Mapping[str, np.ndarray]
 ) -> np.ndarray:
     """Writes a sensor's [T, 3] samples, and tells at which times it has none."""
     spans = np.concatenate([gaps.too_lively(key, streams[key]) for key in ("acc", "gyr")])

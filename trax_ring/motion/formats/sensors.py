@@ -85,9 +85,8 @@ def _channels_in(table: Table) -> list[Channel]:
         first = table.columns[min(axes.values())]
         is_dq = first.quantity == "dq"
         order = next((s for s in _AXIS_SETS if set(s) == axes.keys() - {"0" * is_dq}), "")
-        quantity = first.quantity or (
-            "" if has_quantities else named or units.quantity_of(first.unit)
-        )
+        implied = "" if has_quantities else named or units.quantity_of(first.unit)
+        quantity = first.quantity or implied
         if quantity in ("acc", "gyr") and len(missing := set("xyz") - axes.keys()) == 1:
             raise ValueError(
                 f"{table.place} has {first.label} but no {labels.INSTRUMENTS[quantity]} column "
@@ -100,9 +99,8 @@ def _channels_in(table: Table) -> list[Channel]:
         if len({unit.casefold() for unit in spelt}) > 1:
             raise ValueError(f"{table.place} mixes the units {sorted(spelt)} in one instrument.")
         own_rank = first.rank + rank * (named == quantity) + (quantity in _INCREMENTS)
-        channels.append(
-            Channel(table, quantity, positions, min(spelt, default=""), own_rank, first.words)
-        )
+        unit = min(spelt, default="")
+        channels.append(Channel(table, quantity, positions, unit, own_rank, first.words))
     return channels
 
 
@@ -143,10 +141,10 @@ def find_sensors(tables: Iterable[list[Channel] | None], notes: Notes) -> list[S
 
 def clock_columns(channel: Channel, others: Sequence[Channel]) -> list[int]:
     """The time and counter columns that may be a channel's, given the others of its table."""
-    own = _folded(channel.words)
+    own, columns = _folded(channel.words), channel.table.columns
     names = {word for other in others for word in _folded(other.words)}
     found: dict[tuple[str, str], int] = {}
-    for i, column in channel.table.columns.items():
+    for i, column in columns.items():
         is_foreign = (_folded(column.words) & names) - own
         if column.role in ("time", "counter") and not is_foreign:
             key = (column.quantity, column.label.casefold())
@@ -154,14 +152,11 @@ def clock_columns(channel: Channel, others: Sequence[Channel]) -> list[int]:
                 found[key] = i
 
     def closeness(i: int) -> int:
-        column = channel.table.columns[i]
-        of_instrument = {channel.instrument: 1, "": 0}.get(column.quantity, -1)
-        return of_instrument + len(own & _folded(column.words))
+        of_instrument = {channel.instrument: 1, "": 0}.get(columns[i].quantity, -1)
+        return of_instrument + len(own & _folded(columns[i].words))
 
     # Another instrument's clock serves only a channel that has none of its own.
-    has_own = any(
-        closeness(i) > 0 and channel.table.columns[i].role == "time" for i in found.values()
-    )
+    has_own = any(closeness(i) > 0 and columns[i].role == "time" for i in found.values())
     fitting = [i for (of, _), i in found.items() if of in ("", channel.instrument) or not has_own]
     return sorted(fitting, key=closeness, reverse=True)
 
@@ -196,11 +191,8 @@ def _join(
 
     def likeness(guest: SensorLayout, host: SensorLayout) -> tuple[bool, bool, float]:
         a, b = _folded(guest.words), _folded(host.words)
-        return (
-            guest.table is host.table,
-            guest.folder == host.folder,
-            len(a & b) / len(a | b) if a | b else 1,
-        )
+        shared_words = len(a & b) / len(a | b) if a | b else 1
+        return guest.table is host.table, guest.folder == host.folder, shared_words
 
     joined = {}
     for instrument in ("acc", "gravity", "mag"):

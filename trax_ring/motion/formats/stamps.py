@@ -181,11 +181,9 @@ def _without_delays(ticks: np.ndarray, places: np.ndarray) -> np.ndarray:
     spread = []
     for run in np.split(np.arange(len(ticks)), gaps):
         parts = np.array_split(run, max(len(run) // stretch, min(len(run), 2)))
-        slope = (
-            np.polyfit(places[run], ticks[run] - ticks[run[0]], 1)[0]
-            if run[stretch:].size
-            else step
-        )
+        slope = step
+        if len(run) > stretch:
+            slope = np.polyfit(places[run], ticks[run] - ticks[run[0]], 1)[0]
         late = ticks - slope * places if len(gaps) < 50 else delays
         knots = np.array([part[late[part].argmin()] for part in parts])
         if places[knots[-1]] - places[knots[0]] > 0.3 * len(run):
@@ -210,9 +208,8 @@ def _shows_in_the_motion(steps: np.ndarray, samples: np.ndarray) -> bool:
     if len(steps) < 20:
         return True
     changes, steps = (sliding_window_view(values, 9) for values in (changes, steps))
-    usable = np.isfinite(changes + steps).all(axis=1) & (
-        steps.max(axis=1) < 6 * np.nanmedian(steps)
-    )
+    usable = np.isfinite(changes + steps).all(axis=1)
+    usable &= steps.max(axis=1) < 6 * np.nanmedian(steps)
     changes, steps = changes[usable], steps[usable]
     size = changes.mean(axis=1)
     longer = steps[:, 4] / steps.mean(axis=1) - 1

@@ -53,9 +53,8 @@ class Store:
         is_void = np.ones(len(frame), bool)
         columns, cells = self._header.columns, {i: Cells(frame[i]) for i in self._header.columns}
         converted = threads.in_order(lambda i: self._converted(cells[i], i, columns[i]), columns)
-        for numbers, (i, column), (values, is_wrong) in zip(
-            rows, columns.items(), converted, strict=False
-        ):
+        for numbers, i, (values, is_wrong) in zip(rows, columns, converted, strict=False):
+            column = columns[i]
             numbers[:] = self._numbered(cells[i]) if column.role == "key" else values
             for row in np.flatnonzero(is_wrong).tolist():
                 cell = str(frame[i].iloc[row]).strip()
@@ -103,9 +102,8 @@ class Store:
         # A spreadsheet leaves the point in numbers that it took for text, such as long stamps.
         if is_wrong.any() and not (pointed := NumberFormat(".").read(cells)).is_unexplained.any():
             values, is_wrong = pointed
-        if (
-            np.isnan(values).any() and "#" in cells.signs
-        ):  # A spreadsheet's error is damage, and no lost sample.
+        # A spreadsheet's error is damage, and no lost sample.
+        if np.isnan(values).any() and "#" in cells.signs:
             is_wrong = is_wrong | flags(pc.match_substring_regex(cells.text, "^#.*[!?]$"))
         is_no_clock = not column.axis and np.isnan(values).sum() > 0.9 * len(values)
         return values, none if is_no_clock or column.is_optional else is_wrong

@@ -156,9 +156,8 @@ class StreamReader:
         others = [other for other in self._channels if other.table is table]
         positions = sensors.clock_columns(channel, others)
         # Instruments may take turns in the rows, each at its own rate.
-        is_timed = any(
-            table.columns[i].role == "time" and not table.columns[i].rank for i in positions
-        )
+        columns = [table.columns[i] for i in positions]
+        is_timed = any(column.role == "time" and not column.rank for column in columns)
         has_own_rows = is_timed and is_known.mean() < 0.7
         key = (table, *positions, channel if has_own_rows else None)
         if key not in self._clocks:

@@ -188,9 +188,8 @@ def only_orientations(
 
 
 def _refuse_binary(file: File) -> None:
-    if file.path.suffix.lower() not in (*tables.WORKBOOKS, *tables.PARQUET) and is_binary(
-        file.path
-    ):
+    is_typed = file.path.suffix.lower() in (*tables.WORKBOOKS, *tables.PARQUET)
+    if not is_typed and is_binary(file.path):
         raise NoSamplesError(
             f"{file.shown} is a binary file, and no table. Export it as CSV with the program that "
             "came with the sensor."
@@ -204,9 +203,8 @@ def _by_sensor(table: Table) -> list[Table]:
         if column.role == "key":
             [key] = table.values(i)
             takes_turns = np.mean(key[1:] != key[:-1]) > 0.05
-            keys += [key] * bool(
-                1 < pd.Series(key).nunique() <= most and (takes_turns or not column.rank)
-            )
+            if 1 < pd.Series(key).nunique() <= most and (takes_turns or not column.rank):
+                keys.append(key)
     if not keys:
         return [table]
     parts = []

@@ -11,52 +11,44 @@ GRAVITY = 9.80665
 DEGREE = math.pi / 180
 
 
-def _table(spellings: dict[str, float]) -> dict[str, float]:
-    return {unit: size for units, size in spellings.items() for unit in units.split()}
-
-
 # Spelt in lower case without punctuation, so that "ms2" is m/s², m/s^2 and m·s⁻².
+_SPELLINGS = {
+    "acc": {
+        "ms2 mss mps2 mpss msec2": 1.0,
+        "cms2": 0.01,
+        "mms2": 0.001,
+        "fts2": 0.3048,
+        "g gs gn": GRAVITY,
+        "mg millig": GRAVITY / 1000,
+    },
+    "gyr": {
+        "rads rads1 radsec radps radianss radianssec": 1.0,
+        "mrads": 0.001,
+        "degs degs1 degsec degps dps degrees degreess degreessec °s °s1 °sec os": DEGREE,
+        "mdps mdegs": DEGREE / 1000,
+        "rpm": 6 * DEGREE,
+    },
+    "mag": {
+        "ut μt microtesla": 1.0,
+        "nt": 0.001,
+        "mt": 1000.0,
+        "t tesla": 1e6,
+        "g ga gauss": 100.0,
+        "mg mgauss": 0.1,
+    },
+    "time": {
+        "d days": 86400.0,
+        "h hours": 3600.0,
+        "min minutes": 60.0,
+        "s sec secs second seconds": 1.0,
+        "ms msec millis millisecond milliseconds": 1e-3,
+        "us μs usec micros microsecond microseconds": 1e-6,
+        "ns nsec nsecs nanos nanosec nanosecond nanoseconds": 1e-9,
+    },
+}
 _FACTORS = {
-    "acc": _table(
-        {
-            "ms2 mss mps2 mpss msec2": 1.0,
-            "cms2": 0.01,
-            "mms2": 0.001,
-            "fts2": 0.3048,
-            "g gs gn": GRAVITY,
-            "mg millig": GRAVITY / 1000,
-        }
-    ),
-    "gyr": _table(
-        {
-            "rads rads1 radsec radps radianss radianssec": 1.0,
-            "mrads": 0.001,
-            "degs degs1 degsec degps dps degrees degreess degreessec °s °s1 °sec os": DEGREE,
-            "mdps mdegs": DEGREE / 1000,
-            "rpm": 6 * DEGREE,
-        }
-    ),
-    "mag": _table(
-        {
-            "ut μt microtesla": 1.0,
-            "nt": 0.001,
-            "mt": 1000.0,
-            "t tesla": 1e6,
-            "g ga gauss": 100.0,
-            "mg mgauss": 0.1,
-        }
-    ),
-    "time": _table(
-        {
-            "d days": 86400.0,
-            "h hours": 3600.0,
-            "min minutes": 60.0,
-            "s sec secs second seconds": 1.0,
-            "ms msec millis millisecond milliseconds": 1e-3,
-            "us μs usec micros microsecond microseconds": 1e-6,
-            "ns nsec nsecs nanos nanosec nanosecond nanoseconds": 1e-9,
-        }
-    ),
+    quantity: {unit: size for units, size in sizes.items() for unit in units.split()}
+    for quantity, sizes in _SPELLINGS.items()
 }
 _NUMBER = r"\d+(?:\.\d*)?(?:e-?\d+)?"
 

@@ -189,10 +189,9 @@ def _vendor(name: str, entry: dict[str, Any]) -> Vendor:
     for key, value in entry.items():
         if key not in _KINDS:
             raise ValueError(f"{key!r} is none of the keys {', '.join(_KINDS)}.")
-        parts = (
-            value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-        )
-        if not isinstance(value, _KINDS[key]) or not all(isinstance(part, str) for part in parts):
+        parts = list(value.values()) if isinstance(value, dict) else value
+        has_only_text = not isinstance(parts, list) or all(isinstance(x, str) for x in parts)
+        if not (isinstance(value, _KINDS[key]) and has_only_text):
             raise ValueError(f"{key} cannot be {value!r}.")
     patterns = entry.pop("recognise", [])
     patterns = [patterns] if isinstance(patterns, str) else patterns

@@ -1,8 +1,10 @@
 """The segments of a body, how they hang together, and how far they usually move."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 SIDES = {"l": "left", "r": "right"}
 TRUNK = ("pelvis", "lumbar", "torso", "head")
@@ -77,6 +79,11 @@ def inward(segment: str) -> int:
     return -1 if side_of(segment) == "l" else 1
 
 
+def points_of(segment: str, by_kind: Mapping[str, Sequence]) -> np.ndarray:
+    """A segment's entry in a table of points (forward, outward, up), as x, y and z."""
+    return np.multiply(by_kind[kind_of(segment)], [1, -inward(segment), 1])
+
+
 def far_end(segment: str) -> int:
     """Along which way of z a segment points from its joint. A foot's far end is its sole."""
     return 1 if segment in TRUNK else -1
@@ -140,9 +147,7 @@ def segment_named(name: str) -> str | None:
     ('thigh_r', 'shank_l', None)
     """
     words = _words(name)
-    mentions = {
-        kind: match for kind, mention in _MENTIONS.items() if (match := mention.search(words))
-    }
+    mentions = _mentions(words)
     if len(mentions) != 1:
         return None
     ((kind, match),) = mentions.items()
@@ -156,10 +161,14 @@ def segment_named(name: str) -> str | None:
 def without_segment(name: str) -> str:
     """A name with spaces in place of the words that tell a segment or a side."""
     words = _words(name)
-    told = " ".join(match[0] for mention in _MENTIONS.values() if (match := mention.search(words)))
+    told = " ".join(match[0] for match in _mentions(words).values())
     sides = "" if re.search(rf"\b({_SIDE})", told) or not told else rf"|\b(?:{_SIDE})\b"
     pattern = r"[\W_]*".join(told.split()) + sides
     return re.sub(pattern or "$", " ", name.replace("_", " "), flags=re.IGNORECASE)
+
+
+def _mentions(words: str) -> dict[str, re.Match[str]]:
+    return {kind: match for kind, mention in _MENTIONS.items() if (match := mention.search(words))}
 
 
 def _words(name: str) -> str:

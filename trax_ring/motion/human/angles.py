@@ -49,17 +49,19 @@ def _splits(
     frames = np.array([[orientations[j.parent], orientations[j.child]] for j in joints])
     for pair, joint in zip(frames, joints, strict=True):
         if palm := palms.get(joint.name):
-            pair[:] = rot.multiply(pair, rot.exp(palm * anatomy.inward(joint.child) * rot.UP))
+            pair[:] = rot.multiply(pair, rot.about_up(palm * anatomy.inward(joint.child)))
     m = rot.matrix(rot.between(frames[:, 0], frames[:, 1]))
     about_y = np.arctan2(m[..., 0, 2], m[..., 2, 2])
     about_x = np.arctan2(-m[..., 1, 2], np.hypot(m[..., 1, 0], m[..., 1, 1]))
     about_z = np.arctan2(m[..., 1, 0], m[..., 1, 1])
     signs = np.reshape([joint.signs for joint in joints], (-1, *[1] * (about_x.ndim - 1), 3))
-    splits = wrapped(np.stack([about_y, about_x, about_z], -1) * signs - _MID_RANGE) + _MID_RANGE
+    splits = (
+        rot.wrapped(np.stack([about_y, about_x, about_z], -1) * signs - _MID_RANGE) + _MID_RANGE
+    )
     for first, joint in zip(splits, joints, strict=True):
         if anatomy.kind_of(joint.child) == "upperarm":
             # The same rotation has a second split, which is plainer for an arm raised sideways.
-            second = wrapped(first * [1, -1, 1] + np.pi - _MID_RANGE) + _MID_RANGE
+            second = rot.wrapped(first * [1, -1, 1] + np.pi - _MID_RANGE) + _MID_RANGE
             is_plainer = np.vecdot(second, second) < np.vecdot(first, first)
             first[:] = np.where(is_plainer[..., None], second, first)
     return splits
@@ -111,8 +113,3 @@ def joint_angles(
         split = split - (zeros or {}).get(joint.name, 0.0)
         angles |= {name: split[..., i] for name, i in joint.angles.items()}
     return angles
-
-
-def wrapped(angles: np.ndarray) -> np.ndarray:
-    """The same angles, from -π to π."""
-    return (angles + np.pi) % (2 * np.pi) - np.pi

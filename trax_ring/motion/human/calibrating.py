@@ -56,20 +56,20 @@ def calibrate(
             flaw = "seated"
     else:
         here, is_evident = standing.upright(pauses, roughly, poses)
-        findings = [Finding("standing", numbers=_seconds(here, samples.rate))] if here else []
+        findings = [_standing_in(here, samples.rate)] if here else []
         flaw = None if is_evident else "standing unproven"
     # The tracker's vertical is free of the accelerometer's bias.
-    levelling = (
-        rot.shortest_arc(_mean_direction(poses.ups[here], segments), rot.UP) if here else None
-    )
-    levelling = np.tile(rot.IDENTITY, (len(segments), 1)) if levelling is None else levelling
+    if here:
+        levelling = rot.shortest_arc(_mean_direction(poses.ups[here], segments), rot.UP)
+    else:
+        levelling = np.tile(rot.IDENTITY, (len(segments), 1))
     level = rot.multiply(levelling, rough)
 
     directions = {s: _levelled_hint(level[segments.index(s)], s, v) for s, v in hints.items()}
     found = headings.find(
         samples.turned(level), poses.turned(levelling, parents), here, directions, inference
     )
-    rotations = rot.multiply(rot.exp(np.outer(-found.angles, rot.UP)), level)
+    rotations = rot.multiply(rot.about_up(-found.angles), level)
     mountings = map(Mounting, rotations, found.spreads.tolist(), found.flip_probabilities.tolist())
     calibration = Calibration(dict(zip(segments, mountings, strict=True)), bool(static or here))
 
@@ -89,8 +89,8 @@ def _about_zeros(kind: str, calibration: Calibration, segments: tuple[str, ...])
     return Finding(kind, figures=given if is_of_all else figures.changed_by_sitting(given))
 
 
-def _seconds(pause: slice, rate: float) -> dict[str, float]:
-    return {"start": pause.start / rate, "end": pause.stop / rate}
+def _standing_in(pause: slice, rate: float) -> Finding:
+    return Finding("standing", numbers={"start": pause.start / rate, "end": pause.stop / rate})
 
 
 def _cut(samples: Samples, span: tuple[float, float]) -> slice:

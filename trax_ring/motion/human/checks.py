@@ -30,10 +30,8 @@ def find(samples: Samples, poses: Poses, calibration: Calibration) -> list[Findi
     swaps = swaps or list(_mirrored(samples, poses, calibration))
     swaps += _on_a_limb(samples)
     found = [
-        dataclasses.replace(
-            finding, figures=figures.depending_on(finding.subjects, samples.segments)
-        )
-        for finding in (*swaps, *poses.findings)
+        dataclasses.replace(each, figures=figures.depending_on(each.subjects, samples.segments))
+        for each in (*swaps, *poses.findings)
     ]
     if calibration.has_standing and not swaps:
         found += _slips(samples, poses, calibration)
@@ -79,10 +77,8 @@ def _mirrored(samples: Samples, poses: Poses, calibration: Calibration) -> Itera
         pair = [i for i, segment in enumerate(segments) if anatomy.kind_of(segment) == limb[0]]
         if len(pair) == 2 and parents[pair[0]] >= 0:
             left, right = poses.lever_arms[pair, 0, 1]
-            if (
-                left - right < -_CLEARLY
-                and calibration.mountings[segments[parents[pair[0]]]].is_sure
-            ):
+            trunk = calibration.mountings[segments[parents[pair[0]]]]
+            if left - right < -_CLEARLY and trunk.is_sure:
                 limbs = tuple(s for s in segments if anatomy.kind_of(s) in limb)
                 yield Finding("swapped limbs", limbs)
 
@@ -136,7 +132,7 @@ def _slips(samples: Samples, poses: Poses, calibration: Calibration) -> Iterator
         kind, child = anatomy.kind_of(joint.child), samples.segments.index(joint.child)
         if kind not in _STEADY or not calibration.mountings[joint.parent].is_sure:
             continue
-        split = angles.wrapped(joint.split(orientations) - calibration.zeros.get(joint.name, 0))
+        split = rot.wrapped(joint.split(orientations) - calibration.zeros.get(joint.name, 0))
         speed = np.linalg.norm(samples.gyr[:, child] + 0 * split, axis=1)
         if len(moving := np.flatnonzero(speed > 0.3)) < n_least:
             continue

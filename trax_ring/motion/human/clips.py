@@ -90,7 +90,7 @@ class Clip:
         rows = np.arange(-n_still, len(self.positions))
         share = np.sin(np.pi / 2 * np.clip(rows / self.rate, 0, 1))[:, None, None] ** 2
         moving, places = self.quaternions[rows.clip(0)], self.positions[rows.clip(0)]
-        heading = rot.exp(rot.twist(moving[0, parents.index(-1)], rot.UP) * rot.UP)
+        heading = rot.about_up(rot.twist(moving[0, parents.index(-1)], rot.UP))
         quaternions = rot.blend(heading, moving, share)
         bones = rot.rotate(rot.inverse(moving[:, parents]), places - places[:, parents])
         bones = rot.rotate(quaternions[:, parents], bones[0] + share * (bones - bones[0]))
@@ -124,10 +124,7 @@ class Clip:
             raise ValueError(f"The clip has no {', '.join(lacking)}.")
         rng, chosen = np.random.default_rng(seed), [self.segments.index(name) for name in names]
         rotations = rot.unit(rng.normal(size=(len(names), 4)))
-        places = [
-            np.multiply(_PLACES[anatomy.kind_of(s)], [1, -anatomy.inward(s), 1]) for s in names
-        ]
-        offsets = rng.normal(places, scatter)
+        offsets = rng.normal([anatomy.points_of(name, _PLACES) for name in names], scatter)
 
         time = np.arange(len(self.positions)) / self.rate
         skin = self.quaternions[:, chosen]

@@ -135,7 +135,7 @@ def _judged(
     if base := angles.base_of(segments):
         parts[segments.index(base)] = [segment == "pelvis" for segment in LEGS]
         steps.append(list(2 * np.pi * np.arange(_N_TRIED) / _N_TRIED))
-    turns = rot.exp(np.outer(-best, rot.UP))
+    turns = rot.about_up(-best)
     facing_best = samples.turned(turns), rot.multiply(poses.quaternions, rot.inverse(turns))
     tried = np.array(list(itertools.product(*steps))) @ np.array(list(parts.values()))
     scores = inference.plausibility(*facing_best, tried).reshape(list(map(len, steps)))

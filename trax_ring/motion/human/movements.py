@@ -30,7 +30,7 @@ _STANDING = 2.0  # s before and after a walk
 
 def bone(segment: str) -> np.ndarray:
     """Where an average adult's segment is joined on, in m in its parent's frame."""
-    return np.multiply(_BONES[anatomy.kind_of(segment)], [1, -anatomy.inward(segment), 1])
+    return anatomy.points_of(segment, _BONES)
 
 
 def posed(curves: Mapping[str, ArrayLike], rate: float = 100.0, fixed: str = "pelvis") -> Clip:
@@ -52,12 +52,11 @@ def posed(curves: Mapping[str, ArrayLike], rate: float = 100.0, fixed: str = "pe
         for name, i in joint.angles.items():
             split[:, i] = curves.get(name, 0.0)
         turn = Rotation.from_euler("YXZ", split * joint.signs).as_quat(scalar_first=True)
-        palm = rot.exp(angles.PALMS_IN.get(joint.name, 0) * anatomy.inward(joint.child) * rot.UP)
+        palm = rot.about_up(angles.PALMS_IN.get(joint.name, 0) * anatomy.inward(joint.child))
         turn, above = rot.multiply(rot.multiply(palm, turn), rot.inverse(palm)), joint.parent
         orientations[joint.child] = rot.multiply(orientations[above], turn)
-        positions[joint.child] = positions[above] + rot.rotate(
-            orientations[above], bone(joint.child)
-        )
+        offset = rot.rotate(orientations[above], bone(joint.child))
+        positions[joint.child] = positions[above] + offset
 
     back = rot.inverse(orientations[fixed])[:, None]
     quaternions = rot.multiply(back, np.stack([orientations[s] for s in SEGMENTS], 1))

@@ -117,7 +117,7 @@ def orient(samples: Samples, online: bool = False, progress: bool = False) -> Po
     poses = _tracked(mirrored, False, progress)
     quaternions = poses.quaternions[:, back] * np.append(1, -_MIRROR)
     return Poses(
-        rot.multiply(rot.exp(np.pi * rot.UP), quaternions),  # North is y again.
+        rot.multiply(rot.about_up(np.pi), quaternions),  # North is y again.
         poses.uncertainty[:, back],
         poses.lever_arms[back] * _MIRROR,
         tuple(
@@ -172,7 +172,7 @@ def steadied(
     variance = (np.abs(apart) * uncertainty) ** 2
     turns = np.angle(apart) * variance / (variance + _SPLAY**2)
     turns = np.where(np.isfinite(turns), turns, 0) @ is_below
-    turned = rot.multiply(rot.exp(turns[..., None] * rot.UP), quaternions)
+    turned = rot.multiply(rot.about_up(turns), quaternions)
     return {segment: turned[..., i, :] for i, segment in enumerate(segments)}
 
 

@@ -147,9 +147,8 @@ class Result:
             raise ValueError(f"There is no angle {angle!r}, only {', '.join(self.angles)}.")
         cycles = self.strides[self.strides.used].dropna(subset="duration_s")
         own = cycles[cycles.side == (angle[-1] if angle[-2] == "_" else cycles.side.max())]
-        return summary.over_cycles(
-            self.angles[angle], self.rate, own.previous_contact_s, own.contact_s
-        )
+        starts, ends = own.previous_contact_s, own.contact_s
+        return summary.over_cycles(self.angles[angle], self.rate, starts, ends)
 
     def __repr__(self) -> str:
         return (

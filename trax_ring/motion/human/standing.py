@@ -24,10 +24,8 @@ def restlessness(gyr: np.ndarray, segments: tuple[str, ...]) -> np.ndarray:
 def pauses(samples: Samples) -> list[slice]:
     """The calmest part of each stretch in which all sensors are still, the longest first."""
     motion, rate = restlessness(samples.gyr, samples.segments), samples.rate
-    found = []
-    for start, stop in runs(
-        uniform_filter1d(motion, max(1, round(rate / 4))) < 1, _SHORTEST * rate
-    ):
+    is_still, found = uniform_filter1d(motion, max(1, round(rate / 4))) < 1, []
+    for start, stop in runs(is_still, _SHORTEST * rate):
         length = min(stop - start, round(_LONGEST * rate))
         sums = np.concatenate([[0], np.cumsum(motion[start:stop])])
         first = int(start + np.argmin((sums[length:] - sums[:-length]).round(6)))

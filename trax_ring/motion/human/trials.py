@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trax_ring.motion.formats import Recording, labels, read_recording
-from trax_ring.motion.formats.files import no_tables_in
+from trax_ring.motion.formats.files import TABLES, no_tables_in
 from trax_ring.motion.formats.recording import distinct
 from trax_ring.motion.human import anatomy
 from trax_ring.storage.files import PathLike
-from trax_ring.storage.tables import PARQUET, WORKBOOKS
 
-_READABLE = {".csv", ".tsv", ".txt", ".npz", ".zip", *WORKBOOKS, *PARQUET}
+_READABLE = {*TABLES, ".npz", ".zip"}
 _ANY = "*"  # In a mapping, every sensor whose name tells no segment.
 _DEEPEST = 4  # Levels of folders.
 _STATIC = re.compile(r"(?<![a-z])(static|standing|[nt]_?pose)[\W_\d]*$", re.I)
@@ -91,10 +90,8 @@ def read_trial(
             f"No segment is told by {', '.join(unknown)}. {cure} {unknown[0]}=thigh_l."
         )
     anatomy.checked_segments(list(known.values()))
-    renamed = ", ".join(
-        f"{name} on {segment}" for name, segment in known.items() if name != segment
-    )
-    told = [f"The sensors are {renamed}."] if renamed else []
+    renamed = [f"{name} on {segment}" for name, segment in known.items() if name != segment]
+    told = [f"The sensors are {', '.join(renamed)}."] if renamed else []
     left = [f"{name} is left out. {cure} {name}=torso." for name in unknown]
     return dataclasses.replace(
         recording.select(list(known)),
@@ -169,9 +166,8 @@ def _trials_among(
         if len({*parts.values()}) == len(ordered) and (len(groups) > 1 or depth < _DEEPEST):
             yield folder.parent, folder.name, tuple(ordered)
         else:
-            yield from (
-                (folder, name or folder.name, tuple(groups[name])) for name in sorted(groups)
-            )
+            for name in sorted(groups):
+                yield folder, name or folder.name, tuple(groups[name])
 
 
 def _holds_whole_recordings(path: Path) -> bool:
@@ -182,11 +178,8 @@ def _holds_whole_recordings(path: Path) -> bool:
 
 def _is_wanted(path: Path, skipped: set[Path]) -> bool:
     is_readable = path.is_dir() or path.suffix.lower() in _READABLE
-    return (
-        is_readable
-        and not path.name.startswith((".", "~$", "__"))
-        and path.resolve() not in skipped
-    )
+    is_hidden = path.name.startswith((".", "~$", "__"))
+    return is_readable and not is_hidden and path.resolve() not in skipped
 
 
 def _rest_of_name(name: str, mapping: Mapping[str, str]) -> str:

@@ -106,9 +106,8 @@ def track(
         posture, findings = _posture(samples, calibrated, inference, online)
         findings += _stand_ins(sensors, segments)
         mountings = calibrated.calibration.rotations(sensors)
-        found = mobility.find(
-            samples, rot.multiply(calibrated.poses.quaternions, mountings), height
-        )
+        of_sensors = rot.multiply(calibrated.poses.quaternions, mountings)
+        found = mobility.find(samples, of_sensors, height)
 
     findings += gait_checks.find(found.strides, sensors, height is not None)
     return Result(

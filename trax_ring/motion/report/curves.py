@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from trax_ring.motion.tracking import Motion, orientation_errors
-
-_UP = np.array([0.0, 0.0, 1.0])
+from trax_ring.motion.tracking import rotations as rot
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +77,7 @@ def panels(motion: Motion, names: Sequence[str] | None, truth: ArrayLike | None)
         truth = np.asarray(truth, float)
         if truth.shape != motion.quaternions.shape:
             raise ValueError(f"truth has shape {truth.shape}, not {motion.quaternions.shape}.")
+        truth = np.where(truth.any(-1, keepdims=True), rot.unit(truth), np.nan)
         errors = np.degrees(orientation_errors(motion.quaternions, truth, motion.parents))
     result = []
     for body, parent in enumerate(motion.parents):
@@ -92,15 +91,9 @@ def panels(motion: Motion, names: Sequence[str] | None, truth: ArrayLike | None)
     return result
 
 
-def rotations(quaternions: np.ndarray) -> Rotation:
-    """[T, 4] wxyz quaternions as rotations, with none at all in place of NaN."""
-    known = np.isfinite(quaternions).all(axis=1, keepdims=True)
-    return Rotation.from_quat(np.where(known, quaternions, [1.0, 0, 0, 0]), scalar_first=True)
-
-
 def axis_in_parent(motion: Motion, body: int) -> np.ndarray:
     """[T, 3] a joint's axis as its parent sees it; NaN where the motion is unknown."""
-    return _turned(motion.relative[:, body], np.array(motion.hinge_axes[body], float))
+    return rot.rotate(motion.relative[:, body], motion.hinge_axes[body])
 
 
 def mean_axis(axes: np.ndarray) -> np.ndarray:
@@ -126,29 +119,22 @@ def _joint(motion: Motion, body: int, title: str, truth: np.ndarray | None) -> P
         swinging = axis_in_parent(motion, body)
         off_axis = _degrees_between(swinging, mean_axis(swinging))
     if truth is not None:
-        parent, child = truth[:, motion.parents[body]], truth[:, body]
-        true = rotations(parent).inv() * rotations(child)
-        miss = (rotations(motion.relative[:, body]).inv() * true).as_quat(canonical=True)
-        true_angle = angle + np.degrees(2 * np.arctan2(miss[:, :3] @ axis, miss[:, 3]))
-        true_angle[np.isnan(parent + child).any(axis=1)] = np.nan
+        true = rot.between(truth[:, motion.parents[body]], truth[:, body])
+        miss = rot.twist(rot.between(motion.relative[:, body], true), axis)
+        true_angle = angle + np.degrees(rot.wrapped(miss))
     kind = "hinge about" if motion.is_hinge[body] else "no hinge, turns most about"
     uncertainty = np.degrees(motion.uncertainty[:, body])
     return Panel(title, f"{kind} ({direction})", angle, uncertainty, off_axis, true_angle)
 
 
 def _lone_body(motion: Motion, body: int, name: str, truth: np.ndarray | None) -> Panel:
-    up = _turned(motion.quaternions[:, body], _UP, inverse=True)
+    up = rot.matrix(motion.quaternions[:, body])[:, 2]
     first = up[np.isfinite(up[:, 0]).argmax()]
     true_angle = None
     if truth is not None:
-        true_angle = _degrees_between(_turned(truth[:, body], _UP, inverse=True), first)
+        true_angle = _degrees_between(rot.matrix(truth[:, body])[:, 2], first)
     tilt, uncertainty = _degrees_between(up, first), np.degrees(motion.uncertainty[:, body])
     return Panel(name, "tilt from the first pose", tilt, uncertainty, true_angle=true_angle)
-
-
-def _turned(quaternions: np.ndarray, vector: np.ndarray, inverse: bool = False) -> np.ndarray:
-    """[T, 3] a vector under each of [T, 4] quaternions, NaN where they are."""
-    return rotations(quaternions).apply(vector, inverse=inverse) + 0 * quaternions[:, :1]
 
 
 def _degrees_between(vectors: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -99,10 +99,7 @@ def _labels(
 
 def _write(path: PathLike, header: str, row: str, columns: Sequence[np.ndarray]) -> None:
     length = len(columns[0])
-    with (
-        atomic_path(path) as partial,
-        partial.open("w", encoding="utf-8", newline="\n") as file,
-    ):
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
         print(header, file=file)
         for start in progress_bar("Writing", range(0, length, _BLOCK)):
             block = np.column_stack([column[start : start + _BLOCK] for column in columns])

@@ -45,13 +45,12 @@ def limits(config: MotionConfig, kind: str, axis: int) -> Limits:
     """The limits of a coordinate of `kind`, which if it is a translation is along `axis`."""
     angular = kind not in ("slide", "cor")
     warped = getattr(config, f"randomized_interpolation_{'angle' if angular else 'position'}")
+    bins = config.cdf_bins_min, config.cdf_bins_max or config.cdf_bins_min
     common = Limits(
         interval=(config.t_min, config.t_max),
         speed=(config.dang_min, config.dang_max),
         first=(config.ang0_min, config.ang0_max),
-        bins=(config.cdf_bins_min, config.cdf_bins_max or config.cdf_bins_min)
-        if warped
-        else (1, 1),
+        bins=bins if warped else (1, 1),
         cosine=config.interpolation_method == "cosine",
         bandwidth=config.angle_bandwidth if angular else config.position_bandwidth,
         rest_chance=config.include_standstills_prob,

@@ -139,9 +139,8 @@ def _loosen(
     lever = Vector.constant(levers)
     before, after = _turn_rates(poses, dt)
     force = stored(_specific_force(poses, dt) * -_MASS)
-    torque = lever.cross(force) - jax.tree.map(
-        jnp.multiply, Vector.constant(inertia / dt), after - before
-    )
+    inertial = jax.tree.map(jnp.multiply, Vector.constant(inertia / dt), after - before)
+    torque = lever.cross(force) - inertial
     at_rest = stacked((torque, force)) / stiffness * is_loose
     deflections = stored(follow(at_rest, per_mass, lag * per_mass, dt).T)
 

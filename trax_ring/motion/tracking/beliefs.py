@@ -117,7 +117,7 @@ def starts(link: Link, belief: Belief, is_new: np.ndarray, force: np.ndarray) ->
     hypotheses = []
     for heading in likeliest + (_HEADINGS if link.is_joint else _HEADINGS[:1]):
         hypothesis = state.copy()
-        turn = rot.exp((heading if turning else -heading) * rot.UP)
+        turn = rot.about_up(heading if turning else -heading)
         hypothesis[turning][ORIENTATION] = rot.multiply(turn, orientations[turning])
         if not belief.knows_axis:
             axis = given if given.any() else rot.unit(np.ones(3))

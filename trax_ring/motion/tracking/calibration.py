@@ -73,9 +73,8 @@ class Calibration:
         links = {}
         for path, belief in learned.links.items():
             n_sensors = len(belief.state)
-            links[path] = Belief.blank(n_sensors).taking(
-                belief, beliefs.parts(n_sensors, st.MOVING)
-            )
+            lasting = beliefs.parts(n_sensors, st.MOVING)
+            links[path] = Belief.blank(n_sensors).taking(belief, lasting)
         return cls(parents, has_sensor.copy(), joints, links, dict(learned.irons))
 
     def prior(self, path: tuple[int, ...]) -> Belief | None:
@@ -89,12 +88,8 @@ class Calibration:
 
     def save(self, path: PathLike) -> None:
         """Writes it to a NumPy `.npz` file."""
-        arrays: dict[str, Any] = {
-            "format": _FORMAT,
-            "parents": self.parents,
-            "has_sensor": self.has_sensor,
-        }
-        arrays |= self.joints._asdict()
+        arrays: dict[str, Any] = {"format": _FORMAT, "parents": self.parents}
+        arrays |= {"has_sensor": self.has_sensor, **self.joints._asdict()}
         named = {"link " + " ".join(map(str, key)): value for key, value in self.links.items()}
         named |= {f"iron {body}": value for body, value in self.irons.items()}
         for name, belief in named.items():

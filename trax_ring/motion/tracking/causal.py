@@ -54,21 +54,17 @@ class Causal:
         n_samples, pieces = len(samples.age), []
         for start in range(0, n_samples, _PIECE):
             span = slice(start, start + _PIECE)
-            is_end = is_last and span.stop >= n_samples
-            pieces.append(
-                self._follow(samples.at(span), None if mag is None else mag[span], is_end)
-            )
+            field = None if mag is None else mag[span]
+            pieces.append(self._follow(samples.at(span), field, is_last and span.stop >= n_samples))
             report(len(pieces[-1].quaternions) / n_samples)
         return joined(pieces)
 
     def _follow(self, samples: Samples, mag: np.ndarray | None, is_last: bool) -> Poses:
         predictions = self._network_prior(samples.readings[:, None], is_last)
-        links = [
-            joined(
-                [piece[0] for piece in link.push(samples, None if steps is None else steps[:, 0])]
-            )
-            for link, steps in zip(self._links, predictions, strict=True)
-        ]
+        links = []
+        for link, steps in zip(self._links, predictions, strict=True):
+            pieces = link.push(samples, None if steps is None else steps[:, 0])
+            links.append(joined([poses for poses, _, _ in pieces]))
         poses = self._skeleton.assemble(links, len(samples.age))
         if mag is None and not self._compasses:
             return poses
@@ -101,8 +97,8 @@ class _LinkTracker:
         self._prior = setup.prior(link)
         self._sensors = np.s_[:, np.array(link.sensors)]
         self._length = blocks.block_length(setup.rate)
-        self._block: list[Samples] = []  # From the present block's first sample on,
-        self._network: list[np.ndarray] = []  # as is this.
+        self._block: list[Samples] = []  # From the present block's first sample on.
+        self._network: list[np.ndarray] = []  # The network's output for the same samples.
         self._n_intervals = 0
         self._was_lost = np.ones(len(link.sensors), bool)
         self._seconds = self._seconds_moved = 0.0
@@ -182,9 +178,8 @@ class _LinkTracker:
         block = blocks.preintegrate(bridged, edges, self._rate)
         seconds = self._n_intervals / self._rate
         self._seconds += seconds
-        self._rattle += (block[..., bl.RATTLE] - self._rattle) * min(
-            1, seconds / min(self._seconds, _RATTLE_SECONDS)
-        )
+        share = min(1, seconds / min(self._seconds, _RATTLE_SECONDS))
+        self._rattle += (block[..., bl.RATTLE] - self._rattle) * share
         network = np.concatenate(self._network) if self._network else None
         if network is not None:
             blocks.add_network_prior(block, bridged, edges, self._rate, hidden.product(network))

@@ -42,7 +42,7 @@ def align_heading(
     roots = np.arange(len(parents))
     while (np.take(parents, roots) >= 0).any():
         roots = np.where(np.take(parents, roots) < 0, roots, np.take(parents, roots))
-    return rot.multiply(rot.exp(headings[roots, None] * rot.UP), found)
+    return rot.multiply(rot.about_up(headings[roots]), found)
 
 
 def _checked(

@@ -98,21 +98,16 @@ class _Observations(NamedTuple):
         def mean(values: np.ndarray) -> np.ndarray:
             return (np.add.reduceat(values, starts).T / counts.clip(1)).T
 
-        def largest(values: np.ndarray) -> np.ndarray:
-            return np.maximum.reduceat(values, starts)
-
         model = np.zeros((len(starts), 3, _SIZE))
         model[..., _FIELD], model[..., _HARD] = np.eye(3), mean(frames)
         model[..., _SOFT] = mean(frames @ np.einsum("bij,tj->tib", _SOFT_BASIS, mag))
         model[..., _LAG] = mean(rot.apply(frames, rot.apply(rot.skew(readings.gyr), mag)))
         speed = np.add.reduceat(np.vecdot(readings.gyr, readings.gyr), starts) / length
-        errors = (
-            largest(readings.drift),
-            largest(readings.tilt),
-            speed,
-            largest(readings.gyr_error),
+        drift, tilt, gyr_error = (
+            np.maximum.reduceat(values, starts)
+            for values in (readings.drift, readings.tilt, readings.gyr_error)
         )
-        return cls(mean(rot.apply(frames, mag)), model, counts > 0, *errors)
+        return cls(mean(rot.apply(frames, mag)), model, counts > 0, drift, tilt, speed, gyr_error)
 
     def at(self, index: int) -> "_Observations":
         return _Observations(*(field[index] for field in self))
@@ -146,18 +141,13 @@ class _Filter:
         seconds, field = self._seconds, self.states[:, _FIELD]
         sideways = field @ rot.skew(rot.UP).T
         transition = np.tile(np.eye(_SIZE), (len(field), 1, 1))
-        transition[:, _FIELD, _FIELD] = rot.matrix(
-            rot.exp(self.states[:, [_DRIFT]] * seconds * rot.UP)
-        )
+        transition[:, _FIELD, _FIELD] = rot.matrix(rot.about_up(self.states[:, _DRIFT] * seconds))
         self.states = rot.apply(transition, self.states)
         transition[:, _FIELD, _DRIFT] = sideways * seconds
         self.covariances = transition @ self.covariances @ transition.mT
 
-        walk = (
-            _HEADING_WALK**2
-            + _WALK_PER_SPEED**2 * observation.speed
-            + observation.drift * _ERROR_SECONDS
-        )
+        walk = _HEADING_WALK**2 + _WALK_PER_SPEED**2 * observation.speed
+        walk += observation.drift * _ERROR_SECONDS
         walk = walk * seconds + min(1, observation.gyr_error * seconds) ** 2
         self.covariances[:, _FIELD, _FIELD] += walk * sideways[:, :, None] * sideways[:, None]
         changing = self._scatter * np.minimum(1, observation.speed) * seconds / _NEW_FIELD_SECONDS
@@ -219,7 +209,7 @@ def _heading(
 
 
 def _bearing(readings: Readings, angles: np.ndarray, variances: np.ndarray) -> Bearing:
-    turned = rot.multiply(rot.exp(angles[:, None] * rot.UP), readings.orientation)
+    turned = rot.multiply(rot.about_up(angles), readings.orientation)
     return Bearing(turned, np.where(np.isinf(readings.gyr_error), np.inf, variances))
 
 
@@ -248,9 +238,7 @@ def _smoothed(
     observations: _Observations, scatter: np.ndarray, seconds: float, iron: Belief | None
 ) -> tuple[_Filter, np.ndarray, np.ndarray]:
     """Rauch, Tung and Striebel's states [n, R, _SIZE], and covariances of the field."""
-    usual = np.where(observations.is_seen, scatter, np.inf) <= np.median(
-        scatter[observations.is_seen]
-    )
+    usual = observations.is_seen & (scatter <= np.median(scatter[observations.is_seen]))
     bank, stages = _Filter(observations.at(int(usual.argmax())), seconds, iron), []
     for k, known in enumerate(scatter):
         observation, before = observations.at(k), (bank.states, bank.covariances)

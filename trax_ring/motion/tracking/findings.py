@@ -50,8 +50,3 @@ class Finding(Generic[Subject]):
     kind: str
     subjects: tuple[Subject, ...] = ()
     numbers: Mapping[str, float] = field(default_factory=dict, hash=False)
-
-
-def worded(finding: Finding[int]) -> str:
-    """The sentence of `Motion.warnings`."""
-    return WORDING[finding.kind].format(*finding.subjects, **finding.numbers)

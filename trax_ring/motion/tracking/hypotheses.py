@@ -182,24 +182,20 @@ class MultiHypothesisFilter:
                     unsteady.remove(hypothesis)
             self._rank(can_drop=step > 0)
             on_step()
-            if not (
-                unsteady := [hypothesis for hypothesis in unsteady if hypothesis in self.hypotheses]
-            ):
+            unsteady = [hypothesis for hypothesis in unsteady if hypothesis in self.hypotheses]
+            if not unsteady:
                 break
         self.best.improve(blocks, evidence, workspace, with_variances=True)
 
     def spread(self, index: slice = slice(None)) -> np.ndarray:
         """For these states of the path, the uncertainty in rad due to the other hypotheses."""
+        if len(self.hypotheses) == 1:
+            return np.zeros(len(self.best.states[index]))
         best = beliefs.relative(self.best.states[index])
-        spread = np.zeros(len(best))
-        if len(self.hypotheses) > 1:
-            others = beliefs.relative(
-                np.stack([hypothesis.states[index] for hypothesis in self.hypotheses[1:]])
-            )
-            chances = np.exp(-self._behind) / np.exp(-self._behind).sum()
-            shares = np.minimum(1, chances[1:, None] / CREDIBLE)
-            spread = (shares * rot.angle(rot.between(best, others)) / 2).max(0)
-        return np.minimum(spread, UNKNOWN)
+        others = beliefs.relative(np.stack([each.states[index] for each in self.hypotheses[1:]]))
+        chances = np.exp(-self._behind) / np.exp(-self._behind).sum()
+        shares = np.minimum(1, chances[1:, None] / CREDIBLE)
+        return np.minimum((shares * rot.angle(rot.between(best, others)) / 2).max(0), UNKNOWN)
 
     def conclusion(self) -> Belief:
         """The belief after the last block. It leaves the joint open if hypotheses disagree."""
@@ -225,21 +221,16 @@ class MultiHypothesisFilter:
         costs = np.array([hypothesis.cost for hypothesis in self.hypotheses])
         costs = np.maximum(0, costs - costs.min() - _MISFIT * self._motion) / _TEMPERATURE
         costs -= _PARALLEL * (paths[..., 0] ** 2).mean(-1)
-        costs -= (
-            _IN_LINE
-            * np.array([each.start is self._start for each in self.hypotheses])
-            * self._start.knows_axis
-        )
+        if self._start.knows_axis:
+            costs -= _IN_LINE * np.array([each.start is self._start for each in self.hypotheses])
         kept: list[int] = []
         for i in np.argsort(costs, kind="stable"):
-            is_same = (
-                rot.angle(rot.between(paths[kept], paths[i])).mean(-1) < _MERGING_ANGLE
-            ).any()
-            if not (
-                kept and can_drop and (is_same or not costs[i] < costs[kept[0]] + _PRUNING_MARGIN)
-            ):
-                kept.append(i)
-        self.hypotheses, self._behind = (
-            [self.hypotheses[i] for i in kept],
-            costs[kept] - costs[kept[0]],
-        )
+            if kept and can_drop:
+                apart = rot.angle(rot.between(paths[kept], paths[i])).mean(-1)
+                if (apart < _MERGING_ANGLE).any() or not costs[i] < costs[
+                    kept[0]
+                ] + _PRUNING_MARGIN:
+                    continue
+            kept.append(i)
+        self.hypotheses = [self.hypotheses[i] for i in kept]
+        self._behind = costs[kept] - costs[kept[0]]

@@ -93,11 +93,7 @@ def _unwrapped(angles: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
     is_sure = uncertainty <= max(_SWING_LIMIT, np.median(uncertainty))
     times = np.arange(len(angles))
     guide = np.interp(times, times[is_sure], np.unwrap(angles[is_sure]))
-    return guide + _wrapped(angles - guide)
-
-
-def _wrapped(angles: np.ndarray) -> np.ndarray:
-    return (angles + np.pi) % (2 * np.pi) - np.pi
+    return guide + rot.wrapped(angles - guide)
 
 
 class Live:
@@ -134,12 +130,11 @@ class Live:
             is_sure = uncertainty[end] < _SWING_LIMIT
             self._guide = np.where(is_sure, self._angles(relative[end]), self._guide)
         self._latest = relative[-1]
-        return np.where(
-            self._is_root | np.isnan(uncertainty[-1]), np.nan, self._angles(self._latest)
-        )
+        has_no_angle = self._is_root | np.isnan(uncertainty[-1])
+        return np.where(has_no_angle, np.nan, self._angles(self._latest))
 
     def _angles(self, relative: np.ndarray) -> np.ndarray:
-        return self._guide + _wrapped(self.frames.angles(relative) - self._guide)
+        return self._guide + rot.wrapped(self.frames.angles(relative) - self._guide)
 
     def _learn(self, relative: np.ndarray, uncertainty: np.ndarray) -> None:
         # Steep, so that the first sure samples outweigh a long run of uncertain ones.

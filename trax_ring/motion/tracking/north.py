@@ -28,9 +28,8 @@ def oriented(skeleton: Skeleton, poses: Poses, bearings: dict[int, Bearing]) -> 
         own = uncertainty[:, row] ** 2
         magnetic = variances[:, near] + variances[:, far] + _UNSEEN_BEND**2
         share = np.maximum(0, 1 - (magnetic / own) ** 2)
-        turns[:, far] = turns[:, near] + share * np.angle(
-            np.exp(1j * (offsets[:, far] - offsets[:, near]))
-        )
+        apart = np.angle(np.exp(1j * (offsets[:, far] - offsets[:, near])))
+        turns[:, far] = turns[:, near] + share * apart
         uncertainty[:, row] = np.sqrt(np.minimum(own, magnetic))
         joints[:, far] = joints[:, near] + uncertainty[:, row] ** 2
 
@@ -41,6 +40,4 @@ def oriented(skeleton: Skeleton, poses: Poses, bearings: dict[int, Bearing]) -> 
         # The compasses stand in one room, so their errors do not average out.
         through_tree = (variances + joints)[:, tree].min(1, keepdims=True) + joints[:, tree]
         heading[:, tree] = np.sqrt(np.minimum(through_tree, UNKNOWN**2))
-    return Poses(
-        rot.multiply(rot.exp(turns[..., None] * rot.UP), quaternions), uncertainty, heading
-    )
+    return Poses(rot.multiply(rot.about_up(turns), quaternions), uncertainty, heading)

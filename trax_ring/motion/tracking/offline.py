@@ -148,31 +148,28 @@ def _stretch(
     if network is not None:
         blocks.add_network_prior(integrated, samples, edges, rate, network)
     force = blocks.mean_force(integrated[:_FEWEST_AT_ONCE])
-    hypothesis_filter = MultiHypothesisFilter(
-        link, beliefs.starts(link, belief, is_new, force) if is_new.any() else [belief]
-    )
+    starts = beliefs.starts(link, belief, is_new, force) if is_new.any() else [belief]
+    solver = MultiHypothesisFilter(link, starts)
 
     done, most = 0, _MOST_AT_ONCE if len(link.sensors) > 1 else _MOST_ALONE
     while done < len(integrated):
         size = min(max(_FEWEST_AT_ONCE, done // 2), most)
         n_open = OPEN_BLOCKS if done < OPEN_BLOCKS else 0
-        hypothesis_filter.extend(integrated[done : done + size], n_steps=2, n_open=n_open)
+        solver.extend(integrated[done : done + size], n_steps=2, n_open=n_open)
         done += size
     on_step()
-    hypothesis_filter.finish(integrated, on_step)
+    solver.finish(integrated, on_step)
 
-    best, spread = hypothesis_filter.best, hypothesis_filter.spread()
+    best, spread = solver.best, solver.spread()
     modelled = np.maximum(best.variances[:-1], best.variances[1:])  # At either end of a block.
     rattle = _local_mean(integrated[..., bl.RATTLE], _RATTLE_BLOCKS)
     drift = beliefs.drift_variance(best.states[:-1], best.covariance)
     variances = steady_variances(modelled, rattle, spread[:-1], drift)
     path = Path(*(field[:-1] for field in blocks.follow(best.states, edges, samples, rate)))
     variances, wobble = (
-        np.repeat(x, np.diff(edges), 0) for x in (variances, best.scatter[:, cs.HINGE])
+        x.repeat(np.diff(edges), 0) for x in (variances, best.scatter[:, cs.HINGE])
     )
-    return _Smoothed(
-        path, variances, wobble, hypothesis_filter.conclusion()
-    ), hypothesis_filter.is_decided
+    return _Smoothed(path, variances, wobble, solver.conclusion()), solver.is_decided
 
 
 def _local_mean(values: np.ndarray, width: int) -> np.ndarray:

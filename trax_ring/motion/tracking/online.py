@@ -34,8 +34,8 @@ class Tracker:
 
     Attributes:
       joint_angles: [N] in rad, `Motion.joint_angles` at the latest sample.
-      uncertainty: [N] in rad, likewise,
-      heading_uncertainty: as is this.
+      uncertainty: [N] in rad, `Motion.uncertainty` at the latest sample.
+      heading_uncertainty: [N] in rad, `Motion.heading_uncertainty` at the latest sample.
       uncertainties: [T, N], `uncertainty` at each sample of the latest call.
     """
 
@@ -121,10 +121,8 @@ class Tracker:
         self, cleaned: samples.Samples, mag: np.ndarray | None, reported: np.ndarray
     ) -> list[Poses]:
         """Starts afresh wherever the set of bodies with a sensor changes."""
-        if self._setup.method == "ring" or (
-            (reported[0] == self._skeleton.has_sensor).all()
-            and ((reported[-1] == reported[0]).all())
-        ):
+        is_unchanged = (reported[0] == self._skeleton.has_sensor) & (reported[-1] == reported[0])
+        if self._setup.method == "ring" or is_unchanged.all():
             return [self._estimator.push(cleaned, mag)]
         seconds = (self._n_samples + np.arange(len(reported))[:, None]) / self._setup.rate
         is_awaited = (seconds <= samples.LONGEST_GAP) & (self._setup.calibration is None)
@@ -135,9 +133,8 @@ class Tracker:
             if (has_sensor[start] != self._skeleton.has_sensor).any():
                 self._start(has_sensor[start])
             span = slice(start, stop)
-            pieces.append(
-                self._estimator.push(cleaned.at(span), None if mag is None else mag[span])
-            )
+            field = None if mag is None else mag[span]
+            pieces.append(self._estimator.push(cleaned.at(span), field))
         return pieces
 
     def _start(self, has_sensor: np.ndarray) -> None:

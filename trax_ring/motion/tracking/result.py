@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trax_ring.motion.tracking.calibration import Calibration
-from trax_ring.motion.tracking.findings import Finding, worded
+from trax_ring.motion.tracking.findings import WORDING, Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Motion:
     @property
     def warnings(self) -> tuple[str, ...]:
         """One sentence for each finding."""
-        return tuple(map(worded, self.findings))
+        return tuple(WORDING[f.kind].format(*f.subjects, **f.numbers) for f in self.findings)
 
     @property
     def time(self) -> np.ndarray:

@@ -85,6 +85,11 @@ def exp(rotation_vectors: np.ndarray) -> np.ndarray:
     return np.concatenate([np.cos(half), np.sin(half) / size * rotation_vectors], -1)
 
 
+def about_up(angles: np.ndarray | float) -> np.ndarray:
+    """Turns to the left about the vertical, by angles [...] in rad."""
+    return exp(np.multiply.outer(angles, UP))
+
+
 def log(q: np.ndarray) -> np.ndarray:
     """The shortest rotation vectors [..., 3] in rad."""
     w, sine = q[..., :1], length(q[..., 1:])
@@ -114,6 +119,11 @@ def shortest_arc(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 def twist(q: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """The part of q that turns about a unit axis, as angles [...] up to whole turns."""
     return 2 * np.arctan2((q[..., 1:] * axis).sum(-1), q[..., 0])
+
+
+def wrapped(angles: np.ndarray) -> np.ndarray:
+    """The same angles, from -π to π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
 def continuous(q: np.ndarray) -> np.ndarray:

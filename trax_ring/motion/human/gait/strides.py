@@ -35,9 +35,8 @@ def completed(measured: pd.DataFrame) -> pd.DataFrame:
     table = measured.iloc[landings(measured).argsort(kind="stable")].reset_index(drop=True)
     numbers = (liftings(table) - landings(table).shift() > LONGEST_STANCE).cumsum()
     # In a walk, some foot takes a second stride.
-    is_walk = (
-        table.assign(bout=numbers).duplicated(["bout", "side"]).groupby(numbers).transform("any")
-    )
+    is_repeat = table.assign(bout=numbers).duplicated(["bout", "side"])
+    is_walk = is_repeat.groupby(numbers).transform("any")
     table = table[is_walk].assign(bout=1 + numbers[is_walk].factorize()[0]).reset_index(drop=True)
 
     is_first = table.bout != table.groupby("side").bout.shift()
@@ -79,9 +78,8 @@ def _periods(table: pd.DataFrame) -> pd.Series:
 def _sets_off(table: pd.DataFrame) -> pd.Series:
     """Whether a stride is the first from standing: it holds a halt, or follows no other."""
     is_sure = table.doubt == ""
-    is_fresh = (
-        table.duration_s.isna() & is_sure & is_sure.groupby(table.side).shift(fill_value=True)
-    )
+    was_sure = is_sure.groupby(table.side).shift(fill_value=True)
+    is_fresh = table.duration_s.isna() & is_sure & was_sure
     is_fresh |= table.duration_s > _HALT * _periods(table)
     return is_fresh & ~is_fresh.groupby(table.bout).shift(fill_value=False)
 
@@ -133,6 +131,5 @@ def pace(strides: pd.DataFrame, groups: ArrayLike) -> pd.DataFrame:
     timed = strides[["length_m", "duration_s"]].where(strides.speed_m_s.notna(), axis=0)
     sums = timed.groupby(groups).sum(min_count=1)
     cadence = 120 / strides.duration_s.groupby(groups).mean()
-    return pd.DataFrame(
-        {"speed_m_s": sums.length_m / sums.duration_s, "cadence_steps_min": cadence}
-    )
+    speed = sums.length_m / sums.duration_s
+    return pd.DataFrame({"speed_m_s": speed, "cadence_steps_min": cadence})

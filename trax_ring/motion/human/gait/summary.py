@@ -27,9 +27,8 @@ def figures(table: pd.DataFrame, activity: str) -> pd.DataFrame:
     found = pd.DataFrame([*estimates.values()], [*estimates], _Estimate._fields, dtype=float)
     found = found[np.isfinite(found.value)]
     margins = found.error * stdtrit(found.n_strides - 1, 0.975)
-    return pd.DataFrame(
-        {"value": found.value, "margin": margins, "strides": found.n_strides.astype(int)}
-    )
+    counts = found.n_strides.astype(int)
+    return pd.DataFrame({"value": found.value, "margin": margins, "strides": counts})
 
 
 def _estimates(used: pd.DataFrame) -> Iterator[tuple[str, _Estimate]]:

@@ -85,9 +85,8 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
     )
 
     starts, ends = point.rests[:-1], point.rests[1:]
-    displacements = np.diff(
-        cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)[point.rests], 1, 0
-    )
+    places = cumulative_trapezoid(velocity, dx=1 / rate, axis=0, initial=0)
+    displacements = places[ends] - places[starts]
     turned = foot.frames[ends] @ foot.frames[starts].mT
     turns = np.arctan2(turned[:, 1, 0] - turned[:, 0, 1], turned[:, 0, 0] + turned[:, 1, 1])
     faults = np.select(
@@ -104,19 +103,12 @@ def swings(samples: Samples, quaternions: np.ndarray, sensor: int) -> list[Swing
     seen = np.maximum.reduceat(point.motion * ~foot.is_lost, point.rests)[:-1]
     has_moved &= (faults != "gap") | (seen > _MOVING)
     headings = np.cumsum(turns)
-    found = zip(
-        *(x[has_moved] for x in (starts, ends, displacements, turns, headings, faults)), strict=True
-    )
-    return [
-        Swing(
-            start,
-            end,
-            *_along(foot, velocity, slice(start, end + 1), displacement),
-            displacement,
-            *rest,
-        )
-        for start, end, displacement, *rest in found
-    ]
+    found = []
+    for i in np.flatnonzero(has_moved):
+        start, end, way = starts[i], ends[i], displacements[i]
+        speed, sweep = _along(foot, velocity, slice(start, end + 1), way)
+        found.append(Swing(start, end, speed, sweep, way, turns[i], headings[i], faults[i]))
+    return found
 
 
 def own_displacements(
@@ -157,10 +149,8 @@ def _bridged(
     is_at_limit = sizes >= np.maximum(0.99 * sizes.max(0), _LEAST_RANGES)
     is_flat = np.diff(sizes, axis=0, prepend=0) == 0
     run = np.ones(1 + int(_BRIDGED * rate))
-    is_lost, is_clipped = (
-        binary_opening(x, run) for x in (is_lost, (is_at_limit & is_flat).any(1))
-    )
-    return _Foot(frames, force, gyr, is_lost, is_clipped, rate)
+    is_clipped = binary_opening((is_at_limit & is_flat).any(1), run)
+    return _Foot(frames, force, gyr, binary_opening(is_lost, run), is_clipped, rate)
 
 
 def _scale(force: np.ndarray, gyr: np.ndarray, rate: float) -> float:

@@ -39,29 +39,23 @@ def frames(result: Result) -> dict[str, object]:
     first = round(np.clip(min(starts, default=0) - 2, 0, spare) * result.rate)
     stride = max(1, round(result.rate / _RATE))
     shown = slice(first, first + round(_LONGEST * result.rate), stride)
-    turned = _facing_ahead(
-        {s: q[shown] for s, q in result.orientations.items()}, stride / result.rate
-    )
+    step = stride / result.rate
+    turned = _facing_ahead({s: q[shown] for s, q in result.orientations.items()}, step)
     if base := base_of(turned):
         turned["pelvis"] = turned[base]
 
     upright = np.tile(rot.IDENTITY, (len(result.time[shown]), 1))
     places, outlines = {}, {}
-    for segment, parent in zip(
-        movements.SEGMENTS, anatomy.parents_of(movements.SEGMENTS), strict=True
-    ):
+    parents = anatomy.parents_of(movements.SEGMENTS)
+    for segment, parent in zip(movements.SEGMENTS, parents, strict=True):
         above = movements.SEGMENTS[parent]
         places[segment] = 0 * upright[:, 1:]
         if parent >= 0:
             bone = rot.rotate(turned.get(above, upright), movements.bone(segment))
             places[segment] = places[above] + bone
         if segment in turned:
-            outline = np.multiply(
-                _OUTLINES[anatomy.kind_of(segment)], [1, -anatomy.inward(segment), 1]
-            )
-            outlines[segment] = places[segment][:, None] + rot.rotate(
-                turned[segment][:, None], outline
-            )
+            outline = rot.rotate(turned[segment][:, None], anatomy.points_of(segment, _OUTLINES))
+            outlines[segment] = places[segment][:, None] + outline
     points = np.concatenate(list(outlines.values()), 1)
     if any(anatomy.kind_of(segment) in anatomy.LEG for segment in outlines):
         points[..., 2] -= np.fmin.reduce(points[..., 2], axis=1, keepdims=True)  # On the ground.
@@ -71,7 +65,7 @@ def frames(result: Result) -> dict[str, object]:
         "start": first / result.rate,
         # Until it is played, it shows the pose that is furthest from the first.
         "first": int(np.nan_to_num(np.abs(points - points[0]).sum((1, 2))).argmax()),
-        "step": stride / result.rate,
+        "step": step,
         "outlines": [(anatomy.side_of(s) or "c", shape.shape[1]) for s, shape in outlines.items()],
         "frames": [
             row.tolist() if known else [] for row, known in zip(centimetres, is_known, strict=True)
@@ -89,5 +83,5 @@ def _facing_ahead(orientations: dict[str, np.ndarray], step: float) -> dict[str,
         else:
             left = np.nan_to_num(rot.matrix(orientations[segment])[:, :2, 1] @ [1, 1j])
             heading = np.angle(gaussian_filter1d(left / 1j, _FOLLOWING / step, mode="nearest"))
-            turns[segment] = rot.exp(np.outer(-heading, rot.UP))
+            turns[segment] = rot.about_up(-heading)
     return {segment: rot.multiply(turns[segment], orientations[segment]) for segment in segments}

@@ -10,7 +10,7 @@ RATE = 25.0
 LEGS = ("pelvis", *(f"{kind}_{side}" for side in anatomy.SIDES for kind in anatomy.LEG))
 # For each leg: the pelvis, its own shank and foot, and the whole other leg.
 _SEEN = np.array([[0, 2, 3, 4, 5, 6], [0, 5, 6, 1, 2, 3]])
-PELVIS, SHANK, FOOT, OTHER_THIGH, OTHER_SHANK, OTHER_FOOT = range(N_SENSORS := 6)
+PELVIS, SHANK, N_SENSORS = 0, 1, 6
 # The features of a sensor. Acceleration is without gravity, and is forward, left and up.
 PRESENT, UP, TURNING, ACCELERATION, N_FEATURES = 0, slice(1, 4), slice(4, 7), slice(7, 10), 10
 _MIRROR = np.array([1, 1, -1, 1, -1, 1, -1, 1, -1, 1])
@@ -49,7 +49,7 @@ def swings(ups: np.ndarray) -> np.ndarray:
 def turned(frames: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """[K, 7, 10] if forward lay at these angles [7] from x. It is exact for half turns."""
     vectors = frames[..., 1:].reshape(*frames.shape[:2], 3, 3)
-    matrices = rot.matrix(rot.exp(np.outer(angles, rot.UP)))
+    matrices = rot.matrix(rot.about_up(angles))
     return np.dstack([frames[..., :1], (vectors @ matrices).reshape(*frames.shape[:2], 9)])
 
 

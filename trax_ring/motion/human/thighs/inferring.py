@@ -58,7 +58,7 @@ class Inference:
         numbers, n_new, n_ended = numbers[1:], n_ended[1:] - n_ended[0], n_ended[1:]
         guess, earlier = known[..., n_new + 1], known[0][:, n_new]
         ahead = (numbers / samples.rate - frames.centres(n_ended - 1)) * frames.RATE
-        guess[0] += ahead * angles.wrapped(guess[0] - earlier) * (n_ended > 1)
+        guess[0] += ahead * rot.wrapped(guess[0] - earlier) * (n_ended > 1)
         return Guess(*guess)
 
     def offline(self, samples: Samples, orientations: angles.Orientations) -> Guess:
@@ -122,17 +122,14 @@ def completed(orientations: Mapping[str, np.ndarray], guess: Guess) -> dict[str,
     shanks = np.array([found[anatomy.beside(thigh, "shank")] for thigh in thighs])
     matrices = rot.matrix(shanks)
     knees = guess.swings[legs] - frames.swings(matrices[..., 2, :])
-    found.update(
-        zip(thighs, rot.multiply(shanks, rot.exp(-knees[..., None] * _SIDEWAYS)), strict=True)
-    )
+    unbent = rot.multiply(shanks, rot.exp(-knees[..., None] * _SIDEWAYS))
+    found.update(zip(thighs, unbent, strict=True))
     if base := angles.base_of(orientations):
         turns = frames.headings(rot.matrix(found[base])) - frames.headings(matrices)
         turns += (_INWARD * guess.twists)[legs]
         moved = [s for s in found if anatomy.beside(s, "thigh") in thighs and s in frames.LEGS]
         turns = np.where(np.isfinite(turns), turns, 0)[[legs.index(_leg(s)) for s in moved]]
-        turned = rot.multiply(
-            rot.exp(turns[..., None] * rot.UP), np.array([found[s] for s in moved])
-        )
+        turned = rot.multiply(rot.about_up(turns), np.array([found[s] for s in moved]))
         found.update(zip(moved, turned, strict=True))
     return {segment: found[segment] for segment in anatomy.SEGMENTS if segment in found}
 

@@ -24,7 +24,7 @@ _FRAME = frames.N_SENSORS, frames.N_FEATURES
 def load_thigh_network(weights: PathLike | None = None, mode: str = "eval") -> tl.Layer:
     """The `ThighNetwork` of a training folder or a checkpoint, or else the one that is shipped."""
     path = Path(weights or Path(__file__).with_name("weights.pkl.gz")).expanduser()
-    path = checkpoint_in(path) or path if path.is_dir() else path
+    path = checkpoint_in(path) or path
     if not path.is_file():
         raise ValueError(f"There are no weights at {path}. Give a folder that thighs.gin trained.")
     arrays = weight_files.model_arrays(weight_files.read(path), "weights")

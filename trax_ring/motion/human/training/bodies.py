@@ -85,10 +85,9 @@ class Body:
         manner = np.radians(2.5) * (wander(rng, len(times), 0.4, 7) + rng.normal(size=7))
         manner[:, FEET] = 0
         orientations = rot.multiply(rot.unit(turns), rot.exp(manner[..., None] * _AXES[1]))
-        own, theirs = self.bones, clip.positions[0] - clip.positions[0, _PARENTS]
-        size = np.divide(
-            *(rot.length(x[SHANKS]).sum() + rot.length(x[FEET]).sum() for x in (own, theirs))
-        )
+        bones = self.bones, clip.positions[0] - clip.positions[0, _PARENTS]
+        own, theirs = (rot.length(x[SHANKS]).sum() + rot.length(x[FEET]).sum() for x in bones)
+        size = own / theirs
         return Clip(LEGS, orientations, self.joints(orientations) + size * path[:, None], RATE)
 
 
@@ -107,9 +106,8 @@ def upright(clip: Clip) -> Clip:
     bend = np.clip(np.quantile(knees, 0.02, axis=0) - np.radians(2), 0, _MOST_OFFSET)
     offsets[THIGHS], offsets[SHANKS] = bend / 2 - np.radians(3), -bend / 2 - np.radians(3)
     speeds = rot.length(np.gradient(places[:, FEET], axis=0))[..., 0]
-    stillest = np.argsort(speeds + (knees > np.median(knees, axis=0)), axis=0)[
-        : -(-len(speeds) // 5)
-    ]
+    order = np.argsort(speeds + (knees > np.median(knees, axis=0)), axis=0)
+    stillest = order[: -(-len(order) // 5)]
     offsets[FEET] = np.median(np.take_along_axis(swings[:, FEET], stillest, 0), axis=0)
     offsets[0] = np.median(swings[knees.sum(1) <= np.quantile(knees.sum(1), 0.3), 0])
     return Clip(LEGS, rot.multiply(turns, rot.exp(np.outer(offsets, _AXES[1]))), places, clip.rate)

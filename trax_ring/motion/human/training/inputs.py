@@ -1,5 +1,6 @@
 """The batches that teach the network a thigh."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -61,24 +62,20 @@ def thigh_inputs(
     return data.IndexedInputs(training, held_out, batch_size, has_weights=True)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Rows:
     """Each row is a few sequences with gaps between, which teach the network to start anew."""
 
-    def __init__(
-        self,
-        n_rows: int,
-        clips: list[Clip],
-        recorded: list[LabelledSequence],
-        recorded_share: float,
-    ) -> None:
-        self._n_rows, self._clips, self._recorded = n_rows, clips, recorded
-        self._recorded_share = recorded_share if recorded else 0.0
+    n_rows: int
+    clips: list[Clip]
+    recorded: list[LabelledSequence]
+    recorded_share: float
 
     def __len__(self) -> int:
-        return self._n_rows
+        return self.n_rows
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rng, start = np.random.default_rng((self._n_rows, index)), 0
+        rng, start = np.random.default_rng((self.n_rows, index)), 0
         inputs = np.zeros((2, _N_FRAMES, frames.N_SENSORS, frames.N_FEATURES), np.float32)
         targets = np.full((2, _N_FRAMES, frames.JUMBLED + 1), np.nan, np.float32)
         while (n_free := _N_FRAMES - start) >= _SHORTEST:
@@ -99,12 +96,12 @@ class _Rows:
         return inputs, np.nan_to_num(targets), is_known.astype(np.float32)
 
     def _sequence(self, n_frames: int, rng: np.random.Generator) -> LabelledSequence:
-        if rng.random() < self._recorded_share:
-            lengths = np.array([len(sequence.frames) for sequence in self._recorded])
-            sequence = self._recorded[rng.choice(len(lengths), p=lengths / lengths.sum())]
+        if rng.random() < self.recorded_share and self.recorded:
+            lengths = np.array([len(sequence.frames) for sequence in self.recorded])
+            sequence = self.recorded[rng.choice(len(lengths), p=lengths / lengths.sum())]
             start = int(rng.integers(max(len(sequence.frames) - n_frames, 0) + 1))
             return sequence.part(slice(start, start + n_frames))
-        clip = sequences.movement(self._clips, (n_frames + 7) / frames.RATE, rng)
+        clip = sequences.movement(self.clips, (n_frames + 7) / frames.RATE, rng)
         return sequences.simulated(clip, rng).part(slice(n_frames))
 
 

@@ -65,10 +65,8 @@ def simulated(clip: Clip, rng: np.random.Generator) -> LabelledSequence:
     if rng.random() < 0.25:  # A live tracker that starts in motion has to settle first.
         fading = np.exp(-np.arange(n_samples) / (rng.uniform(0.3, 1) * clip.rate))
         tilts += np.multiply.outer(fading, np.radians(rng.normal(0, 7, (len(LEGS), 3))))
-    tracked = rot.multiply(
-        rot.exp(tilts), rot.multiply(sensed.quaternions, rot.inverse(calibration))
-    )
-    sequence = measured(samples, tracked, clip.quaternions)
+    calibrated = rot.multiply(sensed.quaternions, rot.inverse(calibration))
+    sequence = measured(samples, rot.multiply(rot.exp(tilts), calibrated), clip.quaternions)
 
     # Clips are too smooth for impacts, so any quick change of a reading is blurred.
     moving = sequence.frames[..., frames.TURNING.start :]
@@ -88,7 +86,7 @@ def measured(samples: Samples, tracked: np.ndarray, true: np.ndarray) -> Labelle
     matrices = rot.matrix(np.stack([known.get(s, np.nan * true[:, 0]) for s in LEGS], 1))
     thighs = rot.apply(matrices[:, SHANKS].mT, matrices[:, THIGHS][..., 2])
     headings = frames.headings(matrices)
-    twists = angles.wrapped(headings[:, SHANKS] - headings[:, :1]) * -bodies.OUTWARD
+    twists = rot.wrapped(headings[:, SHANKS] - headings[:, :1]) * -bodies.OUTWARD
     curves = np.stack([-frames.swings(thighs), twists], -1).reshape(len(true), -1)
     centres = frames.centres(np.arange(len(framed))) * samples.rate
     turns = np.stack([np.interp(centres, np.arange(len(true)), curve) for curve in curves.T], 1)

@@ -28,8 +28,8 @@ class Workspace(NamedTuple):
     """The memory for steps over up to n blocks of S sensors, whose errors have D numbers."""
 
     rows: np.ndarray  # For `linearise`.
-    change: np.ndarray  # [S, MOVING, WIDTH], for `advance`,
-    state: np.ndarray  # as is this.
+    change: np.ndarray  # [S, MOVING, WIDTH], for `advance`
+    state: np.ndarray  # [S, LENGTH], for `advance`
     scratch: np.ndarray  # [D, D]
     errors: np.ndarray  # [n + 1, D], first as predicted and then as smoothed
     moving: np.ndarray  # [n + 1, S, MOVING, D], those rows of the predicted covariances
@@ -232,10 +232,8 @@ def _settle(
     size, heading = len(error), st.TURN + 2
     turn.fill(0.0)
     for sensor in range(len(state)):
-        at, place = (
-            sensor * st.WIDTH,
-            plus(vector(state[sensor], st.POSITION), vector(state[0], st.POSITION), -1.0),
-        )
+        at = sensor * st.WIDTH
+        place = plus(vector(state[sensor], st.POSITION), vector(state[0], st.POSITION), -1.0)
         turn[at + heading] = 1.0
         put(turn, at + st.VELOCITY, cross(UP, vector(state[sensor], st.VELOCITY)))
         put(turn, at + st.POSITION, cross(UP, place))
@@ -265,11 +263,7 @@ def backward(
     """After `forward`, moves the states to the most likely ones.
 
     Args:
-      states: As for `forward`,
-      blocks: as are these,
-      noise: and this,
-      walk: this
-      idle: and this.
+      states, blocks, noise, walk, idle: As for `forward`.
       n_gains: What it returned.
       pulls: [D + 1, D] zeros. The first row gathers how later blocks pull at the error, and the
         others how stiffly. With only one row the variances are left out, which halves the work.
@@ -302,9 +296,8 @@ def backward(
             for i in range(st.MOVING):
                 error[sensor * st.WIDTH + i] += _dot(workspace.moving[k, sensor, i], pull, size)
         for i in range(3 * cs.COUNT):
-            squares[k, i // 3] += (
-                workspace.rows[i, size] + _dot(workspace.rows[i], error, size)
-            ) ** 2 / 3
+            residual = workspace.rows[i, size] + _dot(workspace.rows[i], error, size)
+            squares[k, i // 3] += residual**2 / 3
         _angle_variances(workspace.moving[k], pulls, workspace.scratch[0], variances[k])
     st.move(states[0], workspace.errors[0], states[0])
 
