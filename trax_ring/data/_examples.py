@@ -59,9 +59,7 @@ def TruncateToLength(len_map: Mapping[int, Sequence[int]] | None = None) -> Stag
 
 @configurable
 def PadToLength(
-    len_map: Mapping[int, int] | None = None,
-    pad_value: Any = 0,
-    multiple: bool = False,
+    len_map: Mapping[int, int] | None = None, pad_value: Any = 0, multiple: bool = False
 ) -> Stage:
     """Pads the end of field `i` along its first axis, to the length `len_map[i]`.
 

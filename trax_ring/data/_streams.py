@@ -88,9 +88,8 @@ def Parallel(
         streams = {index: _open(sources[index], gen) for index in wanted}
         while streams:
             left = {index: wanted[index] for index in streams}
-            for index in (
-                _nested_turns(left, use_remainders) if gradually_reweight else _turns(left)
-            ):
+            turns = _nested_turns(left, use_remainders) if gradually_reweight else _turns(left)
+            for index in turns:
                 try:
                     yield next(streams[index])
                 except StopIteration:

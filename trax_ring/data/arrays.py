@@ -43,9 +43,8 @@ def prepare(
         moments = [center_and_gain(each[parts.training].astype(float)) for each in channels]
         features = ArrayFeatures(x.shape[1:], *map(list, zip(*moments, strict=True)))
     targets = y[parts.training]
-    coding = Coding(
-        features, _classes(targets) if is_class else numbers_target("y", targets, scale)
-    )
+    target = _classes(targets) if is_class else numbers_target("y", targets, scale)
+    coding = Coding(features, target)
     ledgers = {"Data": Ledger(n_read=len(x))}
     training, validating, aside = labelled((x, y), coding).split(parts, ledgers["Data"])
     if not isinstance(held_out, float | int):

@@ -107,9 +107,8 @@ def profile_of(training: Column, slots: Sequence[Slot] = ()) -> dict[str, Any]:
     if training.format:
         filled = training.values[~is_empty] if not is_empty.all() else np.zeros(1)
         ends = {"low": float(filled.min()), "high": float(filled.max())}
-        return (
-            profile | ends | {"format": formats.to_dict(training.format), "words": training.words}
-        )
+        written = {"format": formats.to_dict(training.format), "words": training.words}
+        return profile | ends | written
     is_unknown = labels.ids_of(training.values, slots[0].categories) == labels.UNKNOWN
     return profile | {"share_unknown": float(is_unknown.mean())}
 
@@ -162,9 +161,8 @@ def _parts(column: Column) -> dict[str, Any]:
     is_gap = np.isnan(column.values)
     hours = np.floor(np.where(is_gap, 0, column.values) * 24 + 1e-7).astype(int)
     days = hours // 24
-    calendar = pd.DatetimeIndex(
-        np.arange(first := days.min(), days.max() + 1).astype("datetime64[D]")
-    )
+    first = days.min()
+    calendar = pd.DatetimeIndex(np.arange(first, days.max() + 1).astype("datetime64[D]"))
     of_days = {"month": calendar.month, "weekday": calendar.day_of_week + 1}
     parts = {kind: np.asarray(x, np.int8).take(days - first) for kind, x in of_days.items()}
     parts["hour"] = (hours - 24 * days).astype(np.int8)

@@ -85,9 +85,8 @@ class ColumnReader:
         reach = max(high - low, _TEN_YEARS * is_date)
         self._count(_EMPTY, cells, is_empty)
         # Kilograms for grams lie near the range, but are tiny beside all of it.
-        self._count(
-            _FAR, cells, (values < low - reach) | (values > high + reach) | (abs(values) < low / 10)
-        )
+        is_far = (values < low - reach) | (values > high + reach) | (abs(values) < low / 10)
+        self._count(_FAR, cells, is_far)
         return Column(self._slot.column, "date" if is_date else "number", values, format)
 
     def _count(self, flaw: str, cells: Cells, is_such: np.ndarray) -> None:

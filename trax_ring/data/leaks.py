@@ -98,9 +98,8 @@ def time_axis(features: Sequence[Column]) -> str | None:
     """The column with the most different dates; or else times or years that rise with the rows."""
 
     def rises(column: Column) -> bool:
-        is_time = column.kind == "duration" or (
-            column.format and _NAME_OF_A_TIME.search(column.name)
-        )
+        is_named_so = column.format and _NAME_OF_A_TIME.search(column.name)
+        is_time = column.kind == "duration" or is_named_so
         return bool(is_time) and pd.Series(column.values).dropna().is_monotonic_increasing
 
     found = [column for column in features if column.kind == "date"] or filter(rises, features)

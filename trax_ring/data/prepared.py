@@ -114,9 +114,8 @@ class PreparedInputs(IndexedInputs):
         def encoded(part: RawExamples) -> Rows:
             def take(rows: np.ndarray) -> Fields:
                 assert part.targets is not None
-                return coding.features.encode(part.read(rows)), coding.target.encode(
-                    part.targets[rows]
-                )
+                features = coding.features.encode(part.read(rows))
+                return features, coding.target.encode(part.targets[rows])
 
             return Rows(len(part), take)
 

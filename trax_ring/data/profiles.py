@@ -72,9 +72,8 @@ class FormatMatcher:
             return trained
         middle_year = 1970 + int((profile.low + profile.high) / 2 // 365.25)
         first_year = stated.first_year or trained.first_year or middle_year - 50
-        format = formats.date_format(
-            cells, ColumnSpec("date", stated.pattern, first_year), self.detector
-        )
+        spec = ColumnSpec("date", stated.pattern, first_year)
+        format = formats.date_format(cells, spec, self.detector)
         if format.pattern not in ("", stated.pattern, trained.pattern):
             self.ledger.assume(f"{cells.name!r} holds dates written as {format.pattern}")
         return self._noted(format, cells)
@@ -94,9 +93,8 @@ class FormatMatcher:
         if format.pattern:
             return format
         if isinstance(format, DateFormat):
-            return self._noted(
-                dataclasses.replace(format, day_first=self.detector.day_first(cells)), cells
-            )
+            day_first = self.detector.day_first(cells)
+            return self._noted(dataclasses.replace(format, day_first=day_first), cells)
         return self._nearest(cells, [DurationFormat(x, format.scale) for x in _clocks(cells)])
 
     @property
@@ -107,17 +105,14 @@ class FormatMatcher:
     def _decimal(self, cells: Cells) -> str | None:
         trained = self.profile.format
         trained_mark = trained.decimal if isinstance(trained, NumberFormat) else None
-        return (self.stated.decimal if self.stated else None) or self.detector.decimal(
-            cells, trained_mark
-        )
+        stated_mark = self.stated.decimal if self.stated else None
+        return stated_mark or self.detector.decimal(cells, trained_mark)
 
     def _noted(self, format: DateFormat, cells: Cells) -> DateFormat:
         """Says so if the day and the month have changed places since training."""
         trained = self.profile.format
-        if isinstance(trained, DateFormat) and {trained.day_first, format.day_first} == {
-            True,
-            False,
-        }:
+        was_day_first = trained.day_first if isinstance(trained, DateFormat) else None
+        if {was_day_first, format.day_first} == {True, False}:
             order = DateFormat(format.day_first)
             self.ledger.assume(f"{cells.name!r} holds {order}, unlike training's")
         return format

@@ -145,6 +145,5 @@ def from_images(
     prepared = images.prepare(
         folder, held_out=held_out, validation=validation, group=group, size=size, seed=seed
     )
-    return PreparedInputs(
-        prepared, batch_size, pixels.Jitter(shift, flip) if shift or flip else None
-    )
+    jitter = pixels.Jitter(shift, flip) if shift or flip else None
+    return PreparedInputs(prepared, batch_size, jitter)

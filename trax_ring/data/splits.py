@@ -67,9 +67,8 @@ class Splitter:
         # A duplicate in another group, or at a later time, cannot join its original.
         is_aside &= ~np.isin(duplicates, duplicates[~is_aside])
         if not is_aside.any():
-            what = (
-                "times" if self.times is not None else "rows" if self.groups is None else "groups"
-            )
+            what = "rows" if self.groups is None else "groups"
+            what = what if self.times is None else "times"
             raise ValueError(
                 f"There are too few different {what} to set a share of {share:g} aside."
             )

@@ -56,9 +56,8 @@ def prepare(
         duplicates,
     )
     parts = splitter.parts(held_out if isinstance(held_out, float | int) else 0.0, validation)
-    target = target_columns.target_of(
-        learned := targets.part(parts.training), table.has_text_target
-    )
+    learned = targets.part(parts.training)
+    target = target_columns.target_of(learned, table.has_text_target)
     profiles = {target.name: columns.profile_of(learned)} if targets.format else {}
 
     features: TableFeatures
@@ -69,10 +68,8 @@ def prepare(
         features, notes = _features(table, read, parts.training, profiles)
         raw = features.raw_of(columns.numbers_of(used, features.slots))
     coding = Coding(features, target)
-    names = table.frame.index
-    whole = RawExamples(
-        names.to_numpy(), raw.__getitem__, _ids_or_numbers(targets, target), str(names.name)
-    )
+    names, truth = table.frame.index, _ids_or_numbers(targets, target)
+    whole = RawExamples(names.to_numpy(), raw.__getitem__, truth, str(names.name))
     ledgers = {"Data": table.ledger, **_unlearned_classes(targets, whole, target)}
     training, validating, aside = whole.split(parts, table.ledger)
     if not isinstance(held_out, float | int):

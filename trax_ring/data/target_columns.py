@@ -62,7 +62,6 @@ def _dwindle(counts: np.ndarray) -> bool:
     peak, steps = counts.argmax(), np.diff(counts)
     away_from_peak = np.where(np.arange(len(steps)) < peak, -steps, steps)
     has_one_peak = (away_from_peak < 3 * np.sqrt(counts[1:] + counts[:-1])).all()
-    is_thin = (
-        counts[-1] <= max(counts[-2] / 2, counts.sum() / 100, 3) and counts[-1] < counts[peak] / 4
-    )
+    is_thin = counts[-1] <= max(counts[-2] / 2, counts.sum() / 100, 3)
+    is_thin &= counts[-1] < counts[peak] / 4
     return len(counts) > 3 and bool(has_one_peak and is_thin)

@@ -134,7 +134,7 @@ def from_text(
     return TextInputs(tokens[:cut], tokens[cut:], length, batch_size)
 
 
-def text_files_in(folder: Path) -> list[Path]:
+def _text_files_in(folder: Path) -> list[Path]:
     """The text files in a folder and below it, less hidden ones."""
     found = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES)
     visible = (p for p in found if not any(s.startswith(".") for s in p.relative_to(folder).parts))
@@ -146,7 +146,7 @@ def _files(paths: Paths) -> list[Path]:
     for given in paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]:
         if not (path := Path(given).expanduser().resolve()).exists():
             raise FileNotFoundError(f"There is no file or folder {given}.")
-        files += text_files_in(path) if path.is_dir() else [path]
+        files += _text_files_in(path) if path.is_dir() else [path]
     if not files:
         raise ValueError(f"There is no {', '.join(SUFFIXES)} file in {paths}. Name the files.")
     for file in files:
@@ -244,10 +244,7 @@ def _rows(tokens: np.ndarray, length: int, shifts_targets: bool) -> Rows:
         places = rows[:, None] * length + np.arange(length)
         is_token = places < len(inputs)
         given, wanted = (field.take(places, mode="clip") * is_token for field in (inputs, targets))
-        return (
-            given,
-            wanted.view(_NextTokens) if shifts_targets else wanted,
-            is_token.astype(np.float32),
-        )
+        marked = wanted.view(_NextTokens) if shifts_targets else wanted
+        return given, marked, is_token.astype(np.float32)
 
     return Rows(-(-len(inputs) // length), take)

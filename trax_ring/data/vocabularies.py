@@ -258,7 +258,8 @@ def sentence_pieces(path: PathLike) -> Any:
     import sentencepiece
 
     try:
-        model = sentencepiece.SentencePieceProcessor(model_proto=_file(path).read_bytes())
+        proto = Path(path).expanduser().read_bytes()
+        model = sentencepiece.SentencePieceProcessor(model_proto=proto)
         model.vocab_size()  # An empty file fails only here.
     except RuntimeError as error:
         raise ValueError(f"{path} is no SentencePiece model.") from error
@@ -274,7 +275,7 @@ def read_pieces(path: PathLike) -> dict[str, int]:
 def read_text(path: PathLike) -> str:
     """The text of a file in UTF-8, with each line ending as a newline."""
     try:
-        return _file(path).read_text(encoding="utf-8-sig")
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not text in UTF-8 ({error}). Save it as that.") from error
 
@@ -305,7 +306,3 @@ def _padded(rows: Sequence[Sequence[int]], length: int | None, filler: int) -> n
     for padded, row in zip(array, rows, strict=True):
         padded[: len(row)] = row
     return array
-
-
-def _file(path: PathLike) -> Path:
-    return Path(path).expanduser()

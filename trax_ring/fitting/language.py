@@ -1,6 +1,5 @@
 """`fit` and `evaluate` for text files: adapters for a pretrained language model."""
 
-import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -24,16 +23,10 @@ _MOST_EPOCHS, _ENOUGH_STEPS = 3, 60
 _KEY = np.zeros(2, np.uint32)
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """The text, and the gin file that trains on it."""
-
-    inputs: data.TextInputs
-    gin_file: str
-
-
-def job_for(name: str, arguments: dict[str, Any], epochs: int | None) -> Job:
-    """The training of the model `name` on `data.from_text(**arguments)`."""
+def inputs_and_gin_file(
+    name: str, arguments: dict[str, Any], epochs: int | None
+) -> tuple[data.TextInputs, str]:
+    """`data.from_text(**arguments)`, and the gin file that trains the model `name` on it."""
     model = pretrained.build(name)
     if not any(isinstance(part, tl.DotProductCausalAttention) for part in walk(model)):
         raise ValueError(
@@ -47,18 +40,15 @@ def job_for(name: str, arguments: dict[str, Any], epochs: int | None) -> Job:
         raise ValueError(f"{name} has a context of {context_of(model)} tokens. Lower the length.")
     inputs = data.from_text(tokenizer=pretrained.tokenizer(name), **arguments)
     epochs = epochs or min(_MOST_EPOCHS, -(-_ENOUGH_STEPS // inputs.steps_per_epoch))
-    return Job(inputs, choices.gin_file_for_text(name, arguments, epochs, inputs.steps_per_epoch))
+    return inputs, choices.gin_file_for_text(name, arguments, epochs, inputs.steps_per_epoch)
 
 
 def evaluate(run: PathLike, paths: PathLike, encoding: str | None) -> Scores:
     """The scores of a run's language model on all of some text files."""
     length = checkpoints.read(run)["input_shapes"][0][1]
-    return scores_of(
-        run,
-        data.from_text(
-            paths, pretrained.tokenizer(run), length, _BATCH_SIZE, held_out=0, encoding=encoding
-        ),
-    )
+    tokenizer = pretrained.tokenizer(run)
+    inputs = data.from_text(paths, tokenizer, length, _BATCH_SIZE, held_out=0, encoding=encoding)
+    return scores_of(run, inputs)
 
 
 def scores_of(run: PathLike, inputs: data.TextInputs) -> Scores:

@@ -10,20 +10,17 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
-def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    """Writes one frame after another, under one header. Returns the number of rows."""
-    n_rows = 0
+def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """Writes one frame after another, under one header."""
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        for frame in frames:
+        for i, frame in enumerate(frames):
             texts = {
                 name: cells.map(_escaped)
                 for name, cells in frame.items()
                 if cells.dtype.kind == "O"
             }
             safe = frame.assign(**texts).rename(columns=_escaped)
-            safe.to_csv(file, header=not n_rows, index=False, lineterminator="\r\n")
-            n_rows += len(frame)
-    return n_rows
+            safe.to_csv(file, header=i == 0, index=False, lineterminator="\r\n")
 
 
 def _escaped(cell: object) -> object:

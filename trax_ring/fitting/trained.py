@@ -105,9 +105,8 @@ class TrainedModel:
     ) -> Iterator[pd.DataFrame]:
         """`predict`, a chunk of rows at a time. A column is refused only after the last chunk."""
         with _accounting(ledger) as ledger:
-            for examples, kept in self._chunks(
-                data, [keep] if isinstance(keep, str) else keep, ledger
-            ):
+            names = [keep] if isinstance(keep, str) else keep
+            for examples, kept in self._chunks(data, names, ledger):
                 yield _beside(kept.reset_index(drop=True), self._columns(self.outcome(examples)))
 
     def raw(self, data: Data, ledger: Ledger | None = None) -> np.ndarray:
@@ -134,9 +133,8 @@ class TrainedModel:
         """Where each example is, its truth and its prediction."""
         target, truth = self.coding.target, truth_in(outcome)
         if isinstance(target, Classes):
-            truth = np.array([*target.classes, "(a class that training never saw)"])[
-                truth.astype(int)
-            ]
+            names = np.array([*target.classes, "(a class that training never saw)"])
+            truth = names[truth.astype(int)]
         known = pd.DataFrame({outcome.examples.unit: outcome.examples.names, "truth": truth})
         return _beside(known, self.as_written(self._columns(outcome)))
 
@@ -171,9 +169,8 @@ class TrainedModel:
         if not isinstance(target, Classes):
             numbered = [f"prediction_{i}" for i in range(values.shape[1])]
             return pd.DataFrame(values, columns=numbered if len(numbered) > 1 else ["prediction"])
-        frame = pd.DataFrame(
-            values.astype(np.float32), columns=[f"probability_{c}" for c in target.classes]
-        )
+        columns = [f"probability_{name}" for name in target.classes]
+        frame = pd.DataFrame(values.astype(np.float32), columns=columns)
         frame.insert(0, "prediction", target.labels[values.argmax(1)])
         return frame
 
@@ -227,15 +224,14 @@ def _cut(examples: RawExamples) -> Iterator[RawExamples]:
 
 
 def _beside(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat(
-        [left.rename(columns={name: f"given_{name}" for name in right}), right], axis=1
-    )
+    left = left.rename(columns={name: f"given_{name}" for name in right})
+    return pd.concat([left, right], axis=1)
 
 
 def _table(data: Data) -> TableLike:
-    if not isinstance(data, str | Path | pd.DataFrame) or (
-        not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir()
-    ):
+    if isinstance(data, pd.DataFrame):
+        return data
+    if not isinstance(data, str | Path) or Path(data).expanduser().is_dir():
         raise ValueError("This model was trained on a table. Give it a file or a DataFrame.")
     return data
 

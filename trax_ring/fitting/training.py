@@ -67,9 +67,9 @@ def fit(
     if reader is from_text:
         check_unset(fit, "on text files", class_weights=class_weights)
         with bindings_set_aside():
-            job = language.job_for(name, arguments, epochs)
-            _train(job.inputs, job.gin_file, folder, force, "held-out")
-            return language.scores_of(folder, job.inputs)
+            texts, gin_text = language.inputs_and_gin_file(name, arguments, epochs)
+            _train(texts, gin_text, folder, force, "held-out")
+            return language.scores_of(folder, texts)
 
     def inputs_and_gin_file(**more: Any) -> tuple[PreparedInputs, str]:
         own = arguments | more
@@ -138,27 +138,21 @@ def _scores_on_latest(column: str, job: Callable[..., tuple[PreparedInputs, str]
 def _reader_and_arguments(
     data: TableLike, target: str | None, pretrained: str, options: Mapping[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    source = data if isinstance(data, pd.DataFrame) else Path(data).expanduser()
+    path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
+    if path and not path.exists():
+        raise FileNotFoundError(f"There is no file or folder {path}.")
     reader: Any = from_table
-    arguments: dict[str, Any] = {"path": source, "target": target}
-    if isinstance(source, Path) and not source.exists():
-        raise FileNotFoundError(f"There is no file or folder {source}.")
-    if (
-        isinstance(source, Path)
-        and pretrained
-        and (source.is_dir() or target is None)
-        and language.is_text(source)
-    ):
-        reader, arguments = from_text, {"paths": source}
-        options = {**options, "target": target}
-    elif isinstance(source, Path) and source.is_dir():
-        reader, arguments = from_images, {"folder": source}
-        options = {**options, "target": target}
+    arguments: dict[str, Any] = {"path": path or data}
+    if path and pretrained and (path.is_dir() or target is None) and language.is_text(path):
+        reader, arguments = from_text, {"paths": path}
+    elif path and path.is_dir():
+        reader, arguments = from_images, {"folder": path}
     elif target is None:
         raise ValueError(
             "Name the column to predict, with --target COLUMN or target=. Plain text needs a "
             "language model instead, such as --pretrained distilbert/distilgpt2."
         )
+    arguments |= {} if target is None else {"target": target}
     arguments |= {} if reader is from_text else {"validation": _VALIDATION}
     arguments |= {k: v for k, v in options.items() if v is not None}
     if unknown := arguments.keys() - inspect.signature(reader).parameters.keys():

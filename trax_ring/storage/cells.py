@@ -31,6 +31,11 @@ class Reading(NamedTuple):
     values: np.ndarray
     is_unexplained: np.ndarray
 
+    @classmethod
+    def complete(cls, values: np.ndarray) -> "Reading":
+        """One in which no cell is unexplained."""
+        return cls(values, np.zeros(len(values), bool))
+
 
 class Cells:
     """A column, or a chunk of one. Its index says where each cell is, and is named for the unit."""
@@ -81,13 +86,16 @@ class Cells:
         """Whether each cell has text that is no mark of an empty one."""
         return flags(self.plain.is_valid())
 
+    @property
+    def is_filled(self) -> np.ndarray:
+        """Whether each cell has such text, or a number."""
+        return self.has_text | ~np.isnan(self.typed_numbers)
+
     @functools.cached_property
     def signs(self) -> str:
         """Each byte of `text` that is no digit, once. Seeking a sign here spares a search."""
         _, offsets, data = self.text.buffers()
-        start, end = np.frombuffer(offsets, np.int64)[
-            [self.text.offset, self.text.offset + len(self)]
-        ]
+        start, end = np.frombuffer(offsets, np.int64)[self.text.offset :][[0, len(self)]]
         rest, found = data[start:end].to_pybytes().translate(None, b"0123456789"), b""
         while rest:
             found, rest = found + rest[:1], rest.translate(None, rest[:1])

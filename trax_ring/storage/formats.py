@@ -79,7 +79,7 @@ def kind_of(cells: Cells) -> str:
         return _KINDS_OF_DTYPES.get(cells.series.dtype.kind, "number")
     if not cells.has(r"[^-\d.]|.-|\..*\.|^0\d"):  # as in most columns
         return "number"
-    n_filled = (cells.has_text | ~np.isnan(cells.typed_numbers)).sum()
+    n_filled = cells.is_filled.sum()
     for kind, pattern in (("date", times.ANY_DATE), ("duration", times.ANY_DURATION)):
         if 2 * cells.matches(pattern).sum() > n_filled:
             return kind
@@ -101,10 +101,9 @@ def counts_days(cells: Cells, values: np.ndarray) -> str:
     if not len(values := values[~np.isnan(values)]):
         return ""
     if values.min() > 19_000_000 and values.max() < 21_000_000 and not (values % 1).any():
-        is_valid = pd.to_datetime(
-            np.unique(values).astype(int).astype(str), format=times.COMPACT, errors="coerce"
-        )
-        return times.COMPACT if is_valid.notna().all() else ""
+        texts = np.unique(values).astype(int).astype(str)
+        dates = pd.to_datetime(texts, format=times.COMPACT, errors="coerce")
+        return times.COMPACT if dates.notna().all() else ""
     is_named = _NAME_OF_A_DATE.search(cells.name)
     for pattern, ticks in times.TICKS_PER_DAY.items():
         days = values[[values.argmin(), values.argmax()]] / ticks
@@ -151,9 +150,8 @@ def date_format(cells: Cells, stated: ColumnSpec, detector: LocaleDetector) -> D
     has_short_years = cells.matches(times.SHORT_YEAR).any()
     if has_short_years and detector.stated.day_first is None and times.may_start_with_year(cells):
         example = cells.matches(times.OPEN_ORDER)
-        pattern = re.sub(
-            r"\d+(\D+)\d+(\D+)\d+", r"%y\1%m\2%d", str(cells.series[example].iloc[0]), count=1
-        )
+        first = str(cells.series[example].iloc[0])
+        pattern = re.sub(r"\d+(\D+)\d+(\D+)\d+", r"%y\1%m\2%d", first, count=1)
         raise ValueError(
             f"{cells.shown(example)} may start with the year. If it does, say so with "
             f"{option(cells.name, pattern)}; if not, give day_first=True or False (--day-first, "
@@ -191,10 +189,8 @@ def _are_codes(cells: Cells, is_number: np.ndarray) -> bool:
     is_digits = cells.matches(r"\d+")
     if cells.matches(r"0\d+").any() and not (is_number & cells.has_text & ~is_digits).any():
         return True
-    n_units, is_lettered = (
-        len(numbers.units_in(cells)),
-        cells.matches(r"\d+[a-z]").sum() == is_number.sum(),
-    )
+    n_units = len(numbers.units_in(cells))
+    is_lettered = cells.matches(r"\d+[a-z]").sum() == is_number.sum()
     return n_units > 4 or (n_units > (not is_lettered) and cells.series.nunique() <= FEW_VALUES)
 
 

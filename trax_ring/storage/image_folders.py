@@ -113,10 +113,8 @@ def _children(folder: Path, start: str) -> list[tuple[str, os.DirEntry]]:
 
 def _suffixes() -> set[str]:
     known = Image.registered_extensions().items()
-    return {
-        *_OF_PLUGINS,
-        *(s for s, kind in known if kind in Image.OPEN and kind not in _UNDECODED),
-    }
+    decoded = {suffix for suffix, kind in known if kind in Image.OPEN and kind not in _UNDECODED}
+    return decoded.union(_OF_PLUGINS)
 
 
 def _looks_like_an_image(path: str) -> bool:

@@ -157,9 +157,8 @@ def read(
                 if at_least and page.is_jpeg:
                     image.draft(None, (at_least, at_least))
                 ImageOps.exif_transpose(image, in_place=True)
-                results.append(
-                    reduce(flattened(image, mode or ("RGB" if page.has_colour else "L")))
-                )
+                flat = flattened(image, mode or ("RGB" if page.has_colour else "L"))
+                results.append(reduce(flat))
         return results
 
     for start in range(0, len(headers), _AT_A_TIME):
@@ -233,9 +232,8 @@ def _described(image: Image.Image, root: str, file: str, page: int) -> ImageHead
 
 
 def _is_minor(image: Any) -> bool:
-    return image.format == "TIFF" and bool(
-        image.tag_v2.get(_TAG.NewSubfileType, 0) & _PREVIEW_OR_MASK
-    )
+    kind = image.tag_v2.get(_TAG.NewSubfileType, 0) if image.format == "TIFF" else 0
+    return bool(kind & _PREVIEW_OR_MASK)
 
 
 def _caveat(image: Any) -> str | None:

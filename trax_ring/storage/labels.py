@@ -50,9 +50,8 @@ class LabelFormat:
             names = [re.sub(r"[.,]0{1,2}$", "", name) for name in names]
         kept = [self.renamed.get(x, x) if x and x not in self.marks else None for x in names]
         of_spelling, labels = pd.factorize(np.array([*kept, None], object))
-        return pd.Categorical.from_codes(
-            of_spelling[codes], pd.Index(labels, object), validate=False
-        )
+        categories = pd.Index(labels, object)
+        return pd.Categorical.from_codes(of_spelling[codes], categories, validate=False)
 
 
 def label_format(cells: Cells, *, has_marks: bool, folds_case: bool) -> LabelFormat:
@@ -120,12 +119,12 @@ def type_of(names: Sequence[str]) -> str:
 def _keys(labels: Iterable[str], names: Iterable[str]) -> list[object]:
     """What stays of each label when it is written again. `names` are those of its column."""
     truths = TRUTHS if all(folded(name) in TRUTHS for name in names) else {}
-    return [
-        truths.get(
-            text, decimal.Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
-        )
-        for text in (folded(label).removesuffix(".") for label in labels)
-    ]
+
+    def key(text: str) -> object:
+        is_number = _NUMBER.fullmatch(text)
+        return truths.get(text, decimal.Decimal(text.replace(",", ".")) if is_number else text)
+
+    return [key(folded(label).removesuffix(".")) for label in labels]
 
 
 def _are_one_word(spellings: Sequence[str]) -> bool:

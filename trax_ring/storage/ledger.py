@@ -48,7 +48,8 @@ class Ledger:
 
     def assume(self, what: str) -> None:
         """Notes a guess, once."""
-        self.assumptions += [what] * (what not in self.assumptions)
+        if what not in self.assumptions:
+            self.assumptions.append(what)
 
     def __str__(self) -> str:
         lines = [f"{self.n_read:,} {self.unit} read, {self.n_used:,} used"]

@@ -80,9 +80,9 @@ class NumberFormat:
         mark = self.decimal or "."
         if not self.unit:
             with contextlib.suppress(pa.ArrowInvalid):
-                return Reading(_bare(cells.text, mark), np.zeros(len(cells), bool))
+                return Reading.complete(_bare(cells.text, mark))
             with contextlib.suppress(pa.ArrowInvalid):
-                return Reading(_bare(cells.plain, mark), np.zeros(len(cells), bool))
+                return Reading.complete(_bare(cells.plain, mark))
         text, places = distinct(cells.plain)
         values = _in_inches(text) if self.unit == FEET_AND_INCHES else self._formatted(text, mark)
         return Reading(values[places], np.isnan(values[places]) & cells.has_text)
@@ -115,9 +115,7 @@ def units_in(cells: Cells) -> dict[str, np.ndarray]:
     # Without their digits, a million cells have a few forms.
     forms, places = distinct(pc.ascii_trim(text, "+-() "))
     forms, of_form = distinct(pc.replace_substring_regex(forms, _DIGITS, "", max_replacements=1))
-    names = np.array(
-        [re.sub(r"(?<=\w\w)s$", "", (x or "").strip("+-() ")) for x in forms.to_pylist()]
-    )
+    names = [re.sub(r"(?<=\w\w)s$", "", (x or "").strip("+-() ")) for x in forms.to_pylist()]
     units, of_unit = np.unique(names, return_inverse=True)
     of_cell = of_unit[of_form][places]
     commonest = np.argsort(-np.bincount(of_cell, minlength=len(units)), kind="stable")[:20]

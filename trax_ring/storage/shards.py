@@ -11,7 +11,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -140,9 +140,8 @@ def unread(contents: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
     def stored(leaf: Any) -> Any:
         if not is_note(leaf):
             return leaf
-        return StoredArray(
-            folder, leaf[_NOTE], tuple(leaf["shape"]), jax.numpy.dtype(leaf["dtype"])
-        )
+        dtype = jax.numpy.dtype(leaf["dtype"])
+        return StoredArray(folder, leaf[_NOTE], tuple(leaf["shape"]), dtype)
 
     return contents | jax.tree.map(stored, _array_fields(contents), is_leaf=is_note)
 
@@ -173,21 +172,16 @@ def read(tree: Tree, shardings: Tree = None) -> Tree:
     alone = orbax.options.MultiprocessingOptions(None, {jax.process_index()})
     options = orbax.options.MultiprocessingOptions() if shardings is not None else alone
     reader = orbax.Checkpointer(orbax.PyTreeCheckpointHandler(), multiprocessing_options=options)
-    with _explaining_damage(folder), reader:
-        arrays = reader.restore(folder, args=arguments)
-    return jax.tree.map(lambda x: arrays[x.key] if isinstance(x, StoredArray) else x, tree)
-
-
-def _array_fields(contents: dict[str, Any]) -> dict[str, Any]:
-    return {field: contents[field] for field in _ARRAY_FIELDS if field in contents}
-
-
-@contextlib.contextmanager
-def _explaining_damage(folder: Path) -> Iterator[None]:
     try:
-        yield
+        with reader:
+            arrays = reader.restore(folder, args=arguments)
     except MemoryError:
         raise
     except Exception as error:  # Orbax raises plain exceptions for what it cannot read.
         reason = str(error).partition("\n")[0][:200]
         raise ValueError(f"The arrays in {folder} are cut off or damaged ({reason}).") from error
+    return jax.tree.map(lambda x: arrays[x.key] if isinstance(x, StoredArray) else x, tree)
+
+
+def _array_fields(contents: dict[str, Any]) -> dict[str, Any]:
+    return {field: contents[field] for field in _ARRAY_FIELDS if field in contents}

@@ -1,7 +1,7 @@
 """Workbooks, Parquet files and DataFrames as grids, whose cells keep their types."""
 
 import contextlib
-import functools
+import itertools
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,17 +32,14 @@ def of_workbook(path: Path) -> list[Grid]:
     """Each sheet that is not empty. A cell that is merged with those below it gives its value."""
     import python_calamine
 
-    explained = functools.partial(
-        _explaining_damage, path, "workbook", python_calamine.CalamineError
-    )
     size, is_ods = path.stat().st_size, path.suffix.lower() == ".ods"
-    with explained():
+    with _explaining_damage(path, "workbook"):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 size = sum(member.file_size for member in archive.infolist())
     check_bytes(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
     grids = []
-    with explained():
+    with _explaining_damage(path, "workbook", python_calamine.CalamineError):
         workbook = python_calamine.load_workbook(path)
         for name in workbook.sheet_names:
             sheet = workbook.get_sheet_by_name(name, load_merged_cells=not is_ods)
@@ -112,8 +109,8 @@ def _of_rows(sheet: str, rows: Sequence[Row]) -> Grid:
             yield block_of(list(map(_with_whole_numbers, rows[start : start + size])), width)
 
     filled = (_with_whole_numbers(row) for row in rows if any(map(is_filled, row.cells)))
-    first_rows = zip(range(HEAD_ROWS), filled, strict=False)
-    head = [Row(number, [str(cell).strip() for cell in cells]) for _, (number, cells) in first_rows]
+    first_rows = itertools.islice(filled, HEAD_ROWS)
+    head = [Row(number, [str(cell).strip() for cell in cells]) for number, cells in first_rows]
     return Grid(head, blocks, lambda: len(rows), sheet)
 
 

@@ -96,12 +96,10 @@ class DateFormat:
 
     def read(self, cells: Cells) -> Reading:
         if cells.series.dtype.kind == "M":
-            return Reading(
-                _days(pd.to_datetime(cells.series, utc=True)), np.zeros(len(cells), bool)
-            )
+            return Reading.complete(_days(pd.to_datetime(cells.series, utc=True)))
         with contextlib.suppress(pa.ArrowInvalid):
             if not self.pattern and np.isnan(cells.typed_numbers).all():
-                return Reading(_of_iso(cells.text), np.zeros(len(cells), bool))
+                return Reading.complete(_of_iso(cells.text))
         if ":" in cells.signs or not np.isnan(cells.typed_numbers).all():
             return self._read(cells)
         dates, places = distinct(cells.text)  # which are few, without times
@@ -110,8 +108,7 @@ class DateFormat:
 
     def _read(self, cells: Cells) -> Reading:
         values = self._by_pattern(cells) if self.pattern else self._of_text(cells.plain)
-        is_filled = cells.has_text | ~np.isnan(cells.typed_numbers)
-        return Reading(values, np.isnan(values) & is_filled)
+        return Reading(values, np.isnan(values) & cells.is_filled)
 
     def _by_pattern(self, cells: Cells) -> np.ndarray:
         if self.pattern in TICKS_PER_DAY:
@@ -128,9 +125,8 @@ class DateFormat:
         year, month, day = _year_month_day(dates, self.day_first is False)
         if self.first_year is not None:
             year = np.where(year < 100, self.first_year + (year - self.first_year) % 100, year)
-        parts = pd.DataFrame(
-            {"year": np.where(year < 100, np.nan, year), "month": month, "day": day}
-        )
+        year = np.where(year < 100, np.nan, year)
+        parts = pd.DataFrame({"year": year, "month": month, "day": day})
         parts[(month > 12) | (day > 31)] = np.nan
         days = _days(pd.to_datetime(parts, utc=True, errors="coerce"))
         seconds = np.where(flags(times.is_null()), 0, _seconds(times, HOURS))
@@ -159,10 +155,10 @@ class DurationFormat:
     def read(self, cells: Cells) -> Reading:
         if cells.series.dtype.kind == "m":
             seconds = cells.series.dt.total_seconds().to_numpy(float, na_value=np.nan)
-            return Reading(seconds * self.scale, np.zeros(len(cells), bool))
+            return Reading.complete(seconds * self.scale)
         text, places = distinct(cells.plain)
         values = _seconds(text, self.pattern)[places] * self.scale
-        return Reading(values, np.isnan(values) & (cells.has_text | ~np.isnan(cells.typed_numbers)))
+        return Reading(values, np.isnan(values) & cells.is_filled)
 
 
 def start_with_year(cells: Cells) -> bool:
@@ -219,9 +215,9 @@ def epoch_of(cells: Cells) -> pd.Timestamp | None:
     if cells.series.dtype.kind == "M":
         return pd.Timestamp(0, tz=cells.series.dt.tz)
     stamp = r"(?P<date>.+?)[t_:, ]+\d\d?:\d\d:[\d.,:_]+ ?(?:[ap]m)? ?(?P<zone>.*)"
-    if cells.is_typed or not (
-        found := re.fullmatch(stamp, "".join(first.plain.drop_null().tolist()))
-    ):
+    if cells.is_typed:
+        return None
+    if not (found := re.fullmatch(stamp, "".join(first.plain.drop_null().tolist()))):
         return None
     zone = zone_named(found["zone"])
     if first.has(_ISO_STAMP):

@@ -53,10 +53,9 @@ def find(chunks: Iterable[pd.DataFrame], unnamed: int | None = None) -> set[int]
     verdicts: dict[object, dict[int, bool]] = collections.defaultdict(dict)
     for i, (number, name) in enumerate(names.items()):
         of_group = running[i] - (running[i - 1] if i else 0)
-        is_total = _sums_up(own[i], totals, name) or (
-            bool(name) and _sums_up(own[i], of_group, name)
-        )
-        verdicts[_is_mean(name), bool(name)][number] = is_total
+        kind = bool(re.match(_MEANS, name)), bool(name)  # a mean, a sum, or without a name
+        sums_group = bool(name) and _sums_up(own[i], of_group, name)
+        verdicts[kind][number] = sums_group or _sums_up(own[i], totals, name)
     trusted = (found for found in verdicts.values() if np.mean(list(found.values())) >= 0.8)
     return {number for found in trusted for number, is_total in found.items() if is_total}
 
@@ -68,17 +67,14 @@ def _numbers(cells: Cells) -> np.ndarray:
     return min(readings, key=lambda reading: reading.is_unexplained.sum()).values
 
 
-def _is_mean(name: str) -> bool:
-    return bool(re.match(_MEANS, name))
-
-
 def _sums_up(row: np.ndarray, totals: np.ndarray, name: str) -> bool:
     """Whether half of a row's numbers are sums or, in a row with a name, means or counts."""
     sums, counts = totals
-    fits = (
-        np.isclose(row, sums, 1e-4, 0) & (counts > (0 if name else 2)) & ((sums != 0) | bool(name))
-    )
+    fits = np.isclose(row, sums, 1e-4, 0)
     if name:
         means = [np.round(sums / np.maximum(counts, 1), digits) for digits in range(6)]
+        fits &= counts > 0
         fits |= np.isclose(row, [sums.round(), counts, *means], 1e-4, 0).any(axis=0) & (counts > 1)
+    else:
+        fits &= (counts > 2) & (sums != 0)
     return bool(fits.any()) and 2 * fits.sum() >= np.isfinite(row).sum()

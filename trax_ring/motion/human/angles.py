@@ -55,9 +55,8 @@ def _splits(
     about_x = np.arctan2(-m[..., 1, 2], np.hypot(m[..., 1, 0], m[..., 1, 1]))
     about_z = np.arctan2(m[..., 1, 0], m[..., 1, 1])
     signs = np.reshape([joint.signs for joint in joints], (-1, *[1] * (about_x.ndim - 1), 3))
-    splits = (
-        rot.wrapped(np.stack([about_y, about_x, about_z], -1) * signs - _MID_RANGE) + _MID_RANGE
-    )
+    splits = np.stack([about_y, about_x, about_z], -1) * signs
+    splits = rot.wrapped(splits - _MID_RANGE) + _MID_RANGE
     for first, joint in zip(splits, joints, strict=True):
         if anatomy.kind_of(joint.child) == "upperarm":
             # The same rotation has a second split, which is plainer for an arm raised sideways.

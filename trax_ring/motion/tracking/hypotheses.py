@@ -227,9 +227,8 @@ class MultiHypothesisFilter:
         for i in np.argsort(costs, kind="stable"):
             if kept and can_drop:
                 apart = rot.angle(rot.between(paths[kept], paths[i])).mean(-1)
-                if (apart < _MERGING_ANGLE).any() or not costs[i] < costs[
-                    kept[0]
-                ] + _PRUNING_MARGIN:
+                is_close_behind = costs[i] < costs[kept[0]] + _PRUNING_MARGIN
+                if (apart < _MERGING_ANGLE).any() or not is_close_behind:
                     continue
             kept.append(i)
         self.hypotheses = [self.hypotheses[i] for i in kept]

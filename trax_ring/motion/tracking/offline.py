@@ -166,9 +166,8 @@ def _stretch(
     drift = beliefs.drift_variance(best.states[:-1], best.covariance)
     variances = steady_variances(modelled, rattle, spread[:-1], drift)
     path = Path(*(field[:-1] for field in blocks.follow(best.states, edges, samples, rate)))
-    variances, wobble = (
-        x.repeat(np.diff(edges), 0) for x in (variances, best.scatter[:, cs.HINGE])
-    )
+    variances = variances.repeat(np.diff(edges), 0)
+    wobble = best.scatter[:, cs.HINGE].repeat(np.diff(edges))
     return _Smoothed(path, variances, wobble, solver.conclusion()), solver.is_decided
 
 

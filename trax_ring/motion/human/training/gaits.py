@@ -101,13 +101,13 @@ def gait(
     going = expit(np.minimum(time - start, seconds - stop - time) / rng.uniform(0.08, 0.2))
     turning = going * rng.choice([3, 15, 50]) * wander(rng, n_samples, 1.0)  # °/s
     heading, beat = np.cumsum(turning) / RATE, 2 * np.pi * phases[:, :1]
-    wave = rng.normal([0, 3.5, -4.5], [1.5, 2, 2.5])
-    wave = wave * np.cos([2, 1, 1] * beat - rng.normal([0, 1, 0], 0.4))
+    amplitudes = rng.normal([0, 3.5, -4.5], [1.5, 2, 2.5])
+    wave = amplitudes * np.cos([2, 1, 1] * beat - rng.normal([0, 1, 0], 0.4))
     pelvis = going[:, None] * (wave + np.array([rng.normal(2 + crouch / 6, 4), 0, 0]))
     pelvis[:, 2] += heading
     # The pelvis sways over the foot that bears it, which does not follow a turn until it is lifted.
-    sideways = -rng.uniform(1, 3) * duration / 1.1 * np.sin(beat - 0.3)
-    sideways = sideways + OUTWARD * (rng.normal(-1, 2) + 0.2 * lacking)
+    sway = -rng.uniform(1, 3) * duration / 1.1 * np.sin(beat - 0.3)
+    sideways = sway + OUTWARD * (rng.normal(-1, 2) + 0.2 * lacking)
     lead = -0.25 * duration * turning[:, None] * np.sin(since_mid_stance)
     legs = going[:, None, None] * np.stack([thigh, thigh - knee, foot, sideways, lead], -1)
     legs[..., 4] += heading[:, None]
