@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import stats
 
 from tests import processes
-from trax_ring import cli, data
+from trax_ring import cli, data, shapes
 from trax_ring import layers as tl
 from trax_ring import variational as v
 from trax_ring.supervised import checkpoints, rules, trainer_lib
@@ -96,6 +96,27 @@ def test_a_log_that_ran_ahead_of_its_checkpoint_is_resumed_on_four_devices(refer
     resumed = bsc_experiment(output, checkpoint_dir=folder, seed=None, n_devices=4, force=False)
     assert [log.epoch for log in resumed.run(6)] == [2, 3, 4, 5, 6]
     assert_agree(contents(output), reference, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_trained_tvae_answers_in_eval_mode_and_resumes_as_it_began(tmp_path):
+    def tvae():
+        model = v.GaussianTVAE((4, 3), external_model=tl.Serial(tl.Dense(4), tl.Dropout(0.5)))
+        model.init(shapes.signature(POINTS), jax.random.PRNGKey(0))
+        return model
+
+    def train(model, name, epochs):
+        options = {"batch_size": 23, "checkpoint_dir": tmp_path / name, "epochs": epochs}
+        return logged(tmp_path / f"{name}.h5", model, v.FullEMConfig(3), POINTS, **options)
+
+    model, states = tvae(), np.ones((23, 1, 3))
+    model.log_likelihood(POINTS)  # Both compile in 'train' mode.
+    model.data_estimator(POINTS, states)
+    train(model, "resumed", 1)
+    means = model.theta["decoder_0"].sum(axis=0) + model.theta["decoder_1"]
+    np.testing.assert_allclose(model.data_estimator(POINTS, states), np.tile(means, (23, 1)))
+    np.testing.assert_allclose(-model.log_likelihood(POINTS), model(POINTS, mode="eval"), 1e-4)
+    assert_agree(train(model, "resumed", 2), train(tvae(), "whole", 2), 1e-9)
 
 
 @pytest.mark.four_devices

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"   Wrote {plot} and {page}.\nNext, try: trax-ring track {recording} -o angles.csv")
 
 
-def _train(folder: Path, steps: int | None, force: bool = False) -> None:
+def _train(folder: Path, steps: int | None, force: bool) -> None:
     import gin
 
     from trax_ring.supervised import configuration

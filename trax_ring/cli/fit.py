@@ -49,8 +49,7 @@ def run(args: argparse.Namespace) -> None:
         name: value for name, value in vars(args).items() if name not in ("run", "traceback")
     }
     scores = training.fit(**options | values.table_options(args))
-    page = args.output_dir / training.PAGE_FILE
-    hint = f'Try: trax-ring generate {args.output_dir} "Some words"'
-    print(
-        f"\nOn the held-out part:\n{scores}\n\n{hint if 'perplexity' in scores else f'See {page}'}"
-    )
+    hint = f"See {args.output_dir / training.PAGE_FILE}"
+    if "perplexity" in scores:
+        hint = f'Try: trax-ring generate {args.output_dir} "Some words"'
+    print(f"\nOn the held-out part:\n{scores}\n\n{hint}")

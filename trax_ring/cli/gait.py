@@ -112,8 +112,7 @@ def run(args: argparse.Namespace) -> None:
     calibration = args.calibration and human.Calibration.load(args.calibration)
     given = [*(args.static or ()), *(args.baseline or ())]
     given += filter(None, [args.calibration, args.format, args.weights])
-    is_apart = all(args.output.resolve() != path.resolve() for path in args.files)
-    if not is_apart:
+    if args.output.resolve() in map(Path.resolve, args.files):
         raise ValueError(f"{args.output} holds the trials. Write the results to another folder.")
     found = human.find_trials(args.files, mapping, skip=[args.output, *given])
     statics = _statics(args, found, mapping)
@@ -123,10 +122,8 @@ def run(args: argparse.Namespace) -> None:
     for paths in ([summary], *([args.output / t.name / f for f in _FILES] for t in trials)):
         check_outputs(paths, inputs, args.force)
     baselines = _baselines(args, trials)
-    track, track_earlier = (
-        _tracker(args, calibration),
-        functools.cache(_tracker(_for_baseline(args))),
-    )
+    track = _tracker(args, calibration)
+    track_earlier = functools.cache(_tracker(_for_baseline(args)))
 
     rows: list[dict[str, Any]] = []
     for trial in trials:
@@ -163,7 +160,7 @@ def run(args: argparse.Namespace) -> None:
 def _statics(
     args: argparse.Namespace, trials: list[Trial], mapping: dict[str, str]
 ) -> dict[Path, Trial]:
-    """Folder → the recording of standing for its trials: the given one, or one that is so named."""
+    """Each folder's recording of standing: that of --static, or else one found by its name."""
     from trax_ring.motion import human
 
     if args.static:
@@ -177,7 +174,10 @@ def _statics(
 def _baselines(
     args: argparse.Namespace, trials: list[Trial]
 ) -> dict[Trial, tuple[Trial, Trial | None]]:
-    """Trial → the earlier one of its name, or the only earlier one, and that one's standing."""
+    """Each trial's baseline, and the baseline's recording of standing.
+
+    The baseline is the earlier trial of the same name, or the only earlier trial.
+    """
     from trax_ring.motion import human
 
     if not args.baseline:
@@ -206,41 +206,34 @@ def _tracker(
     args: argparse.Namespace, calibration: Calibration | None = None
 ) -> Callable[[Trial, Trial | None], _Tracked]:
     """Tracks a trial with its recording of standing, which is read once for all that share it."""
-    from trax_ring.motion.human.trials import read_static
-
-    read = functools.partial(read_static, mapping=dict(args.segments), **reading.options(args))
-    return functools.partial(_tracked, args, calibration, functools.cache(read))
-
-
-def _tracked(
-    args: argparse.Namespace,
-    calibration: Calibration | None,
-    read_static: Callable[[Trial], Recording],
-    trial: Trial,
-    static: Trial | None,
-) -> _Tracked:
     from trax_ring.motion import human
 
-    recording = human.read_trial(trial.paths, dict(args.segments), **reading.options(args))
-    notes = []
-    if static:
-        notes.append(f"The person stands upright in {static.name}.")
-    if recording.start:
-        notes.append(f"All times count from {recording.start:g} s of the recording.")
-    result = human.track(
-        *(recording.acc, recording.gyr, recording.rate, recording.names),
-        standing=args.standing and tuple(time - recording.start for time in args.standing),
-        static=human.trials.matched(read_static(static), recording) if static else None,
-        calibration=calibration,
-        height=args.height,
-        start_time=_start_time(args, recording),
-        forward=dict(args.forward),
-        weights=args.weights,
-        progress=True,
-    )
-    if _is_long(result) and result.start_time and result.start_time.tzname() == "UTC":
-        notes.append("Days and hours are those of UTC. For local ones, give --time-zone.")
-    return _Tracked(trial.name, result, [*notes, *recording.assumptions], recording.warnings)
+    options = {"mapping": dict(args.segments), **reading.options(args)}
+    read_static = functools.cache(functools.partial(human.trials.read_static, **options))
+
+    def track(trial: Trial, static: Trial | None) -> _Tracked:
+        recording = human.read_trial(trial.paths, **options)
+        notes = []
+        if static:
+            notes.append(f"The person stands upright in {static.name}.")
+        if recording.start:
+            notes.append(f"All times count from {recording.start:g} s of the recording.")
+        result = human.track(
+            *(recording.acc, recording.gyr, recording.rate, recording.names),
+            standing=args.standing and tuple(time - recording.start for time in args.standing),
+            static=human.trials.matched(read_static(static), recording) if static else None,
+            calibration=calibration,
+            height=args.height,
+            start_time=_start_time(args, recording),
+            forward=dict(args.forward),
+            weights=args.weights,
+            progress=True,
+        )
+        if _is_long(result) and result.start_time and result.start_time.tzname() == "UTC":
+            notes.append("Days and hours are those of UTC. For local ones, give --time-zone.")
+        return _Tracked(trial.name, result, [*notes, *recording.assumptions], recording.warnings)
+
+    return track
 
 
 def _start_time(args: argparse.Namespace, recording: Recording) -> pd.Timestamp | None:
@@ -311,9 +304,8 @@ def _told(tracked: _Tracked) -> dict[str, Any]:
     reading.warn(f"{name}: {warning}" for warning in warnings)
     status = {"status": "ok", "doubtful": " ".join(result.doubts), "notes": " ".join(warnings)}
     kinds = {"activity": result.activity, "inferred": " ".join(result.inferred)}
-    return {"trial": name, **status, **{k: v for k, v in kinds.items() if v}} | human.overview(
-        result
-    )
+    row = {"trial": name, **status, **{k: v for k, v in kinds.items() if v}}
+    return row | human.overview(result)
 
 
 def _described(result: Result) -> Iterator[str]:

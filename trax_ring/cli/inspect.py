@@ -12,8 +12,6 @@ from trax_ring.storage.files import writing
 if TYPE_CHECKING:
     from trax_ring.motion.formats import Recording
 
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the files to read and how to read them, and the plot."""
@@ -23,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Describes the recording. One that is refused is described as far as it can be, too."""
-    if args.plot and args.plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise ValueError(f"--plot {args.plot} must end in {' or '.join(_PLOT_SUFFIXES)}.")
+    if args.plot and args.plot.suffix.lower() not in values.PLOT_SUFFIXES:
+        raise ValueError(f"--plot {args.plot} must end in {' or '.join(values.PLOT_SUFFIXES)}.")
     try:
         recording = reading.read(args)
     except ValueError:
@@ -35,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _unchecked(args: argparse.Namespace) -> Recording | None:
-    """The recording without physics, and if need be with its files starting together."""
+    """The recording read without the physical checks, and if need be aligned by rows."""
     for align in (args.align, "rows"):
         with contextlib.suppress(ValueError):
             return reading.read(argparse.Namespace(**vars(args) | {"check": False, "align": align}))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {
     "--output": (".csv", ".sto"),
-    "--plot": (".png", ".svg", ".pdf"),
+    "--plot": values.PLOT_SUFFIXES,
     "--report": (".html", ".htm"),
 }
 
@@ -98,10 +98,7 @@ def run(args: argparse.Namespace) -> None:
     """Reads, tracks and writes, and prints what a user should know of each."""
     outputs = _outputs(args)
     recording = _read(args)
-    inputs = [
-        *recording.sources,
-        *values.weight_files(args.weights and values.path(args.weights)),
-    ]
+    inputs = [*recording.sources, *values.weight_files(args.weights and values.path(args.weights))]
     with writing(list(outputs.values()), inputs, args.force) as partials:
         joints = _track(args, recording, dict(zip(outputs, partials, strict=True)))
     print(*joints, f"Wrote {', '.join(map(str, outputs.values()))}.", sep="\n")

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
 
 def path(text: str) -> Path:
     """`~/knee.csv`, which a shell leaves as it is after an `=`"""
@@ -115,7 +117,7 @@ def share_or_path(text: str) -> float | Path:
 
 
 def add_table_options(add: Callable[..., object]) -> None:
-    """Declares the flags that settle what a table leaves open."""
+    """Declares the flags that say how to read a table."""
     add(
         "--column", dest="columns", action="append", type=assignment, metavar="NAME=KIND",
         help="read a column as number, category, label, date or duration, or by a format such as "

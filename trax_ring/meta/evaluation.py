@@ -181,9 +181,8 @@ def _score_sgd(tasks: Tasks, episodes: jax.Array) -> jax.Array:
 
 def _held_out(tasks: Tasks, episodes: jax.Array) -> tuple[Any, jax.Array]:
     data_key, learner_key = jax.random.split(keyed.held_out_key())
-    return keyed.examples(tasks, data_key, 0, episodes), jax.random.fold_in(
-        learner_key, episodes[0]
-    )
+    batch = keyed.examples(tasks, data_key, 0, episodes)
+    return batch, jax.random.fold_in(learner_key, episodes[0])
 
 
 def _losses_and_hits(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -79,9 +79,8 @@ class LeastSquares(OnlineLearner):
     def predict(self, weights: Any, memory: _Fit, x: jax.Array) -> tuple[jax.Array, _Fit]:
         shares = jax.nn.softmax(-jnp.exp(weights["log_selectivity"]) * memory.error)
         outputs = self._features(weights, x) @ jnp.tensordot(shares, memory.mean, 1)
-        return outputs * (
-            1 if is_regression(outputs) else jnp.exp(weights["log_sharpness"])
-        ), memory
+        sharpness = 1 if is_regression(outputs) else jnp.exp(weights["log_sharpness"])
+        return outputs * sharpness, memory
 
     def learn(self, weights: Any, memory: _Fit, x: jax.Array, feedback: Feedback) -> _Fit:
         update = jax.vmap(_updated, (0, None, None))

@@ -77,10 +77,8 @@ def _tasks_of(inputs: PreparedInputs, length: int) -> Tasks:
     check_counts(length=length)
     rows, coding = inputs.prepared.training, inputs.prepared.coding
     assert rows.targets is not None
-    x, y = (
-        coding.features.encode(rows.read(np.arange(len(rows)))),
-        coding.target.encode(rows.targets),
-    )
+    x = coding.features.encode(rows.read(np.arange(len(rows))))
+    y = coding.target.encode(rows.targets)
     if length > len(x):
         raise ValueError(f"An episode of length {length} would repeat some of the {len(x)} rows.")
     if y.size != len(x):

@@ -126,9 +126,9 @@ class _Llama(Family):
                 scaling |= {
                     "rope_type": "llama3",
                     "original_max_position_embeddings": round(between[1]),
+                    "low_freq_factor": round(between[1]) / between[1],
+                    "high_freq_factor": round(between[1]) / between[0],
                 }
-                scaling |= {"low_freq_factor": round(between[1]) / between[1]}
-                scaling |= {"high_freq_factor": round(between[1]) / between[0]}
         config = super().config(arguments)
         config["num_key_value_heads"] = arguments["n_kv_heads"] or arguments["n_heads"]
         config["head_dim"] = arguments["d_head"] or arguments["d_model"] // arguments["n_heads"]

@@ -1,4 +1,4 @@
-"""One model in a folder: which files make way when another model is saved there."""
+"""One model in a folder: which files are removed when another model is saved there."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _UNCROPPED_FROM = 384  # pixels; larger inputs are squeezed into the square instead
-_BILINEAR, _BICUBIC = 2, 3
+BILINEAR, _BICUBIC = 2, 3
 
 
 def prepare_images(name: PathLike, images: Sequence[Any]) -> np.ndarray:
     """`[B, H, W, 3]`: images scaled, cropped and normalized as in the training of model `name`.
 
     Each image is a file, a PIL image or an array of bytes. It is turned upright, and put on white
-    where it is clear.
+    where it is transparent.
     """
     if isinstance(images, str | os.PathLike) or not len(images):
         raise ValueError("Give the images as a list, even if there is only one.")
@@ -70,7 +70,7 @@ class _Processor:
                 f"{kind}. Scale and normalize the images yourself."
             )
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if f.name in settings}
-        given = ({"resample": _BILINEAR} if is_squeezed else {}) | given
+        given = ({"resample": BILINEAR} if is_squeezed else {}) | given
         # A null turns a step off, and leaves a number at its default.
         self = cls(**{k: v for k, v in given.items() if v is not None or k.startswith("do_")})
         refused = {

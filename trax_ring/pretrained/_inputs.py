@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring.core.bases import Training
 from trax_ring.data.vocabularies import JsonTokenizer
+from trax_ring.pretrained._images import BILINEAR
 from trax_ring.pretrained._source import (
     COMPANIONS,
     IMAGE_FILES,
@@ -23,14 +24,12 @@ from trax_ring.pretrained._vocabulary import Vocabulary
 Files = dict[str, bytes]
 Features = Mapping[str, Any]
 
-_BILINEAR = 2
-
 
 def files_for(source: Source | None, config: Mapping[str, Any], training: Training | None) -> Files:
-    """The base's files, but for those that a run on a table or on images has overruled."""
-    files = (
-        {f: (source.folder / f).read_bytes() for f in source.files(COMPANIONS)} if source else {}
-    )
+    """The base model's files, with the tokenizer or image settings that training used, if any."""
+    files: Files = {}
+    if source:
+        files = {name: (source.folder / name).read_bytes() for name in source.files(COMPANIONS)}
     features = training.coding["features"] if training and training.coding else {}
     if source and config["model_type"] == "bert":
         _check_padding(source, config["pad_token_id"])
@@ -95,7 +94,7 @@ def _image_processor(features: Features) -> dict[str, Any]:
         "image_processor_type": "ViTImageProcessor",
         **dict.fromkeys(("do_resize", "do_rescale"), features["kind"] == "ImageFeatures"),
         "size": {"height": height, "width": width},
-        "resample": _BILINEAR,
+        "resample": BILINEAR,
         "do_normalize": bool(features["center"]),
         "image_mean": list(features["center"]),
         "image_std": (1 / gain.clip(1e-30)).tolist(),  # A channel that never varied has no gain.

@@ -26,7 +26,7 @@ from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Array
 
 CLASSIFIERS = ("sequence", "token", "image")
-_LONG_TRAINED = 10_000  # batches, so that BatchNorm's averages do not make way for the next one
+_LONG_TRAINED = 10_000  # batches, so that the next one hardly changes BatchNorm's averages
 _OLD_WORDS = {"gamma": "weight", "beta": "bias"}
 
 
@@ -101,9 +101,8 @@ def _loaded(
     mesh = devices.mesh_of(jax.devices()) if shard_weights else jax.sharding.get_mesh()
     arrays, digests = {}, set()
     for key, tensor in progress_bar(f"Reading {source.name}", wanted.items()):
-        for path, array in tensor.split(
-            _checked(tensors[stored[key]], tensor, key, source)
-        ).items():
+        whole = _checked(tensors[stored[key]], tensor, key, source)
+        for path, array in tensor.split(whole).items():
             digests.add(bases.digest(array))
             arrays[tensor.leaves[path]] = layouts.spread(array, mesh)
     facts = source.run.get("facts", {}) if source.run else facts
@@ -144,9 +143,8 @@ def _built(
     family, stored_head = family_of(config)
     check_counts(n_classes=n_classes)
     head = _head(family, stored_head, head, n_classes)
-    arguments = family.arguments(config) | family.head_arguments(
-        head, n_classes or len(labels_in(config))
-    )
+    n_outputs = n_classes or len(labels_in(config))
+    arguments = family.arguments(config) | family.head_arguments(head, n_outputs)
     if "pad_id" in arguments:
         arguments["pad_id"] = ids.get("pad_id", arguments["pad_id"])
         # Only a classifier that was trained elsewhere can be one that expects pairs.

@@ -103,7 +103,7 @@ def _tensors(model: tl.Layer, config: Config, source: Source | None) -> dict[str
 
 
 def _write(tensors: dict[str, np.ndarray], file: Path, folder: Path) -> None:
-    """Writes the weights and reads them back, since an earlier model may make way for them."""
+    """Writes the weights and reads them back, before any earlier model is removed."""
     import safetensors.numpy
 
     try:

@@ -28,7 +28,7 @@ def tokenizer(name: PathLike, revision: str | None = None) -> Tokenizer:
 
 
 def tokenizer_of(source: Source) -> Tokenizer:
-    """Implements `tokenizer`."""
+    """The tokenizer in the files of `source`, set up as transformers would."""
     if source.run:
         bases.check_unchanged(source.run, _settings.tokenizer_facts(source))
     vocabulary, config = Vocabulary(source), source.json(CONFIG)

@@ -77,9 +77,7 @@ class Minibatches(UpdateRule):
             weights, slots, norms = objective.apply_gradients(
                 gradients, old.weights, old.rule_state, inner
             )
-            return Variables(weights, state, slots), {
-                "loss": loss,
-                "gradients_l2": norms["gradients_l2"],
-            }
+            metrics = {"loss": loss, "gradients_l2": norms["gradients_l2"]}
+            return Variables(weights, state, slots), metrics
 
         return jax.lax.scan(descend, variables, (jnp.arange(len(minibatches)), minibatches))

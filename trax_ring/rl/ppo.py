@@ -1,6 +1,7 @@
 """Proximal policy optimisation on Gymnasium's vector environments."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -86,11 +87,8 @@ class PPO(contextlib.AbstractContextManager["PPO"]):
         check_counts(2, rollout_length=rollout_length)
         check_counts(eval_frequency=eval_frequency)
         check_counts(0, eval_episodes=eval_episodes)
-        for name, share in {
-            "gamma": gamma,
-            "gae_lambda": gae_lambda,
-            "clip_range": clip_range,
-        }.items():
+        shares = {"gamma": gamma, "gae_lambda": gae_lambda, "clip_range": clip_range}
+        for name, share in shares.items():
             if not 0 <= share <= 1:
                 raise ValueError(f"{name} must be between 0 and 1; got {share}.")
         maker = Maker(env)
@@ -203,45 +201,41 @@ def train_ppo(
         return agent.train(steps, target_return)
 
 
+@dataclasses.dataclass(eq=False)
 class _Evaluation(Callback):
     """At each report, plays episodes that nothing learns from, and keeps the best policy."""
 
-    def __init__(
-        self,
-        agent: PPO,
-        training_returns: list[float],
-        envs: Any,
-        n_episodes: int,
-        body: Body | None,
-        seed: int,
-    ) -> None:
-        self.best: TrainedPolicy | None = None
-        self._training_returns = training_returns
-        self._agent, self._envs, self._n_episodes, self._body = agent, envs, n_episodes, body
-        self._seed, self._target = seed, math.inf
+    agent: PPO
+    training_returns: list[float]
+    envs: Any
+    n_episodes: int
+    body: Body | None
+    seed: int
+    target: float = math.inf
+    best: TrainedPolicy | None = None
 
     def aim_at(self, target: float | None) -> bool:
         """Sets the return at which to stop. Tells whether the run has reached it already."""
-        if target is not None and not self._n_episodes:
+        if target is not None and not self.n_episodes:
             raise ValueError("target_return needs evaluations. Leave eval_episodes above 0.")
-        self._target = math.inf if target is None else target
+        self.target = math.inf if target is None else target
         return any(
-            low >= self._target for _, low in self._agent.history.get("eval", "return at least")
+            low >= self.target for _, low in self.agent.history.get("eval", "return at least")
         )
 
     def on_start(self, run: RunView) -> None:
         run.directions["return"] = True
         self._file = run.output_dir and run.output_dir / policies.FILE_NAME
-        if run.step and self._n_episodes and self._file and self._file.exists():
-            self.best = policies.load_policy(self._file, self._body)
+        if run.step and self.n_episodes and self._file and self._file.exists():
+            self.best = policies.load_policy(self._file, self.body)
 
     def on_report(self, run: RunView) -> None:
-        returns = self._training_returns
+        returns = self.training_returns
         played = {"return": float(np.mean(returns))} if returns else {}
-        run.record("train", {"environment steps": self._agent.steps, **played})
+        run.record("train", {"environment steps": self.agent.steps, **played})
         returns.clear()
-        policy = self._agent.latest_policy
-        if self._n_episodes:
+        policy = self.agent.latest_policy
+        if self.n_episodes:
             is_done = self._evaluate(policy, run)
             record = self.best.mean_return if self.best else None
             if not is_done and record is not None and record > (policy.mean_return or 0):
@@ -253,19 +247,19 @@ class _Evaluation(Callback):
     def _evaluate(self, policy: TrainedPolicy, run: RunView) -> bool:
         def returns(n_episodes: int, attempt: int) -> np.ndarray:
             # Training's seeds lie below 2**30.
-            key = [self._seed, run.step, attempt]
+            key = [self.seed, run.step, attempt]
             seed = int(np.random.default_rng(key).integers(2**30, 2**31))
             with OwnGenerators(seed):
-                return _rollouts.episode_returns(self._envs, policy.act_on_batch, n_episodes, seed)
+                return _rollouts.episode_returns(self.envs, policy.act_on_batch, n_episodes, seed)
 
-        scores, values = returns(self._n_episodes, 1), {}
-        if scores.mean() >= self._target:  # perhaps by luck, so these episodes do not count
-            scores = returns(max(self._n_episodes, _CONFIRMING_EPISODES), 2)
+        scores, values = returns(self.n_episodes, 1), {}
+        if scores.mean() >= self.target:  # perhaps by luck, so these episodes do not count
+            scores = returns(max(self.n_episodes, _CONFIRMING_EPISODES), 2)
             values["return at least"] = scores.mean() - scores.std() / math.sqrt(len(scores))
         policy.mean_return = float(scores.mean())
         run.record("eval", {"return": policy.mean_return, **values})
-        if is_done := values.get("return at least", -math.inf) >= self._target:
-            run.request_stop(f"reached the target return of {self._target:g}")
+        if is_done := values.get("return at least", -math.inf) >= self.target:
+            run.request_stop(f"reached the target return of {self.target:g}")
         return is_done
 
 

@@ -164,12 +164,10 @@ class RLTask:
 
     def n_interactions(self, epochs: Sequence[int] | None = None) -> int:
         """How many steps those trajectories have."""
-        n_observations = self._n_observations
-        if epochs is not None:
-            n_observations = sum(
-                map(len, itertools.chain(*_replay.select(self.trajectories, epochs)))
-            )
-        return n_observations - self.n_trajectories(epochs)
+        if epochs is None:
+            return self._n_observations - self._n_trajectories
+        groups = _replay.select(self.trajectories, epochs)
+        return sum(len(trajectory) - 1 for group in groups for trajectory in group)
 
     def trajectory_batch_stream(
         self,

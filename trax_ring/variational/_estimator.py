@@ -1,7 +1,7 @@
 """What scikit-learn's interface to every model shares."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
@@ -48,6 +48,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
       theta_: Its parameters by name.
     """
 
+    _build: Callable[..., BuiltIn]
     _is_centred = _is_scaled = True
     _max_active: int | None = None
 
@@ -125,10 +126,6 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "theta_")
 
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        raise NotImplementedError
-
     def _sizes_for(self, n_features: int) -> tuple[int, ...]:
         return self.n_components, n_features
 
@@ -144,7 +141,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @property
     def _model(self) -> BuiltIn:
-        """The mathematics alone. Models hold functions, so an estimator that pickles keeps none."""
+        """A shared, untrained model. The estimator keeps none, since models do not pickle."""
         return _template(self._build, self._sizes)
 
     def _checked(self, X: ArrayLike, reset: bool) -> np.ndarray:

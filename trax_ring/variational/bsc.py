@@ -28,12 +28,9 @@ class _BSCJoint(Joint):
         bits = self.bits(states)
         return bits @ self.log_odds - self.squared_errors(bits @ self.W.T) / (2 * self.sigma2)
 
-    def mean(self, states: jax.Array, q: jax.Array) -> jax.Array:
-        return sparse.first_moment(states, q, self.n_latents) @ self.W.T
-
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
         return {
-            "ys": self.data.T @ sparse.first_moment(states, q, self.n_latents),
+            "ys": self.data.T @ self.codes(states, q),
             "ss": sparse.second_moment(states, q, self.n_latents),
             "yy": self.data_energy(q),
         }

@@ -36,14 +36,11 @@ _ROWS_TO_START_FROM = 2000
 class SparseCoding(EMEstimator):
     """Each row is a weighted sum of up to 16 components, plus noise: SSSC. Codes are weights."""
 
+    _build = sssc.FewUnitsSSSC
     _max_active = sssc.FEW_UNITS
 
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        return sssc.FewUnitsSSSC(*sizes, **starts)
-
     def _trained_model(self, data: np.ndarray) -> BuiltIn:
-        return self._build(*self._sizes, observed_share=np.isfinite(data).mean())
+        return sssc.FewUnitsSSSC(*self._sizes, observed_share=np.isfinite(data).mean())
 
     def _starts(self, filled: np.ndarray, seed: int) -> dict[str, Any]:
         # Where noise is low EM hardly turns the components, so they start from an L1 solution.
@@ -61,19 +58,14 @@ class SparseCoding(EMEstimator):
 class BinarySparseCoding(EMEstimator):
     """Each row is a plain sum of a few components, plus noise: BSC. Codes are probabilities."""
 
+    _build = BSC
     _is_centred = False
-
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        return BSC(*sizes, **starts)  # type: ignore[arg-type]
 
 
 class GaussianMixture(EMEstimator):
     """Each row is one of the components, plus noise of one strength. Codes are probabilities."""
 
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        return GMM(*sizes, **starts)
+    _build = GMM
 
     def _starts(self, filled: np.ndarray, seed: int) -> dict[str, Any]:
         centres = _spread_rows(filled, self.n_components, seed)
@@ -83,16 +75,13 @@ class GaussianMixture(EMEstimator):
 class PoissonMixture(EMEstimator):
     """Each row holds counts, whose rates are one of the components. Codes are probabilities."""
 
+    _build = PMM
     _is_centred = _is_scaled = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
-
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        return PMM(*sizes, **starts)
 
     def _starts(self, filled: np.ndarray, seed: int) -> dict[str, Any]:
         return {"W_init": (_spread_rows(filled, self.n_components, seed) + filled.mean(0)).T / 2}
@@ -110,6 +99,7 @@ class NoisyORCoding(EMEstimator):
       binarize: If given, values above it count as 1 and the others as 0.
     """
 
+    _build = NoisyOR
     _is_centred = _is_scaled = False
 
     def __init__(
@@ -123,10 +113,6 @@ class NoisyORCoding(EMEstimator):
     ) -> None:
         super().__init__(n_components, epochs=epochs, n_init=n_init, random_state=random_state)
         self.binarize = binarize
-
-    @staticmethod
-    def _build(*sizes: int, **starts: Any) -> BuiltIn:
-        return NoisyOR(*sizes, **starts)
 
     def _decoded(self, codes: np.ndarray) -> np.ndarray:
         off = np.ones((len(codes), self.n_features_in_))

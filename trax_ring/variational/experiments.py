@@ -16,6 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from trax_ring import fastmath, shapes
+from trax_ring.core import modes
 from trax_ring.data.streamed import StreamSource
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike, atomic_path
@@ -49,7 +50,7 @@ _DEFINING_FIELDS = (
 
 
 class _Experiment:
-    """The run's steps are the warm-up, or else one step that only measures, then the epochs."""
+    """A `Run` of opening steps, then one step per epoch. See `ExpConfig.n_opening_steps`."""
 
     def __init__(
         self,
@@ -110,7 +111,16 @@ class _Experiment:
         self._has_run = True
         if jax.process_index() == 0:  # another experiment may have written since this was built
             self._output = log_path(self._conf, self._sources.values())
-        return self._restarts(epochs) if self._conf.restarts > 1 else self._epochs(0, epochs)
+        logs = self._restarts(epochs) if self._conf.restarts > 1 else self._epochs(0, epochs)
+        return self._as_training(logs) if "train" in self._data else logs
+
+    def _as_training(self, logs: Iterator[EpochLog]) -> Iterator[EpochLog]:
+        """EM runs the model in the mode that it was built with, and leaves it in 'eval' mode."""
+        modes.mark_trained(self._model, False)
+        try:
+            yield from logs
+        finally:
+            modes.mark_trained(self._model)
 
     def _restarts(self, epochs: int) -> Iterator[EpochLog]:
         best, best_F, best_weights = 0, -math.inf, None

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.train.rules import variational_em
+from trax_ring.train.rules import em_protocols
 from trax_ring.variational import sparse
 from trax_ring.variational.bits import only, unpack
 
@@ -13,7 +13,7 @@ IMPOSSIBLE = -1e30
 """The lpj of a state that cannot have caused the point."""
 
 
-class Joint(variational_em.Joint):
+class Joint(em_protocols.Joint):
     """What the joints of all models share. States are packed, `[B, S, words]`.
 
     Attributes:
@@ -38,6 +38,10 @@ class Joint(variational_em.Joint):
     def codes(self, states: jax.Array, q: jax.Array) -> jax.Array:
         """`[B, H]`: each unit's mean under the probabilities `q` `[B, S]`."""
         return sparse.first_moment(states, q, self.n_latents)
+
+    def mean(self, states: jax.Array, q: jax.Array) -> jax.Array:
+        """By default that of a linear model."""
+        return self.codes(states, q) @ self.theta["W"].T
 
     @property
     def pies(self) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.support.config import configurable
-from trax_ring.variational import bits, built_in, sparse
+from trax_ring.variational import bits, built_in
 from trax_ring.variational.built_in import BuiltIn, start
 from trax_ring.variational.joint import Joint
 
@@ -23,11 +23,8 @@ class _MixtureJoint(Joint):
         lpj = jnp.take_along_axis(self.by_cause, cause, axis=1, mode="clip")
         return jnp.where(bits.count(states) == 1, lpj, -jnp.inf)
 
-    def mean(self, states: jax.Array, q: jax.Array) -> jax.Array:
-        return sparse.first_moment(states, q, self.n_latents) @ self.theta["W"].T
-
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
-        shares = sparse.first_moment(states, q, self.n_latents)
+        shares = self.codes(states, q)
         return {"s": shares.sum(axis=0), "ys": self.data.T @ shares, "yy": self.data_energy(q)}
 
 

@@ -1,7 +1,7 @@
 """`Model`: a layer that explains data by binary latent units."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import optax
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
-from trax_ring.core import scopes, trees
+from trax_ring.core import modes, scopes, trees
 from trax_ring.core.products import full_precision
 from trax_ring.support.checks import check_counts
 from trax_ring.support.recipes import incidental
@@ -72,7 +72,8 @@ class Model(tl.Layer):
     @property
     def theta(self) -> dict[str, Any]:
         """The parameters by name. A model that has none yet draws them first."""
-        return self._named(self._ready_weights())
+        weights, names = self._ready_weights(), jax.tree.leaves(self.parameter_names())
+        return dict(zip(names, jax.tree.leaves(weights), strict=True))
 
     def log_joint(self, data: Any, states: Any) -> Any:
         """log p(y, s) `[N, S]` for `data` `[N, D]` and `states` `[N, S, H]` of zeros and ones."""
@@ -105,14 +106,13 @@ class Model(tl.Layer):
         """`[N]`: the exact log p(y), as a sum over all states. For up to 20 latent units."""
         self.check_data(data)
         with jax.enable_x64():
-            weights = self._ready_weights()
-            return np.asarray(_log_likelihoods(self, weights, self.state, np.asarray(data)))
+            return np.asarray(self._exact(self._ready_weights(), np.asarray(data)))
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         self.weights = self._drawn()
 
     def forward(self, inputs: Any) -> Any:
-        return -_log_likelihoods(self, self.weights, self.state, inputs)
+        return -self._exact(self.weights, inputs)
 
     def _awaits_init(self) -> bool:
         return trees.awaits_init(self)
@@ -185,10 +185,6 @@ class Model(tl.Layer):
             self.init(shapes.ShapeDtype((1, self.shape[0])))
         return self.weights
 
-    def _named(self, weights: Any) -> dict[str, Any]:
-        names = jax.tree.leaves(self.parameter_names())
-        return dict(zip(names, jax.tree.leaves(weights), strict=True))
-
     def _like(self, old: Any, new: Any) -> Any:
         return jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype).reshape(a.shape), old, new)
 
@@ -205,6 +201,9 @@ class Model(tl.Layer):
                 f"{data[row, column]}."
             )
 
+    def _exact(self, weights: Any, data: Any) -> jax.Array:
+        return _log_likelihoods(self, modes.fingerprint(self), weights, self.state, data)
+
     def _scored(self, data: Any, states: Any) -> tuple[np.ndarray, np.ndarray]:
         """The lpj `[N, S]`, and the constant `[N, 1]` that makes it the log-joint."""
         terms = self._evaluate(_lpj_and_constant, data, states)
@@ -218,8 +217,11 @@ class Model(tl.Layer):
             raise ValueError(
                 f"The states must have shape ({len(data)}, S, {self.shape[1]}); got {states.shape}."
             )
-        compiled = functools.partial(_on_chunk, quantity, self, bool(np.isnan(data).any()))
         weights, packed = self._ready_weights(), bits.pack_on_host(states)
+        has_missing = bool(np.isnan(data).any())
+        compiled = functools.partial(
+            _on_chunk, self, modes.fingerprint(self), quantity, has_missing
+        )
         size = max(_STATES_PER_CALL // states.shape[1], 1)
         chunks = [slice(start, start + size) for start in range(0, len(data), size)]
         with jax.enable_x64():
@@ -270,10 +272,18 @@ def _float_type(precision: Any) -> np.dtype:
     return np.dtype(precision)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+# The model's fingerprint has JAX compile again when training has changed its mode.
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 @full_precision()
 def _on_chunk(
-    quantity: Any, model: Model, has_missing: bool, weights: Any, state: Any, data: Any, states: Any
+    model: Model,
+    fingerprint: Hashable,
+    quantity: Any,
+    has_missing: bool,
+    weights: Any,
+    state: Any,
+    data: Any,
+    states: Any,
 ) -> jax.Array:
     return quantity(model.joint(weights, state, data, has_missing), states)
 
@@ -286,9 +296,11 @@ def _posterior_means(joint: Joint, states: jax.Array) -> jax.Array:
     return joint.mean(states, jax.nn.softmax(joint.lpj(states)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 @full_precision()
-def _log_likelihoods(model: Model, weights: Any, state: Any, data: Any) -> jax.Array:
+def _log_likelihoods(
+    model: Model, fingerprint: Hashable, weights: Any, state: Any, data: Any
+) -> jax.Array:
     n_latents = model.shape[1]
     if model.single_cause:
         blocks = one_hot_states(n_latents)[None]

@@ -43,7 +43,7 @@ class _NoisyORJoint(Joint):
 
         zeros = jnp.zeros_like(self._misses)
         above, below = sparse.fold_units(add_unit, (zeros, zeros), states, self.n_latents)
-        activity = sparse.first_moment(states, q, self.n_latents).sum(axis=0)
+        activity = self.codes(states, q).sum(axis=0)
         return {"s": activity, "numerator": above[:-1].T, "denominator": below[:-1].T}
 
     def _chance_of_zero(self, states: jax.Array) -> jax.Array:

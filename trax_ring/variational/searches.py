@@ -11,7 +11,7 @@ import numpy as np
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
-from trax_ring.train.rules.variational_em import Search
+from trax_ring.train.rules.em_protocols import Search
 from trax_ring.variational import bits, hdf5, sparse
 from trax_ring.variational.joint import Joint
 from trax_ring.variational.model import Model, all_states, one_hot_states

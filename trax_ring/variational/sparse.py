@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trax_ring.train.rules.em_epoch import fold_chunks
+from trax_ring.train.rules.variational_em import fold_chunks
 from trax_ring.variational.bits import active_units, count, pop_first, unpack, words_of
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}

@@ -53,9 +53,6 @@ class SSSCJoint(Joint):
         found = self._fold(visit, unscored, states)
         return built_in.finite_or(found, jnp.finfo(self.dtype).min).reshape(states.shape[:2])
 
-    def mean(self, states: jax.Array, q: jax.Array) -> jax.Array:
-        return self.codes(states, q) @ self.W.T
-
     def codes(self, states: jax.Array, q: jax.Array) -> jax.Array:
         return self._amplitudes(states, q, states.shape[1])
 
@@ -277,8 +274,7 @@ class SSSC(BuiltIn):
 class _ReformulatedJoint(SSSCJoint):
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
         activity = sparse.first_moment(states, q, self.n_latents)
-        kappa = self._amplitudes(states, q, states.shape[1])
-        return {**super().statistics(states, q), "sz": activity.T @ kappa}
+        return {**super().statistics(states, q), "sz": activity.T @ self.codes(states, q)}
 
 
 class FewUnitsSSSC(SSSC):

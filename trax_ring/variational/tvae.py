@@ -15,7 +15,7 @@ from trax_ring import layers as tl
 from trax_ring.core import trees
 from trax_ring.core.products import full_precision
 from trax_ring.support.config import configurable
-from trax_ring.variational import built_in, sparse
+from trax_ring.variational import built_in
 from trax_ring.variational.built_in import BuiltIn, start
 from trax_ring.variational.joint import Joint
 
@@ -30,7 +30,7 @@ class _DecoderJoint(Joint):
         return jnp.einsum("bs,bsd->bd", q, self.decode(self.bits(states)))
 
     def statistics(self, states: jax.Array, q: jax.Array) -> Any:
-        return {"s": sparse.first_moment(states, q.astype(float), self.n_latents).sum(axis=0)}
+        return {"s": self.codes(states, q.astype(float)).sum(axis=0)}
 
 
 class _GaussianJoint(_DecoderJoint):
