@@ -74,7 +74,9 @@ def test_sto_is_laid_out_as_opensim_reads_it(tmp_path, knee):
 def test_the_error_ignores_heading_and_invalid_truth(knee):
     motion = knee()
     heading, extra = Rotation.from_euler("z", 2), Rotation.from_euler("y", 5, degrees=True)
-    thigh, shank = (heading * curves.rotations(motion.quaternions[:, i]) for i in (0, 1))
+    thigh, shank = (
+        heading * Rotation.from_quat(motion.quaternions[:, i], scalar_first=True) for i in (0, 1)
+    )
     truth = np.stack([r.as_quat(scalar_first=True) for r in (thigh, shank * extra)], axis=1)
     truth[10:20, 0] = np.nan
     [line] = report.describe(motion, NAMES, truth=truth)
@@ -88,7 +90,11 @@ def test_the_error_ignores_heading_and_invalid_truth(knee):
 
 def test_lone_bodies_show_their_tilt(knee):
     motion = dataclasses.replace(knee(), parents=(-1, -1))
-    tilt = np.arccos(curves.rotations(motion.quaternions[:, 0]).as_matrix()[:, 2, 2].clip(max=1))
+    tilt = np.arccos(
+        Rotation.from_quat(motion.quaternions[:, 0], scalar_first=True)
+        .as_matrix()[:, 2, 2]
+        .clip(max=1)
+    )
     np.testing.assert_allclose(
         curves.panels(motion, None, None)[0].angle, np.degrees(tilt), atol=1e-5
     )
