@@ -1,1 +1,1 @@
-"""What a layer is. `trax_ring.layers` has these names too, beside the catalogue."""
+"""The `Layer` class and the machinery behind it. Users import these from `trax_ring.layers`."""

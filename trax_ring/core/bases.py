@@ -1,20 +1,19 @@
-"""The pretrained weights that a model started from, which a file of adapters leaves out.
+"""The notes that say where a model's weights came from, and what they were last trained for.
 
-A file knows each array that it leaves out by a digest, so it can be completed only from a model
-that holds those very numbers.
+They are here, and not in `pretrained`, since a layer's own files and the trainer's record them.
 """
 
 import dataclasses
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from trax_ring.core import paths, trees
 from trax_ring.core.info import Node, info_of, note_of, weight_names
-from trax_ring.support.types import Array
+from trax_ring.storage import adapter_files
+from trax_ring.storage.upgrades import Contents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Training:
 
     @classmethod
     def of(cls, contents: Mapping[str, Any]) -> "Training | None":
-        """That of the run with these checkpoint contents; None for a file of weights alone."""
+        """Reads it from the contents of a checkpoint; None for a file of weights alone."""
         if "loss" not in contents.get("definition", {}):
             return None
         return cls(contents.get("coding"), contents.get("loss_takes"))
@@ -78,29 +77,12 @@ def note_training(model: Node, training: Training | None) -> None:
 
 
 def training_of(model: Node) -> Training | None:
-    """Undoes `note_training`."""
+    """What `note_training` has left with the model's present head, if anything."""
     return next((note_of(head, Training) for head in _weighted(model)[-1:]), None)
 
 
 def _weighted(model: Node) -> list[Node]:
     return [layer for layer in trees.walk(model) if weight_names(layer)]
-
-
-def check_unchanged(record: Mapping[str, Any], facts: Mapping[str, str]) -> None:
-    """Refuses a base of which a fact is not what a run recorded."""
-    for name, then in record.get("facts", {}).items():
-        if facts.get(name, then) != then:
-            raise ValueError(
-                f"{record['name']} has changed since the model started from it: {name} was {then}, "
-                f"and is now {facts[name]}. Undo that change, or train again in a new folder."
-            )
-
-
-def digest(array: Array) -> str:
-    """Tells an array from all others, short of malice."""
-    values = np.ascontiguousarray(array)
-    checksum = zlib.crc32(values.reshape(-1).view(np.uint8).data)
-    return f"{values.dtype}{list(values.shape)}:{checksum:08x}"
 
 
 def structure_of(model: Node) -> int:
@@ -115,52 +97,24 @@ def base_of(model: Node) -> Base | None:
     return next(iter(found.values())) if len(found) == 1 else None
 
 
-def referring_to_base(contents: dict[str, Any], model: Node) -> dict[str, Any]:
+def referring_to_base(contents: Contents, model: Node) -> Contents:
     """A file's contents with the model's base. Under adapters, its frozen arrays become None."""
     if (base := base_of(model)) is None:
         return contents
     parts = paths.outline(model).walk()
     adapters = {p.path: tuple(note) for p in parts if (note := note_of(p.layer, Adapter))}
-    arrays, left_out = list(contents["flat_weights"]), {}
+    record = base.record() | {"structure": structure_of(model), "adapters": adapters}
     leaves = jax.tree.leaves(paths.leaf_tree(model), is_leaf=lambda node: node is None)
-    for i, leaf in enumerate(leaves if adapters else ()):
-        is_at_hand = isinstance(arrays[i], np.ndarray)  # and not in shards on many machines
-        if is_at_hand and leaf.is_frozen and (found := digest(arrays[i])) in base.digests:
-            arrays[i], left_out[i] = None, found
-    record = base.record() | {"structure": structure_of(model)}
-    record |= {"adapters": adapters, "left_out": left_out}
-    if marked := contents.get("marked_model"):  # the best weights so far
-        kept = [
-            None if i in left_out and digest(a) == left_out[i] else a
-            for i, a in enumerate(marked[0])
-        ]
-        contents = contents | {"marked_model": [kept, marked[1]]}
-    return contents | {"flat_weights": arrays, "base": record}
+    frozen = [i for i, leaf in enumerate(leaves) if adapters and leaf and leaf.is_frozen]
+    return adapter_files.leaving_out(contents | {"base": record}, frozen, base.digests)
 
 
-def completed(contents: Mapping[str, Any], model: Node, source: object) -> dict[str, Any]:
+def completed(contents: Contents, model: Node, source: object) -> Contents:
     """Undoes `referring_to_base`, with the arrays that `model` holds."""
     record = contents.get("base", {})
     left_out = record.get("left_out")
     if record and (base := base_of(model)) and (left_out or base.name == record["name"]):
-        check_unchanged(record, base.facts)
+        adapter_files.check_unchanged(record, base.facts)
     if not left_out:
-        return dict(contents)
-    held = {digest(array): array for array in jax.tree.leaves(model.weights)}
-    if not held.keys() >= set(left_out.values()):
-        name, revision = record["name"], record["revision"]
-        arguments = f"{name!r}, revision={revision!r}" if revision else repr(name)
-        raise ValueError(
-            f"{source} holds only adapters, and this model lacks the weights that they were "
-            f"trained on. Build it from pretrained.load({arguments}), which must be unchanged."
-        )
-
-    def filled(arrays: Sequence[Array | None]) -> list[Array | None]:
-        return [
-            held[left_out[i]] if a is None and i in left_out else a for i, a in enumerate(arrays)
-        ]
-
-    whole = {**contents, "flat_weights": filled(contents["flat_weights"])}
-    if marked := contents.get("marked_model"):
-        whole["marked_model"] = [filled(marked[0]), marked[1]]
-    return whole | {"base": record | {"left_out": {}}}
+        return contents
+    return adapter_files.filled(contents, jax.tree.leaves(model.weights), source)

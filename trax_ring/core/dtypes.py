@@ -1,7 +1,5 @@
 """The types to compute in, so that narrow inputs neither overflow nor wrap around."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,11 +33,6 @@ def check_32_bits(array: np.ndarray, dtype: type | None = None) -> None:
             )
 
 
-def in_wide_type(function: Callable[[jax.Array], jax.Array], x: Array) -> jax.Array:
-    """`function(x)`, computed in at least float32 and returned in the float type of `x`."""
-    return function(widened(x)).astype(float_type(x))
-
-
 def with_headroom(x: Array) -> Array:
     """Narrow or unsigned integers in a type that holds their differences and products."""
     dtype = getattr(x, "dtype", None)
@@ -49,5 +42,5 @@ def with_headroom(x: Array) -> Array:
 
 
 def summable(x: Array) -> Array:
-    """`x` in a type for long sums, which is an integer type if that of `x` is signed or small."""
+    """`x` in a type for long sums. Integers stay integers, unless they are wide and unsigned."""
     return widened(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else with_headroom(x)

@@ -44,7 +44,7 @@ class LayerInfo:
     given_name: str | None = None
     """Its name in paths, if that is not the `name=` that it was built with."""
     parts: Mapping[str, "Node"] | None = None
-    """Its layers as the user wrote them, by step of the path, if `sublayers` has glue too."""
+    """The layers that the user gave it, by step of the path, if `sublayers` has others too."""
     has_init: bool = False
     """Whether its `init_weights_and_state` can build arrays of its own."""
     is_function: bool = False

@@ -16,10 +16,7 @@ from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
 from trax_ring.core.stack import as_inputs
-from trax_ring.core.trees import (
-    GET_STATE_FROM_CACHE,
-    GET_WEIGHTS_FROM_CACHE,
-)
+from trax_ring.core.trees import GET_STATE_FROM_CACHE, GET_WEIGHTS_FROM_CACHE
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
 from trax_ring.support.recipes import Recorded, incidental

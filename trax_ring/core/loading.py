@@ -14,6 +14,7 @@ from trax_ring.core.info import Node, info_of
 from trax_ring.core.paths import Leaf, Patterns
 from trax_ring.shapes import Signature
 from trax_ring.storage.files import PathLike
+from trax_ring.storage.upgrades import Contents
 from trax_ring.storage.weight_files import (
     flatten,
     model_arrays,
@@ -24,8 +25,6 @@ from trax_ring.storage.weight_files import (
     write,
 )
 from trax_ring.support.types import Array, Tree
-
-Contents = dict[str, Any]
 
 
 def write_layer(
@@ -164,7 +163,7 @@ def _signature_for(
 def _found(
     model: Node, field: str, wanted: dict[str, Leaf], contents: Contents, source: object
 ) -> dict[Leaf, Array]:
-    """The file's arrays for the `wanted` ones: by name if it knows theirs, or else by shape."""
+    """The file's array for each `wanted` one: found by its path if possible, else by shape."""
     arrays = model_arrays(contents, field)
     if indices := _by_path(model, field, wanted, contents):
         if missing := [path for path in wanted if path not in indices]:
@@ -199,7 +198,7 @@ def _by_path(
     is_same_model = stored["weights"].keys() == paths.leaves(model).keys()
 
     def is_sure(path: str, key: str) -> bool:
-        """Mere positions tell nothing once layers have come or gone."""
+        """A path of positions alone identifies nothing once layers were added or removed."""
         inner = path.removeprefix(f"{ours}/"), key.removeprefix(f"{stored['name']}/")
         return is_same_model or not all(each.split("/")[0].isdigit() for each in inner)
 

@@ -11,7 +11,7 @@ from trax_ring.core.trees import Layered, N, walk
 
 MODES = ("train", "eval", "predict", "collect", "viz")
 STEP = "step"
-"""A call that puts every layer in 'predict' mode, from a caller who sees to the state."""
+"""A call mode that puts every layer in 'predict' mode. The caller must supply the caches."""
 
 # JAX keeps compiled functions apart by this value, so that no `jit` replays another mode.
 called = jax.make_user_context(None)
@@ -46,13 +46,13 @@ def in_force(layer: Node, built_mode: str | None = None) -> str:
 
 
 def mark_trained(model: Node, is_trained: bool = True) -> None:
-    """Has `model` answer in 'eval' mode, not in 'train' mode, to calls that name none."""
+    """Makes 'eval' the default mode of `model` in place of 'train', or undoes that."""
     for part in walk(model):
         info_of(part).is_trained = is_trained
 
 
 def fingerprint(model: Node) -> Hashable:
-    """All but the call that settles the modes in `model`: what a compiled function depends on."""
+    """The flags that decide the modes in `model`, as a key for caches of compiled functions."""
     return tuple((info.is_frozen, info.is_trained) for info in map(info_of, walk(model)))
 
 

@@ -1,4 +1,4 @@
-"""Whose weights are whose: which ones `init` leaves alone, and which ones a model would miss.
+"""Deciding which weights `init` keeps, and noticing weights that are in no sublayer of a model.
 
 Drawing, loading or assigning a model's weights marks all its layers with one *origin*. A part with
 another origin than the model's got its weights elsewhere, so the model's `init` keeps them.
@@ -26,7 +26,7 @@ def mark(model: Node, but: Container[int] = ()) -> None:
 
 
 def lend(layer: Node, weights: Tree) -> tuple[str, ...]:
-    """Assigns the weights that a call was given, and gives the fields that outlast that call."""
+    """Assigns the weights that a call was given. Returns the fields to keep after that call."""
     had = [scopes.read(part, "weights") for part in walk(layer)]
     layer.weights = weights
     if not (jax.tree.leaves(had) or info_of(layer).is_function):

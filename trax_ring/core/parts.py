@@ -3,18 +3,18 @@
 import collections
 import functools
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
 import jax
 
 from trax_ring.core import modes, paths, running, scopes, trees
-from trax_ring.core.info import info_of
+from trax_ring.core.info import Node, info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import Recipe, recipe_of, set_recipe
+from trax_ring.support.recipes import Recipe, calls_of, recipe_of, set_recipe
 from trax_ring.support.types import Array, Tree
 
 __all__ = ["Named", "find", "named_weights", "probe", "replace", "weight_labels"]
@@ -113,14 +113,12 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
         # Building a combinator again lets it adapt to other numbers of inputs and outputs.
         if node is old:
             return new
-        recipe = recipe_of(node)
-        while recipe is not None:
+        for recipe in calls_of(node):
             if recipe.builder is not replace:
                 args, kwargs = jax.tree.map(swapped, (recipe.args, recipe.kwargs))
                 built = recipe.builder(*args, **kwargs)
                 if set(holders(node)) <= set(trees.walk(built)):
                     break
-            recipe = recipe.inner
         else:
             raise ValueError(
                 f"Cannot replace {pattern!r}: {node.name} builds its own layers. Replace all of "
@@ -149,7 +147,7 @@ def probe(model: Layer, x: Tree, pattern: Patterns, mode: str | None = None) -> 
     whole = paths.outline(model)
     wanted = matching(whole, pattern)
     with modes.of_call(model, mode or (None if modes.parts_in_predict_mode(model) else "eval")):
-        calls = calls_of(whole, x)
+        calls = observed_calls(whole, x)
     for part in wanted:
         _, outputs = calls.get(id(part), (None, None))
         if outputs is None or scopes.is_traced(outputs) > scopes.is_traced(calls[id(whole)]):
@@ -160,11 +158,18 @@ def probe(model: Layer, x: Tree, pattern: Patterns, mode: str | None = None) -> 
     return {part.path: calls[id(part)][1] for part in wanted}
 
 
-def calls_of(whole: Part, x: Tree) -> dict[int, tuple[Tree, Tree]]:
+def observed_calls(whole: Part, x: Tree) -> dict[int, tuple[Tree, Tree]]:
     """Runs a model, and gives the inputs and outputs of each part that ran, by the part's `id`."""
-    calls = collections.defaultdict(list)
-    with scopes.opened() as scope:
-        scope.observer = lambda layer, *call: calls[layer].append(call)
+    calls: dict[Node, list[tuple[Tree, Tree]]] = collections.defaultdict(list)
+
+    def observe(layer: Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
+        if info_of(layer).is_wrapper:  # It would trace its sublayer, whose outputs are wanted too.
+            forward = functools.partial(running.run, layer.sublayers[0], rng=layer.rng)
+        outputs = forward(inputs)
+        calls[layer].append((inputs, outputs))
+        return outputs
+
+    with scopes.intercepting(set(trees.walk(whole.layer)), observe):
         running.run(whole.layer, x, None)
     return {id(part): calls[part.layer].pop(0) for part in whole.walk() if calls[part.layer]}
 

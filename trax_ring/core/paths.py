@@ -1,7 +1,7 @@
 """A path for each layer and array of a model, and the one way of selecting among them.
 
-A layer's path is its parent's and its position there. A layer that was given a name has that
-instead, right after the path of the nearest named layer around it, so positions do not touch it.
+A layer's path is its parent's path followed by its position in the parent. A named layer's path is
+that of the nearest named layer around it followed by its name, so it does not depend on positions.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ import jax
 
 from trax_ring.core import trees
 from trax_ring.core.info import Node, info_of, weight_names
-from trax_ring.support.recipes import is_factory, recipe_of
+from trax_ring.support.recipes import calls_of, is_factory
 from trax_ring.support.types import Array, Tree
 
 Patterns = str | Sequence[str]
@@ -74,15 +74,16 @@ def outline(model: Node) -> Part:
 
 
 def given_name(layer: Node) -> str:
-    """The name that the layer's builder was called with. Others, like `Fn`'s, say what it does."""
+    """The name that the user gave the layer, if any. That of an `Fn` only says what it does."""
     info = info_of(layer)
-    recipe = recipe_of(layer) if info.given_name is None and not info.is_function else None
-    while recipe is not None:
+    if info.given_name is not None or info.is_function:
+        return info.given_name or ""
+    for recipe in calls_of(layer):
         if any(given is layer.name for given in (*recipe.args, recipe.kwargs.get("name"))):
             return "" if layer.name.isdigit() else layer.name
-        # The names that the catalogue's factories give are for the printout only.
-        recipe = None if is_factory(recipe.builder) else recipe.inner
-    return info.given_name or ""
+        if is_factory(recipe.builder):  # The names that it gives are for the printout only.
+            break
+    return ""
 
 
 def leaf_tree(model: Node, field: str = "weights") -> Tree:

@@ -15,7 +15,8 @@ from trax_ring.support.types import Array
 
 _MANY_ROWS, _WIDE = 512, 64
 _MOST_PARTS, _SMALLEST_PART = 32, 2**17
-_is_mixed = jax.make_user_context(False)
+is_mixed = jax.make_user_context(False)
+"""Whether `mixed_precision` is on."""
 is_decoding = jax.make_user_context(False)
 """Whether a model is fed a token at a time, so that its time goes into reading the weights."""
 
@@ -35,15 +36,10 @@ def mixed_precision(enabled: bool) -> Iterator[None]:
     """Has the products traced in a block take their factors in bfloat16, or else in full."""
     with full_precision(), contextlib.ExitStack() as settings:
         if enabled:
-            settings.enter_context(_is_mixed(True))
+            settings.enter_context(is_mixed(True))
             if all(map(_has_bfloat16_algorithm, jax.local_devices())):
                 settings.enter_context(jax.default_matmul_precision("BF16_BF16_F32"))
         yield
-
-
-def is_mixed() -> bool:
-    """Whether `mixed_precision` is on."""
-    return _is_mixed.value
 
 
 def matmul(a: Array, b: Array) -> jax.Array:
@@ -78,7 +74,7 @@ def as_rows(function: Callable[[Array], jax.Array], x: Array) -> jax.Array:
 
 def product(a: Array, b: Array, multiply: Callable[..., jax.Array] = matmul) -> jax.Array:
     """`multiply(a, b)`, in the dtype that it would have without mixed precision."""
-    if not is_mixed():
+    if not is_mixed.value:
         return multiply(a, b)
     # JAX's setting alone reaches neither convolutions nor the CPU.
     rounded = multiply(jnp.asarray(a, jnp.bfloat16), jnp.asarray(b, jnp.bfloat16))

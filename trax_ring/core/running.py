@@ -16,7 +16,7 @@ Forward = TypeVar("Forward", bound=Callable[..., Tree])
 
 def run(layer: Node, x: Tree, rng: Key | None) -> Tree:
     """The outputs of `layer`, whose new state lands in the scope. None stands for its own key."""
-    resting_key = scopes.read(layer, "rng")
+    own_key = scopes.read(layer, "rng")
     if scope := scopes.current():
         scope.is_running = True
     if rng is not None:
@@ -25,14 +25,9 @@ def run(layer: Node, x: Tree, rng: Key | None) -> Tree:
             _hand_on(layer, rng)
     try:
         with Reporting(layer, "pure_fn", x), products.full_precision():
-            if info_of(layer).is_wrapper and scope and scope.observer:
-                outputs = run(layer.sublayers[0], x, layer.rng)  # Observers cannot see into traces.
-            else:
-                outputs = _forward(layer, x, scope)
+            return _forward(layer, x, scope)
     finally:
-        scopes.write(layer, "rng", resting_key)
-    scopes.notify(layer, x, outputs)
-    return outputs
+        scopes.write(layer, "rng", own_key)
 
 
 def run_on_devices(layer: Node, x: Tree, rng: Key | None, n_devices: int) -> Tree:

@@ -15,8 +15,6 @@ import jax
 from trax_ring.core.info import LayerInfo, Node, info_of
 from trax_ring.support.types import Tree
 
-Observer = Callable[[Any, Any, Any], None]
-"""Called with `(layer, inputs, outputs)` after each layer that runs."""
 Interceptor = Callable[[Any, Callable[[Tree], Tree], Tree], Tree]
 """Called with `(layer, forward, inputs)` in place of `forward(inputs)`."""
 
@@ -28,7 +26,6 @@ class Scope:
         self.parent = parent
         self.values: dict[tuple[LayerInfo, str], Any] = {}
         self.initialized: set[int] = parent.initialized if parent else set()
-        self.observer: Observer | None = parent.observer if parent else None
         self.interceptors: tuple[tuple[Container[Any], Interceptor], ...] = (
             parent.interceptors if parent else ()
         )
@@ -93,13 +90,6 @@ def assigning(layer: Node, field: str) -> Scope | None:
 def write(layer: Node, field: str, value: Any) -> None:
     """Assigns `field` in the innermost scope, or for good if there is none."""
     _write_to(_innermost.get(), info_of(layer), field, value)
-
-
-def notify(layer: Node, inputs: Tree, outputs: Tree) -> None:
-    """Tells the scope's observer, if it has one, that `layer` ran."""
-    scope = _innermost.get()
-    if scope is not None and scope.observer is not None:
-        scope.observer(layer, inputs, outputs)
 
 
 def is_traced(tree: Tree) -> bool:

@@ -13,7 +13,7 @@ from trax_ring.core import paths, scopes, trees
 from trax_ring.core.errors import described
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
-from trax_ring.core.parts import calls_of
+from trax_ring.core.parts import observed_calls
 from trax_ring.support.types import Tree
 
 __all__ = ["Summary", "summary"]
@@ -102,7 +102,7 @@ def summary(
     def trace(inputs: Tree) -> None:
         with scopes.opened():
             layer.init(shapes.signature(inputs))
-            calls.update(calls_of(whole, inputs))
+            calls.update(observed_calls(whole, inputs))
             sizes.update({leaf: np.size(leaf.array) for leaf in paths.leaves(layer).values()})
 
     def rows(part: paths.Part, depth: int) -> Iterator[Row]:

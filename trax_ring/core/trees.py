@@ -9,13 +9,10 @@ from typing import Protocol, TypeGuard, TypeVar, cast
 
 import jax
 
-from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.info import Node, info_of
 from trax_ring.support.types import Tree
 
-EMPTY_WEIGHTS: tuple[()] = ()
-EMPTY_STATE: tuple[()] = ()
 GET_WEIGHTS_FROM_CACHE: dict[str, tuple[()]] = {"__marker_for_cached_weights_": ()}
 GET_STATE_FROM_CACHE: dict[str, tuple[()]] = {"__marker_for_cached_state_": ()}
 STAND_IN = "stand-in"
@@ -143,25 +140,6 @@ class TrainedParts:
         """Gives them those weights back, with their state. An `init` of the whole keeps them."""
         for part, weights, state in self._parts:
             part.weights, part.state = weights, state
-
-
-def flatten_weights_and_state(weights: Tree, state: Tree) -> tuple[list[Tree], list[Tree]]:
-    """Lists the arrays of both trees, in the order that checkpoints keep them."""
-    return fastmath.tree_flatten(weights), fastmath.tree_flatten(state)
-
-
-def unflatten_weights_and_state(
-    flat_weights: Sequence[Tree],
-    flat_state: Sequence[Tree] | None,
-    weights_and_state_signature: tuple[Tree, Tree],
-    weights_only: bool = False,
-) -> tuple[Tree, Tree]:
-    """Undoes `flatten_weights_and_state`. With `weights_only` the state returned is None."""
-    weights_like, state_like = weights_and_state_signature
-    weights, _ = fastmath.tree_unflatten(flat_weights, weights_like)
-    if weights_only or flat_state is None:
-        return weights, None
-    return weights, fastmath.tree_unflatten(flat_state, state_like)[0]
 
 
 def _entry_owners(layer: Node, field: str) -> list[Node | None]:

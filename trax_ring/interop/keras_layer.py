@@ -16,7 +16,6 @@ from trax_ring import fastmath
 from trax_ring import layers as tl
 from trax_ring.core import modes, recipes, trees
 from trax_ring.core.info import Node
-from trax_ring.core.trees import gather, walk
 from trax_ring.interop import _free_axes
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.extras import import_extra
@@ -116,11 +115,8 @@ class AsKeras(keras.layers.Layer):  # type: ignore[name-defined]
         run = wrapped.pure_function("eval")
 
         def outputs(items: list[Any]) -> Any:
-            n_weights = wrapped.weights_structure.num_leaves
-            specs = [
-                *map(self._spec_of, wrapped.variables[:n_weights]),
-                *wrapped.variables[n_weights:],
-            ]
+            n_weights, variables = wrapped.weights_structure.num_leaves, wrapped.variables
+            specs = [*map(self._spec_of, variables[:n_weights]), *variables[n_weights:]]
             return run([jnp.zeros(spec.shape, spec.dtype) for spec in specs], items)[0]
 
         specs = [_free_axes.spec_of(x) for x in keras.tree.flatten(inputs)]
@@ -256,7 +252,7 @@ class _Wrapped:
         state, _ = _free_axes.with_trial_sizes(self._initialized_state, specs, self.batch_size or 1)
         weights, self.weights_structure = jax.tree.flatten(layer.weights)
         state, self.state_structure = jax.tree.flatten(state)
-        owners = jax.tree.leaves(gather(layer, "weights", _owner_names))
+        owners = jax.tree.leaves(trees.gather(layer, "weights", _owner_names))
         names = [f"{owner}_{i}" for i, owner in enumerate(owners)]
         names += [*(f"state_{i}" for i in range(len(state))), "rng"]
         arrays = [np.asarray(jnp.asarray(array)) for array in (*weights, *state, self.rng.value)]
@@ -276,14 +272,13 @@ class _Wrapped:
     def compiled(self, mode: str) -> Callable[..., Any]:
         """`pure_function` for the tensors of Keras's back end."""
         if mode not in self.functions:
+            function = self.pure_function(mode)
             if keras.backend.backend() == "jax":
-                self.functions[mode] = jax.jit(self.pure_function(mode))
+                self.functions[mode] = jax.jit(function)
             else:
                 from trax_ring.interop._tensorflow import for_tensorflow
 
-                self.functions[mode] = for_tensorflow(
-                    self.pure_function(mode), self.batch_size or 1
-                )
+                self.functions[mode] = for_tensorflow(function, self.batch_size or 1)
         return self.functions[mode]
 
     def _run(self, pure_fn: Callable[..., Any], arrays: list[Any], inputs: list[Any]) -> Any:
@@ -296,10 +291,8 @@ class _Wrapped:
                 "variables cannot. If it has a batch axis, pass batch_size to AsKeras."
             )
         next_key = self.rng_updater(key) if self.rng_updater else fastmath.random.split(key, 1)[0]
-        return outputs, [
-            *(jnp.asarray(y, x.dtype) for x, y in zip(old, new, strict=True)),
-            next_key,
-        ]
+        advanced = [jnp.asarray(y, x.dtype) for x, y in zip(old, new, strict=True)]
+        return outputs, [*advanced, next_key]
 
     def _packed(self, items: list[Any]) -> Any:
         """Flat inputs as the layer takes them."""
@@ -321,7 +314,7 @@ class _Wrapped:
 def _lacks_arrays(layer: tl.Layer, signature: Any) -> bool:
     if not _n_arrays(layer):
         return True
-    if not any(trees.awaits_init(part) for part in walk(layer)):
+    if not any(trees.awaits_init(part) for part in trees.walk(layer)):
         return False
     return _n_arrays(layer) < len(jax.tree.leaves(layer.weights_and_state_signature(signature)))
 

@@ -62,7 +62,7 @@ def _softmax(scores: jax.Array, mask: Any) -> jax.Array:
 
 
 @_softmax.defjvp
-def _change_of_softmax(given: tuple[Any, Any], changes: tuple[Any, Any]) -> tuple[Any, Any]:
+def _softmax_jvp(given: tuple[Any, Any], changes: tuple[Any, Any]) -> tuple[Any, Any]:
     """In terms of the result alone, so that the gradient keeps one array and not three."""
     shares = _softmax(*given)
     return shares, shares * (changes[0] - (shares * changes[0]).sum(-1, keepdims=True))

@@ -1,4 +1,4 @@
-"""The score of each target, by which the losses and metrics differ: NaN if there is none."""
+"""How each loss and metric scores one target. A target that cannot be scored gives NaN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,9 +38,9 @@ def of_logits(label_smoothing: float | None = None, cutoff: float = 0.0) -> Scor
         flags = _flag_categories(logits, targets, weights)
         rows = widened(logits).reshape(-1, jnp.shape(logits)[-1])  # as the head computed them
         ids, is_counted = jnp.ravel(targets).astype(int), jnp.ravel(weights != 0)
-        losses = _surprise_of_logits(rows, ids, is_counted).reshape(flags.shape)
+        losses = _cross_entropy_of_logits(rows, ids, is_counted).reshape(flags.shape)
         if label_smoothing:
-            log_probs = jax.nn.log_softmax(_defused(logits, weights))
+            log_probs = jax.nn.log_softmax(_sanitized(logits, weights))
             losses = (1 - label_smoothing) * losses - label_smoothing * log_probs.mean(-1)
         return flags + (jnp.maximum(losses, cutoff) - cutoff if cutoff else losses)
 
@@ -50,7 +50,7 @@ def of_logits(label_smoothing: float | None = None, cutoff: float = 0.0) -> Scor
 def of_log_probabilities(log_probs: Any, targets: Any, weights: Any) -> jax.Array:
     """The cross-entropy of log-probabilities `[..., K]` for category ids."""
     flags = _flag_categories(log_probs, targets, weights)
-    log_probs = _defused(log_probs, weights)
+    log_probs = _sanitized(log_probs, weights)
     if trainers_scoring():
         log_sums = jax.nn.logsumexp(jax.lax.stop_gradient(log_probs), -1)
         flags += nan_unless(
@@ -59,13 +59,13 @@ def of_log_probabilities(log_probs: Any, targets: Any, weights: Any) -> jax.Arra
             "This loss takes log-probabilities, but the model's probabilities add up to {}. For "
             "logits, use WeightedCategoryCrossEntropy, or end the model with LogSoftmax.",
         )
-    return flags + _surprise(log_probs, targets)
+    return flags + _cross_entropy(log_probs, targets)
 
 
 def of_binary_logits(logits: Any, targets: Any, weights: Any) -> jax.Array:
     """The cross-entropy of a logit for a target from 0 to 1."""
-    logits = _defused(_without_unit_axis(logits, targets), weights)
-    targets = _defused(targets, weights, 0, 1)
+    logits = _sanitized(_without_unit_axis(logits, targets), weights)
+    targets = _sanitized(targets, weights, 0, 1)
     losses = targets * jax.nn.softplus(-logits) + (1 - targets) * jax.nn.softplus(logits)
     return _flag_binary(targets) + losses
 
@@ -73,8 +73,8 @@ def of_binary_logits(logits: Any, targets: Any, weights: Any) -> jax.Array:
 def of_probabilities(probabilities: Any, targets: Any, weights: Any) -> jax.Array:
     """The cross-entropy of a probability for a target from 0 to 1."""
     probabilities = _without_unit_axis(probabilities, targets)
-    probabilities = _defused(probabilities, weights, 1 / _HUGE, 1 - 1e-7)
-    targets = _defused(targets, weights, 0, 1)
+    probabilities = _sanitized(probabilities, weights, 1 / _HUGE, 1 - 1e-7)
+    targets = _sanitized(targets, weights, 0, 1)
     flags = _flag_binary(targets) + nan_unless(
         ~((probabilities < 0) | (probabilities > 1)),
         probabilities,
@@ -96,7 +96,7 @@ def of_errors(penalty: Callable[[Any], Any]) -> Score:
                 f"Outputs {jnp.shape(outputs)} and targets {jnp.shape(targets)} must have one "
                 "shape. For one output unit, give the targets a last axis of size one."
             )
-        outputs, targets = _defused(outputs, weights), _defused(targets, weights)
+        outputs, targets = _sanitized(outputs, weights), _sanitized(targets, weights)
         complaint = "The target {} is not finite. Leave it out, or give it a weight of zero."
         return nan_unless(jnp.isfinite(targets), targets, complaint) + penalty(outputs - targets)
 
@@ -141,42 +141,42 @@ def _flag_binary(targets: Any) -> jax.Array:
     return nan_unless((targets >= 0) & (targets <= 1), targets, complaint)
 
 
-def _surprise(log_probs: Any, targets: Any) -> jax.Array:
+def _cross_entropy(log_probs: Any, targets: Any) -> jax.Array:
     is_target = jnp.asarray(targets)[..., None] == jnp.arange(log_probs.shape[-1])
     # A product would turn the -inf of a category that is ruled out into NaN.
     return -jnp.where(is_target, log_probs, 0).sum(-1)
 
 
 @jax.custom_jvp
-def _surprise_of_logits(logits: jax.Array, ids: jax.Array, is_counted: jax.Array) -> jax.Array:
-    """Over a vocabulary, logits are a model's largest array. This keeps no second one like it."""
-    return _surprise_and_log_sum(logits, ids, is_counted)[0]
+def _cross_entropy_of_logits(logits: jax.Array, ids: jax.Array, is_counted: jax.Array) -> jax.Array:
+    """Its derivative stores no second array like the logits, which are often the largest one."""
+    return _losses_and_log_sums(logits, ids, is_counted)[0]
 
 
-@_surprise_of_logits.defjvp
-def _change_of_surprise(given: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Any, Any]:
+@_cross_entropy_of_logits.defjvp
+def _cross_entropy_jvp(given: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Any, Any]:
     _, ids, is_counted = given
     # Otherwise XLA computes the logits, and their gradient, once more for each use.
     logits, change = map(jax.lax.optimization_barrier, (given[0], changes[0]))
-    surprise, log_sum, is_defused = _surprise_and_log_sum(logits, ids, is_counted)
+    losses, log_sum, is_ignored = _losses_and_log_sums(logits, ids, is_counted)
     is_target = ids[..., None] == jnp.arange(logits.shape[-1])
     shares = jnp.exp(logits - log_sum[..., None])
-    slopes = jnp.where(is_defused[..., None], 0, jnp.where(is_target, shares - 1, shares))
-    return surprise, (slopes * change).sum(-1)
+    slopes = jnp.where(is_ignored[..., None], 0, jnp.where(is_target, shares - 1, shares))
+    return losses, (slopes * change).sum(-1)
 
 
-def _surprise_and_log_sum(
+def _losses_and_log_sums(
     logits: jax.Array, ids: jax.Array, is_counted: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Also tells which rows have no weight and no finite score, and so count as zero."""
     peak = jax.lax.stop_gradient(logits.max(-1))
     rest = jnp.log(jnp.exp(logits - peak[..., None]).sum(-1))
-    surprise = rest + (peak - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")[..., 0])
-    is_defused = ~(is_counted | (surprise <= _HUGE))
-    return jnp.where(is_defused, 0, surprise), peak + rest, is_defused
+    losses = rest + (peak - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")[..., 0])
+    is_ignored = ~(is_counted | (losses <= _HUGE))
+    return jnp.where(is_ignored, 0, losses), peak + rest, is_ignored
 
 
-def _defused(array: Any, weights: Any, low: float = -_HUGE, high: float = _HUGE) -> jax.Array:
+def _sanitized(array: Any, weights: Any, low: float = -_HUGE, high: float = _HUGE) -> jax.Array:
     """Where the weight is zero, replaces what is out of range, so that no gradient turns NaN.
 
     The rest stays, since its score is the derivative for its weight.

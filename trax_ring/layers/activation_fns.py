@@ -162,7 +162,7 @@ def _relu(x: jax.Array) -> jax.Array:
 
 
 @_relu.defjvp
-def _change_of_relu(given: tuple[Array], changes: tuple[Array]) -> tuple[jax.Array, jax.Array]:
-    """By the output, which the next layer keeps anyway, so that the input need not be kept."""
+def _relu_jvp(given: tuple[Array], changes: tuple[Array]) -> tuple[jax.Array, jax.Array]:
+    """Uses the output, which the next layer keeps anyway, so that the input need not be kept."""
     y = jax.lax.optimization_barrier(_relu(*given))
     return y, jnp.where(y > 0, changes[0], 0)

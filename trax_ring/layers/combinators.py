@@ -328,7 +328,7 @@ class Split(Layer):
 
 
 def _outputs_after_init(layer: Layer, signature: Any) -> Any:
-    """Their signature. Tracing each level anew would cost a model its size times its depth."""
+    """The outputs' signature. It reuses what `init` traced, or deep models would start slowly."""
     given, outputs = info_of(layer).cache.pop("outputs", (None, None))
     kind = type(layer)
     if kind.forward is Serial.forward and layer.sublayers and _are_same(given, signature):

@@ -185,10 +185,10 @@ class Cond(Layer):
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         for_cond, for_branch = self._split(input_signature)
-        for layer, signature in zip(
-            self.sublayers, (for_cond, for_branch, for_branch), strict=True
-        ):
-            layer.init(signature, use_cache=True)
+        cond, *branches = self.sublayers
+        cond.init(for_cond, use_cache=True)
+        for branch in branches:
+            branch.init(for_branch, use_cache=True)
 
     def _split(self, inputs: Any) -> tuple[Any, Any]:
         items, n_tested = as_items(inputs), self.sublayers[0].n_in

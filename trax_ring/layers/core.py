@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring.core import scopes
-from trax_ring.core.dtypes import float_type, in_wide_type, summable
+from trax_ring.core.dtypes import float_type, summable, widened
 from trax_ring.core.functions import Fn, PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
@@ -303,21 +303,19 @@ def Flatten(n_axes_to_keep: int = 1) -> Layer:
 @factory
 def LogSoftmax(axis: int = -1) -> Layer:
     """Turns logits into log-probabilities along `axis`."""
-    return Fn("LogSoftmax", lambda x: in_wide_type(lambda y: jax.nn.log_softmax(y, axis), x))
+    return _in_wide_type("LogSoftmax", lambda x: jax.nn.log_softmax(x, axis))
 
 
 @factory
 def Softmax(axis: int = -1) -> Layer:
     """Turns logits into probabilities along `axis`."""
-    return Fn("Softmax", lambda x: in_wide_type(lambda y: jax.nn.softmax(y, axis), x))
+    return _in_wide_type("Softmax", lambda x: jax.nn.softmax(x, axis))
 
 
 @factory
 def LogSumExp(axis: int = -1) -> Layer:
     """`log(sum(exp(x)))` along `axis`, which is kept with size one."""
-    return Fn(
-        "LogSumExp", lambda x: in_wide_type(lambda y: jax.nn.logsumexp(y, axis, keepdims=True), x)
-    )
+    return _in_wide_type("LogSumExp", lambda x: jax.nn.logsumexp(x, axis, keepdims=True))
 
 
 @factory
@@ -384,6 +382,11 @@ def PrintShape(n_in: int = 1, msg: str = "") -> Layer:
         return inputs
 
     return PureLayer(show, n_in, n_in, f"PrintShape_{n_in}")
+
+
+def _in_wide_type(name: str, function: Callable[[jax.Array], jax.Array]) -> Layer:
+    """A layer that computes `function` in at least float32, and keeps its input's float type."""
+    return Fn(name, lambda x: function(widened(x)).astype(float_type(x)))
 
 
 def checked_rate(rate: float) -> float:

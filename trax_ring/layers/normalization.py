@@ -192,16 +192,16 @@ def _standardized(x: jax.Array, centers: bool, epsilon: float) -> jax.Array:
 
 
 @_standardized.defjvp
-def _change_of_standardized(
+def _standardized_jvp(
     centers: bool, epsilon: float, given: tuple[jax.Array], changes: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     """With half as many passes over the array as the automatic derivative has."""
     centered, gain = _centered_and_gain(*given, centers, epsilon)
     unit, (change,) = centered * gain, changes
     along = unit * jnp.mean(unit * change, -1, keepdims=True)
-    return unit, gain * (
-        change - (along + jnp.mean(change, -1, keepdims=True) if centers else along)
-    )
+    if centers:
+        along += jnp.mean(change, -1, keepdims=True)
+    return unit, gain * (change - along)
 
 
 def _centered_and_gain(x: jax.Array, centers: bool, epsilon: float) -> tuple[jax.Array, jax.Array]:

@@ -1,4 +1,4 @@
-"""What makes a metric add up: it is a total and a count, which are divided only at the end."""
+"""Metrics as a total and a count, which are summed over batches and divided only at the end."""
 
 import contextlib
 import contextvars

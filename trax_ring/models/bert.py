@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
+from trax_ring.support.checks import check_choice
 from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["BERT"]
 
-HEADS = ("hidden", "sequence", "token", "masked")
 _SMALL = tl.RandomNormalInitializer(0.02)
 
 
@@ -54,8 +54,7 @@ def BERT(
       separator_id: The token that ends each text of a pair. If it is given, a call outside `jit`
         refuses a pair that comes without its segments.
     """
-    if head not in HEADS:
-        raise ValueError(f"head must be one of {', '.join(map(repr, HEADS))}; got {head!r}.")
+    check_choice("head", head, ("hidden", "sequence", "token", "masked"))
     mode = "eval" if mode == "predict" else mode
 
     def norm(name: str = "norm") -> tl.Layer:

@@ -31,13 +31,13 @@ def TableMLP(
       layer_widths: The number of units in each hidden layer.
     """
     zeros = tl.RandomNormalInitializer(0.0)
-    hidden = [(tl.Dense(n), tl.Relu(), tl.Dropout(dropout, mode=mode)) for n in layer_widths]
+    hidden = [[tl.Dense(n), tl.Relu(), tl.Dropout(dropout, mode=mode)] for n in layer_widths]
     return tl.Serial(
         tl.Branch(
             tl.Named("linear", tl.Dense(n_outputs, zeros, zeros)),
             tl.Serial(
                 _embeddings(category_sizes, d_embedding),
-                list(map(list, hidden)),
+                hidden,
                 tl.Dense(n_outputs, zeros, zeros),
                 name="mlp",
             ),

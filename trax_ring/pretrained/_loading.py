@@ -19,6 +19,7 @@ from trax_ring.pretrained._source import Source, Tensors
 from trax_ring.pretrained._tokenizer import token_ids
 from trax_ring.pretrained._vocabulary import Vocabulary
 from trax_ring.shapes import ShapeDtype, Signature
+from trax_ring.storage import adapter_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
@@ -75,7 +76,7 @@ def _loaded(
 ) -> tl.Layer:
     config, facts = source.config(), facts_of(source)
     if source.run:
-        bases.check_unchanged(source.run, facts)
+        adapter_files.check_unchanged(source.run, facts)
     family, stored_head = family_of(config)
     ids = _token_ids(source)
     model = _built(config, ids, **options, mode=mode)
@@ -104,7 +105,7 @@ def _loaded(
         for path, array in tensor.split(
             _checked(tensors[stored[key]], tensor, key, source)
         ).items():
-            digests.add(bases.digest(array))
+            digests.add(adapter_files.digest(array))
             arrays[tensor.leaves[path]] = layouts.spread(array, mesh)
     facts = source.run.get("facts", {}) if source.run else facts
     base = bases.Base(source.name, source.revision, options, ids, facts, frozenset(digests))

@@ -18,6 +18,7 @@ from trax_ring.pretrained import _folders, _inputs, _layout, _loading
 from trax_ring.pretrained._families import FAMILIES, Arguments, Config, family_of
 from trax_ring.pretrained._outputs import PROBLEM_TYPES, SOFTMAX, Outputs
 from trax_ring.pretrained._source import CONFIG, WEIGHTS, Source, Tensors
+from trax_ring.storage.adapter_files import check_unchanged, digest
 from trax_ring.storage.files import PathLike, atomic_path, check_outputs
 from trax_ring.support.recipes import Recipe, recipe_of
 
@@ -55,7 +56,7 @@ def save(
     source = Source.of_run(base.record()) if base else None
     check_outputs([folder], [source.folder] if source else [], force, "force=True")
     if base and source:
-        bases.check_unchanged(base.record(), _loading.facts_of(source))
+        check_unchanged(base.record(), _loading.facts_of(source))
     if any(trees.awaits_init(layer) and weight_names(layer) for layer in trees.walk(model)):
         raise ValueError(f"{model.name} has layers without weights. Train it, or call its init.")
     if any(isinstance(layer, tl.LoRA) for layer in trees.walk(model)):
@@ -112,7 +113,7 @@ def _write(tensors: dict[str, np.ndarray], file: Path, folder: Path) -> None:
     except (safetensors.SafetensorError, ValueError) as error:
         raise OSError(f"Cannot write {folder / WEIGHTS}: {error}") from error
     for key, tensor in tensors.items():
-        if key not in written.files or bases.digest(written[key]) != bases.digest(tensor):
+        if key not in written.files or digest(written[key]) != digest(tensor):
             raise OSError(f"Cannot write {folder / WEIGHTS}: {key} does not read back.")
 
 

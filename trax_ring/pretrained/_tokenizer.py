@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from trax_ring.core import bases
 from trax_ring.data.vocabularies import (
     JsonTokenizer,
     SentencePieceTokenizer,
@@ -14,6 +13,7 @@ from trax_ring.pretrained import _settings
 from trax_ring.pretrained._source import CONFIG, TOKENIZER_CONFIG, Source
 from trax_ring.pretrained._tokenizer_classes import CLASSES, Stages
 from trax_ring.pretrained._vocabulary import Vocabulary
+from trax_ring.storage import adapter_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.config import configurable
 
@@ -30,7 +30,7 @@ def tokenizer(name: PathLike, revision: str | None = None) -> Tokenizer:
 def tokenizer_of(source: Source) -> Tokenizer:
     """Implements `tokenizer`."""
     if source.run:
-        bases.check_unchanged(source.run, _settings.tokenizer_facts(source))
+        adapter_files.check_unchanged(source.run, _settings.tokenizer_facts(source))
     vocabulary, config = Vocabulary(source), source.json(CONFIG)
     if not source.predates_facts:
         _settings.check(TOKENIZER_CONFIG, vocabulary.settings, _settings.FIXED_IN_TOKENIZERS)

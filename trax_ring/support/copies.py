@@ -1,4 +1,4 @@
-"""Copies of what a user's source gives, for whoever holds an item past the next one."""
+"""Copying the items of a user's data source, for code that keeps one while it reads the next."""
 
 import copy
 

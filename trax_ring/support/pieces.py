@@ -102,7 +102,7 @@ def extremes(values: np.ndarray) -> tuple[float, float]:
 
 
 class _Scratch(mmap.mmap):
-    """Ours, and so safe to release. A private map of another's would lose what was written."""
+    """A map of our own, which is safe to release. A private map would lose what was written."""
 
 
 def _file_of(size: int) -> _Scratch | None:

@@ -66,7 +66,7 @@ class CachedDecoder:
             self._read = _bound(_read_in_step_mode, model, accelerate, donate_argnums=1)
         else:
             self._state, self._room = _with_room(model, size)
-            self._read = _bound(_read_on, model, accelerate)
+            self._read = _bound(_read_next, model, accelerate)
         self._read_beams = _bound(_read_beams, model, accelerate)
         self._fixed = jax.device_put((source, model.weights, model.rng))
         self._n_fed = 0
@@ -189,7 +189,7 @@ def _read_whole(
     return logits[jnp.arange(len(places)), places], ()
 
 
-def _read_on(model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array) -> tuple[jax.Array, Tree]:
+def _read_next(model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array) -> tuple[jax.Array, Tree]:
     with products.is_decoding(True):
         logits, state = _logits(model, fixed, state, tokens)
     return logits[:, -1], state
@@ -199,7 +199,7 @@ def _read_in_step_mode(
     model: tl.Layer, fixed: Fixed, state: Tree, tokens: Array
 ) -> tuple[jax.Array, Tree]:
     with modes.called(modes.STEP), _head_on_last_position(model):
-        return _read_on(model, fixed, state, tokens)
+        return _read_next(model, fixed, state, tokens)
 
 
 def _head_on_last_position(model: tl.Layer) -> contextlib.AbstractContextManager[None]:

@@ -54,11 +54,10 @@ def autoregressive_sample(
         goes on being sampled.
     """
     source, first = _prepared(model, inputs, batch_size, start_id)
-    decoder = (
-        _uncached_decoder(model, source, eval_min_length, accelerate)
-        if eval_mode
-        else _cached_decoder(model, source, first.shape[1] + max_length, accelerate)
-    )
+    if eval_mode:
+        decoder: Decoder = _uncached_decoder(model, source, eval_min_length, accelerate)
+    else:
+        decoder = _cached_decoder(model, source, first.shape[1] + max_length, accelerate)
     has_ended = np.zeros(batch_size, bool)
     columns = []
     for tokens in itertools.islice(_samples(decoder, first, temperature), max_length):
@@ -85,11 +84,10 @@ def autoregressive_sample_stream(
     The arguments are those of `autoregressive_sample`.
     """
     source, first = _prepared(model, inputs, batch_size, start_id)
-    decoder = (
-        _uncached_decoder(model, source, eval_min_length, accelerate)
-        if eval_mode
-        else _cached_decoder(model, source, None, accelerate)
-    )
+    if eval_mode:
+        decoder: Decoder = _uncached_decoder(model, source, eval_min_length, accelerate)
+    else:
+        decoder = _cached_decoder(model, source, None, accelerate)
     return _samples(decoder, first, temperature)
 
 

@@ -1,4 +1,4 @@
-"""A Scan for steps that multiply a few rows by large matrices. Only its speed is particular.
+"""A Scan for steps that multiply a few rows by large matrices. It differs only in speed.
 
 Inside a loop, XLA's CPU back end packs a product's right operand anew at each step. For the
 gradient it adds up a matrix of the full size at each step, and stores every intermediate value.
@@ -57,7 +57,7 @@ class MatrixScan(tl.Scan):
         batch_size, n_steps, *others, _ = sequence.shape
         n_rows = batch_size * math.prod(others)
         is_known = isinstance(n_steps, int) and isinstance(n_rows, int)  # Exports leave them open.
-        is_tuned = jax.default_backend() == "cpu" and not products.is_mixed()
+        is_tuned = jax.default_backend() == "cpu" and not products.is_mixed.value
         if not (is_known and is_tuned and n_rows and n_steps >= _MIN_STEPS):
             return super().forward(inputs)
 

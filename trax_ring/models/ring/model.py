@@ -9,9 +9,8 @@ from jax import Array
 
 from trax_ring import layers as tl
 from trax_ring.layers.initializers import CUT_NORMAL_STD, cut_normal
-from trax_ring.models.ring.graph import Exchange
 from trax_ring.models.ring.matrix_scan import MatrixScan
-from trax_ring.support.checks import check_counts
+from trax_ring.support.checks import check_choice, check_counts
 from trax_ring.support.graphs import check_parents
 from trax_ring.support.recipes import factory
 
@@ -55,8 +54,7 @@ def RING(
     """
     parents = check_parents(parents)
     n_units, n_cells = hidden_state_dim, stack_rnn_cells
-    if celltype not in ("gru", "lstm"):
-        raise ValueError(f"celltype={celltype!r} must be 'gru' or 'lstm'.")
+    check_choice("celltype", celltype, ("gru", "lstm"))
     check_counts(hidden_state_dim=n_units, stack_rnn_cells=n_cells, link_output_dim=link_output_dim)
     check_counts(0, message_dim=message_dim, send_message_n_layers=send_message_n_layers)
 
@@ -68,7 +66,7 @@ def RING(
                 [
                     tl.Fn("Hidden", lambda state: state[..., -n_units:]),
                     _MLP([n_units] * send_message_n_layers + [message_dim]),
-                    Exchange(parents),
+                    _Exchange(parents),
                 ],
             ),
             tl.Concatenate(3),
@@ -108,6 +106,21 @@ def _ZeroStates(parents: tuple[int, ...], n_cells: int, size: int) -> tl.Layer:
         return x, *[jnp.zeros((x.shape[0], x.shape[2], size))] * n_cells
 
     return tl.Fn("ZeroStates", with_zeros, n_out=1 + n_cells)
+
+
+def _Exchange(parents: tuple[int, ...]) -> tl.Layer:
+    """Messages `[B, N, M]` -> each body's parent's, and the sum of its children's; else zeros."""
+    bodies = range(len(parents))
+    above = [[parent] if parent >= 0 else [] for parent in parents]
+    below = [[child for child in bodies if parents[child] == body] for body in bodies]
+
+    def received(messages: Array, senders: list[list[int]]) -> Array:
+        # Slices, since the gradient of a gather would be a slow scatter.
+        nothing = jnp.zeros_like(messages[:, :1])
+        sums = [sum((messages[:, i : i + 1] for i in group), nothing) for group in senders]
+        return jnp.concatenate(sums, axis=1)
+
+    return tl.Fn("Exchange", lambda sent: (received(sent, above), received(sent, below)), n_out=2)
 
 
 def _MLP(widths: list[int]) -> list[tl.Layer]:
