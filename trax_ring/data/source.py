@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from trax_ring.core.stack import as_inputs, as_items
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.support.types import Fields, Tree
@@ -49,5 +51,7 @@ class Source:
 
 def on_devices(batch: Tree, cluster: Cluster, per_process: bool = False) -> Fields:
     """Splits a batch from the host, or one process's share, unless its numbers would wrap."""
-    fields = as_inputs(as_items(batch), n_in=0)
+    fields = as_items(batch)
+    if not all(isinstance(field, np.ndarray) and field.itemsize < 8 for field in fields):
+        fields = as_inputs(fields, n_in=0)
     return cluster.split_shares(fields) if per_process else cluster.split(fields)

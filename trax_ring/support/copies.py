@@ -10,14 +10,15 @@ from trax_ring.support.types import Tree
 
 def copied(item: Tree) -> Tree:
     """`item` with NumPy arrays of its own, since a source may fill the same ones again."""
-    # JAX would sort the keys of a dict.
-    return jax.tree.map(_copied_part, item, is_leaf=lambda part: isinstance(part, dict))
-
-
-def _copied_part(part: Tree) -> Tree:
-    if isinstance(part, dict):
-        own = copy.copy(part)
-        for key, value in part.items():
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if type(item) is tuple:  # as most batches are, for which this is quicker than `tree.map`
+        return tuple(map(copied, item))
+    if isinstance(item, dict):  # whose keys JAX would sort
+        own = copy.copy(item)
+        for key, value in item.items():
             own[key] = copied(value)
         return own
-    return part.copy() if isinstance(part, np.ndarray) else part
+    return jax.tree.map(
+        lambda part: part if part is item else copied(part), item, is_leaf=lambda x: x is not item
+    )

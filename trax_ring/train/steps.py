@@ -103,16 +103,22 @@ class Scalars(collections.UserDict[str, float]):
 
     def __init__(self, packed: Packed) -> None:
         ((self._names, self._vector),) = packed.items()
+        self._values: list[float] = []
 
-    @functools.cached_property
+    @property
     def data(self) -> dict[str, float]:  # type: ignore[override]
-        with memory.advising():  # a GPU tells of too little memory only when a result is read
-            return dict(zip(self._names, np.asarray(self._vector)[:-1].tolist(), strict=True))
+        return dict(zip(self._names, self._fetched(), strict=False))
 
     @property
     def count(self) -> float:
         """How much the batch weighs: see `Objective.count`."""
-        return np.asarray(self._vector)[-1].item()
+        return self._fetched()[-1]
+
+    def _fetched(self) -> list[float]:
+        if not self._values:
+            with memory.advising():  # a GPU tells of too little memory only when a result is read
+                self._values = np.asarray(self._vector).tolist()
+        return self._values
 
 
 @jax.tree_util.register_pytree_node_class
