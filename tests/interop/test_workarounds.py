@@ -3,6 +3,7 @@
 import inspect
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import gin
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from packaging.version import Version
 
+from tests import processes
 from tests.test_requirements import EXTRAS
 from trax_ring.interop import _workarounds
 
@@ -34,9 +36,30 @@ def test_jax_writes_graphs_too_new_for_the_oldest_tensorflow_and_has_no_setting_
 def test_the_arange_of_jax2onnx_fails_on_a_free_size():
     jax2onnx = pytest.importorskip("jax2onnx")
     inputs = [jax.ShapeDtypeStruct(("batch", "length"), np.float32)]
-    with pytest.raises(ValueError, match="Incompatible shapes"):
+    with _workarounds.current_functions(), pytest.raises(ValueError, match="Incompatible shapes"):
         jax2onnx.to_onnx(lambda x: x + jnp.arange(x.shape[1]), inputs)
     jax.clear_caches()
+
+
+def test_jax2onnx_leaves_its_cumsum_in_place_and_an_export_does_not(tmp_path):
+    pytest.importorskip("jax2onnx")
+    code = f"""
+import jax, jax.numpy as jnp, numpy as np
+from trax_ring import interop, layers as tl, shapes
+from trax_ring.interop import _workarounds
+modules = jax, jnp, jax.lax, jax.nn, jax.random
+before = [dict(vars(module)) for module in modules]
+def changed():
+    return [k for m, old in zip(modules, before) for k in old if vars(m)[k] is not old[k]]
+model = tl.Serial(tl.Dense(2), tl.Fn("Sums", lambda x: jnp.cumsum(x, 1)))
+model.init(signature := shapes.ShapeDtype((1, 3)))
+interop.export_model(model, signature, {str(tmp_path / "model.onnx")!r}, "onnx")
+print(changed())
+import importlib, jax2onnx.plugins.jax.numpy.cumsum as plugin
+importlib.reload(plugin)
+print(changed())
+"""
+    assert processes.run("-c", code).splitlines()[-2:] == ["[]", "['cumsum']"]
 
 
 def test_gin_refuses_a_name_of_two_packages_and_cannot_forget_one():
@@ -53,11 +76,16 @@ def test_trax_inspects_the_stack_and_python_then_searches_all_modules(trax, monk
     bystander = types.ModuleType("bystander")
     bystander.__getattr__ = lambda name: asked.append(name) or getattr(object, name)
     monkeypatch.setitem(sys.modules, "bystander", bystander)
-    define_layer = compile("decorator('...->...')", "<no file>", "eval")
+    code = compile("decorator('...->...')", "<no file>", "eval")
+
+    def define_layer():
+        with ThreadPoolExecutor(1) as thread:  # whose stack has none of pytest's frames
+            thread.submit(eval, code, {"decorator": trax.layers.assert_shape}).result()
+
     with _workarounds.quick_stack_inspection():
-        eval(define_layer, {"decorator": trax.layers.assert_shape})
+        define_layer()
     assert asked == []
-    eval(define_layer, {"decorator": trax.layers.assert_shape})
+    define_layer()
     assert "__file__" in asked
 
 

@@ -7,6 +7,7 @@ import pytest
 from tests.layers import table
 from tests.programs import coarse_products
 from trax_ring import shapes
+from trax_ring.core import modes
 
 
 @pytest.mark.parametrize("case", table.CASES, ids=lambda case: case.code)
@@ -26,6 +27,7 @@ def test_shapes_jit_grad_and_files(case, tmp_path):
     assert shapes.signature(outputs) == layer.output_signature(signature)
     assert all(np.isfinite(gradient).all() for gradient in gradients)
 
+    modes.mark_trained(loaded, False)  # It would answer in 'eval' mode, and `layer` does not.
     table.assert_trees_close(loaded(case.inputs, rng=table.KEY), outputs)
     table.assert_trees_close(loaded.state, new_state)
 

@@ -22,10 +22,10 @@ def test_the_demo_learns_tracks_and_writes_its_files(tmp_path, capsys):
 
 
 def test_a_demo_that_is_stopped_in_training_goes_no_further(tmp_path, monkeypatch, capsys):
-    stopped = types.SimpleNamespace(step=2, failed=False, stop_reason="SIGTERM")
+    stopped = types.SimpleNamespace(step=2, failed=False, interrupted=False, stop_reason="time")
     monkeypatch.setattr(configuration, "run", lambda _folder, force: stopped)
     assert cli.main(["demo", "-o", str(tmp_path)]) == 1
-    assert "Training stopped: SIGTERM" in capsys.readouterr().err
+    assert "Training stopped: time" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 

@@ -44,7 +44,8 @@ def trainer(kind="mlp", folder=None, loss="auto", optimizer=None, model=None, **
     build, batches = MODELS[kind]
     if kind == "mlp" and "tensor_parallel" in options:
         options.setdefault("split_weights", SPLITS)
-    inputs, optimizer = data.Inputs(lambda _: batches), optimizer or optimizers.Momentum(0.02)
+    inputs = data.Inputs(lambda _: batches, lambda _: batches)
+    optimizer = optimizer or optimizers.Momentum(0.02)
     options = {"loggers": (), "should_write_summaries": False, "random_seed": 0} | options
     return trainer_lib.Trainer(model or build(), loss, optimizer, None, inputs, folder, **options)
 
@@ -94,7 +95,7 @@ def test_accumulation_gives_the_whole_batchs_update_for_any_loss(loss):
 
 def test_truncated_backprop_trains_ring_with_sharded_weights():
     x = RNG.normal(size=(4, 6, 2, 9)).astype(np.float32)
-    inputs = data.Inputs(lambda _: [(x, np.tanh(x[..., :4]))])
+    inputs = data.Inputs(*[lambda _: [(x, np.tanh(x[..., :4]))]] * 2)
 
     def weights(**options):
         ring = models.RING((-1, 0), hidden_state_dim=8, message_dim=4)
@@ -187,7 +188,7 @@ def test_the_best_weights_of_a_sharded_run_outlast_a_resume_and_predict(tmp_path
         return trainer_lib.train(tmp_path, tl.Dense(2), inputs=inputs, steps=steps, **options)
 
     train(4, callbacks.StopAfter(2))
-    (_, best), *_ = train(4).history.get("eval", "metrics/loss")
+    best = min(loss for _, loss in train(4).history.get("eval", "metrics/loss"))
     assert trax_ring.evaluate(tmp_path, held_out)["log_loss"] == pytest.approx(best, 1e-5)
 
 
@@ -237,7 +238,7 @@ def test_accumulate_and_remat_each_lower_the_activations_that_a_run_announces(ca
         tokens = np.zeros((8, 64), np.int32)
         made = trainer_lib.Trainer(
             models.Llama(11, 8, 64, 3, 2, max_len=64), "auto", optimizers.SGD(0.1), None,
-            data.Inputs(lambda _: [(tokens, tokens)]), n_devices=1, **options,
+            data.Inputs(*[lambda _: [(tokens, tokens)]] * 2), n_devices=1, **options,
         )  # fmt: skip
         made.train_step()
         assert str(made.run.footprints[0]) in capsys.readouterr().out

@@ -108,7 +108,8 @@ class StreamSource(Source):
     def _opened(self) -> Iterator[Tree]:
         stream = iter(self._open_stream())
         self.is_endless |= is_endless(stream)
-        self.length = operator.length_hint(stream) or self.length
+        if not self._per_process:  # The processes' shares may differ in length.
+            self.length = operator.length_hint(stream) or self.length
         return stream
 
     def _from_the_start(self, seed: int) -> Iterator[Tree]:

@@ -60,18 +60,18 @@ def _with_trial_sizes(item: ShapeDtype) -> ShapeDtype:
 def _converted(
     function: _free_axes.Function, inputs: Mapping[str, ShapeDtype], output_names: Sequence[str]
 ) -> Any:
-    genuine_arange = _workarounds.current_arange()
+    genuine_functions = _workarounds.current_functions()
 
     def without_dead_code(*arrays: Any) -> list[Any]:
         """Leaves out what no output needs: above all the keys that each combinator splits."""
-        with genuine_arange:
+        with genuine_functions:
             traced = jax.make_jaxpr(function)(list(arrays))
         used = [True] * len(traced.out_avals)
         jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, used, instantiate=True)
         return jax.core.eval_jaxpr(jaxpr, traced.consts, *arrays)
 
     specs = [jax.ShapeDtypeStruct(item.shape, item.dtype) for item in inputs.values()]
-    with _without_notes_on_types():
+    with _without_notes_on_types(), _workarounds.current_functions():
         model = jax2onnx.to_onnx(without_dead_code, specs, input_names=list(inputs))
     # An output may be an input handed through, which cannot have a second name.
     for output, name in zip(model.graph.output, output_names, strict=True):

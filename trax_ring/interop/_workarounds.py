@@ -31,12 +31,13 @@ def older_stablehlo() -> AbstractContextManager[object]:
     )
 
 
-def current_arange() -> AbstractContextManager[object]:
-    """A context that brings back the `jnp.arange` of now, even if it is entered inside jax2onnx.
+def current_functions() -> AbstractContextManager[object]:
+    """A context with the `jnp.arange` and `jnp.cumsum` of now, which ends with those of its start.
 
     jax2onnx swaps JAX's functions for its own while it traces, and its arange fails on a free size.
+    Its cumsum takes no positional axis, and stays in place for good.
     """
-    return mock.patch.object(jnp, "arange", jnp.arange)
+    return mock.patch.multiple(jnp, arange=jnp.arange, cumsum=jnp.cumsum)
 
 
 def no_gin_registration() -> AbstractContextManager[object]:

@@ -37,10 +37,12 @@ class Batch(tuple[Tree, ...]):
         return Batch((*self, jnp.ones(self[-1].shape, jnp.float32)), True)
 
     def tree_flatten(self) -> tuple[tuple[Tree, ...], bool]:
+        """The fields, and what JAX keeps beside them."""
         return tuple(self), self.has_weights
 
     @classmethod
     def tree_unflatten(cls, has_weights: bool, fields: Iterable[Tree]) -> Self:
+        """Undoes `tree_flatten`."""
         return cls(fields, has_weights)
 
 

@@ -85,7 +85,8 @@ class Evaluator:
     def _whole_pass(self, each: Evaluation) -> Iterator[Fields]:
         source, n_batches = each.source, 0
         for n_batches, fields in enumerate(self._one_pass(each), 1):
-            most = source.length or _MOST_OF_UNKNOWN if each.mode == "eval" else _MOST_OF_TRAINING
+            of_held_out = source.length or _MOST_OF_UNKNOWN
+            most = of_held_out if each.mode == "eval" else _MOST_OF_TRAINING
             if source.is_endless or max(n_batches, source.length or 0) > most:
                 raise _TooLong
             yield fields

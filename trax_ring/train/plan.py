@@ -175,6 +175,11 @@ class Calendar:
     """Whether its last step ends the training. That step is then reported and saved in any case."""
 
 
+def _first_task(step: int) -> int:
+    """The first task, at every step."""
+    return 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """Everything that a run needs to know. Only the model and a task must be given."""
@@ -186,7 +191,8 @@ class Plan:
     settings: Settings = dataclasses.field(default_factory=Settings)
     model_for_eval: tl.Layer | None = None
     """What the function that built `model` builds for 'eval' mode, if that is another layer."""
-    which_task: Callable[[int], int] = lambda step: 0
+    which_task: Callable[[int], int] = _first_task
+    """From the step to the index of the task that it trains."""
     around_step: Callable[[int], AbstractContextManager[Any]] = contextlib.nullcontext
     save_through: Callable[[str], None] | None = None
     """Called for each checkpoint instead of writing it, so that a Loop's subclass sees it."""
