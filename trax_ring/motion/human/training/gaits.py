@@ -56,7 +56,7 @@ GAITS = {
 def gait(
     body: Body,
     seconds: float,
-    rng: np.random.Generator,
+    dice: np.random.Generator,
     kind: str = "walk",
     stiffness: tuple[float, float] = (0.0, 0.0),
     crouch: float = 0.0,
@@ -66,53 +66,55 @@ def gait(
     Args:
       body: The person.
       seconds: How long.
-      rng: For all that is not given.
+      dice: The random generator for all that is not given.
       kind: Its name. Stairs are mixed with walking to make ramps.
       stiffness: The share of its bend in swing that the left and the right knee lack.
       crouch: By how many degrees the knees never straighten.
     """
     cycle, time = GAITS[kind], np.arange(0, seconds, 1 / RATE)
     n_samples, is_walk = len(time), kind == "walk"
-    size = rng.triangular(0.3, 1.0, 1.3) if is_walk else rng.uniform(0.8, 1.15)
-    duration = cycle.seconds * rng.lognormal(0, 0.1) / size**0.45
-    cycles = np.cumsum(1 + 0.05 * wander(rng, n_samples, 1.0)) / (duration * RATE) + rng.random()
-    phases = cycles[:, None] + [0, rng.normal(0.5, 0.012)]
-    phases += 0.012 * _periodic(phases, rng) + rng.normal(0, 0.008) * np.cos(2 * np.pi * phases)
+    size = dice.triangular(0.3, 1.0, 1.3) if is_walk else dice.uniform(0.8, 1.15)
+    duration = cycle.seconds * dice.lognormal(0, 0.1) / size**0.45
+    cycles = np.cumsum(1 + 0.05 * wander(dice, n_samples, 1.0)) / (duration * RATE) + dice.random()
+    phases = cycles[:, None] + [0, dice.normal(0.5, 0.012)]
+    phases += 0.012 * _periodic(phases, dice) + dice.normal(0, 0.008) * np.cos(2 * np.pi * phases)
     curves = cycle.at(phases)
-    if "stairs" in kind and rng.random() < 0.4:
-        curves += rng.uniform(0.2, 0.8) * (GAITS["walk"].at(phases) - curves)
+    if "stairs" in kind and dice.random() < 0.4:
+        curves += dice.uniform(0.2, 0.8) * (GAITS["walk"].at(phases) - curves)
     thigh, knee, foot = np.moveaxis(curves, -1, 0)
 
-    sizes = size * (1 + 0.07 * wander(rng, n_samples, 0.7, 2))
+    sizes = size * (1 + 0.07 * wander(dice, n_samples, 0.7, 2))
     since_mid_stance = 2 * np.pi * (phases - cycle.stance / 2)
     stance = expit((np.cos(since_mid_stance) - np.cos(np.pi * cycle.stance)) * 9)
-    loading = np.clip(np.cos(2 * np.pi * (phases - 0.17)), 0, 1) ** 2 * rng.normal(0, 5)
+    loading = np.clip(np.cos(2 * np.pi * (phases - 0.17)), 0, 1) ** 2 * dice.normal(0, 5)
     swinging = np.clip(np.cos(np.pi * (phases % 1 - 0.73) * 1.3), 0, 1) ** 2
-    knee = knee * sizes ** (1 - 0.65 * swinging) * rng.normal(1, 0.07) + loading
+    knee = knee * sizes ** (1 - 0.65 * swinging) * dice.normal(1, 0.07) + loading
     lacking = np.multiply(stiffness, swinging * knee)
-    bend = (crouch + rng.normal(0, 3.5)) * (1 - knee / 110)
+    bend = (crouch + dice.normal(0, 3.5)) * (1 - knee / 110)
     thigh = thigh * sizes ** (1 - 0.3 * swinging) + loading / 2 - 0.2 * lacking + 0.55 * bend
-    thigh += rng.normal(0, 2.5) + 1.5 * _periodic(phases, rng)
-    knee = np.maximum(knee - lacking + bend + 2 * _periodic(phases, rng), -8)
-    foot = foot * sizes**0.8 * rng.normal(1, 0.1) + 0.6 * lacking * (1 - stance)
-    foot -= rng.exponential(2 + 20 * np.array(stiffness)) * (1 - stance) ** 2  # A dropped foot.
+    thigh += dice.normal(0, 2.5) + 1.5 * _periodic(phases, dice)
+    knee = np.maximum(knee - lacking + bend + 2 * _periodic(phases, dice), -8)
+    foot = foot * sizes**0.8 * dice.normal(1, 0.1) + 0.6 * lacking * (1 - stance)
+    foot -= dice.exponential(2 + 20 * np.array(stiffness)) * (1 - stance) ** 2  # A dropped foot.
 
-    start, stop = np.where(rng.random(2) < 0.25, rng.uniform(0, 0.4, 2) * seconds, -9)
-    going = expit(np.minimum(time - start, seconds - stop - time) / rng.uniform(0.08, 0.2))
-    turning = going * rng.choice([3, 15, 50]) * wander(rng, n_samples, 1.0)  # °/s
+    start, stop = np.where(dice.random(2) < 0.25, dice.uniform(0, 0.4, 2) * seconds, -9)
+    going = expit(np.minimum(time - start, seconds - stop - time) / dice.uniform(0.08, 0.2))
+    turning = going * dice.choice([3, 15, 50]) * wander(dice, n_samples, 1.0)  # °/s
     heading, beat = np.cumsum(turning) / RATE, 2 * np.pi * phases[:, :1]
-    amplitudes = rng.normal([0, 3.5, -4.5], [1.5, 2, 2.5])
-    wave = amplitudes * np.cos([2, 1, 1] * beat - rng.normal([0, 1, 0], 0.4))
-    pelvis = going[:, None] * (wave + np.array([rng.normal(2 + crouch / 6, 4), 0, 0]))
+    amplitudes = dice.normal([0, 3.5, -4.5], [1.5, 2, 2.5])
+    wave = amplitudes * np.cos([2, 1, 1] * beat - dice.normal([0, 1, 0], 0.4))
+    pelvis = going[:, None] * (wave + np.array([dice.normal(2 + crouch / 6, 4), 0, 0]))
     pelvis[:, 2] += heading
     # The pelvis sways over the foot that bears it, which does not follow a turn until it is lifted.
-    sway = -rng.uniform(1, 3) * duration / 1.1 * np.sin(beat - 0.3)
-    sideways = sway + OUTWARD * (rng.normal(-1, 2) + 0.2 * lacking)
+    sway = -dice.uniform(1, 3) * duration / 1.1 * np.sin(beat - 0.3)
+    sideways = sway + OUTWARD * (dice.normal(-1, 2) + 0.2 * lacking)
     lead = -0.25 * duration * turning[:, None] * np.sin(since_mid_stance)
     legs = going[:, None, None] * np.stack([thigh, thigh - knee, foot, sideways, lead], -1)
     legs[..., 4] += heading[:, None]
     support = np.c_[stance, 0 * time]
-    return body.supported(oriented(pelvis, legs, rng), support, rng.uniform(0.06, 0.17) * duration)
+    return body.supported(
+        oriented(pelvis, legs, dice), support, dice.uniform(0.06, 0.17) * duration
+    )
 
 
 def _periodic(phases: np.ndarray, rng: np.random.Generator) -> np.ndarray:
