@@ -262,6 +262,20 @@ def test_a_loaded_model_answers_as_it_was_evaluated_even_if_compiled_before(tmp_
     assert {part.mode for part in ready(model).sublayers} == {"train" if only is None else "eval"}
 
 
+def test_a_mode_that_no_call_can_change_is_refused():
+    def doubled(x, *, mode="train"):
+        return 2 * x if mode == "train" else x
+
+    np.testing.assert_array_equal(tl.Fn("Doubled", doubled)(X), 2 * X)
+    with pytest.raises(tl.LayerError, match="cannot run in 'eval' mode"):
+        tl.Fn("Doubled", doubled)(X, mode="eval")
+    with pytest.raises(TypeError, match=r"read self\.mode"):
+
+        class Noise(tl.Layer):
+            def forward(self, x, mode="train"):
+                return doubled(x, mode=mode)
+
+
 def test_predict_mode_is_settled_at_construction():
     x = X[None]
     with pytest.raises(ValueError, match="Build it with mode='predict'"):

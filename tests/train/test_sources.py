@@ -156,6 +156,34 @@ def test_a_callback_that_keeps_failing_costs_no_checkpoint(tmp_path):
     assert checkpoints.read(tmp_path)["step"] > 2
 
 
+def test_epochs_of_a_generator_without_end_are_refused_and_the_run_is_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr("trax_ring.train.run.MOST_BATCHES_WITHOUT_LENGTH", 30)
+    with pytest.raises(ValueError, match="no end in sight"):
+        train(data.Inputs(toys.batches), tmp_path, epochs=1)
+    assert checkpoints.read(tmp_path)["step"] == 30
+
+
+def test_a_resume_is_refused_if_an_epoch_has_another_length(tmp_path):
+    train(source := Shuffled(), tmp_path, epochs=1)
+    source.length = 10
+    with pytest.raises(ValueError, match="another number of batches in an epoch"):
+        train(source, tmp_path, epochs=2)
+
+
+def test_a_run_that_stopped_early_takes_no_more_steps(tmp_path):
+    options = {"epochs": 9, "metrics": None, "optimizer": optimizers.SGD(0.0)}
+    early = [callbacks.EarlyStopping(patience=2)]
+    states = [train(INPUTS["list"], tmp_path, callbacks=early, **options)[1] for _ in range(2)]
+    assert [state.step for state in states] == [10, 10]
+    assert "was best at step 1" in states[1].stop_reason
+
+
+@pytest.mark.parametrize("stream", [[(X, Y)], toys.batches(), lambda: toys.batches()])
+def test_inputs_say_how_to_give_a_stream(stream):
+    with pytest.raises(ValueError, match=r"lambda n_devices: make_batches\(\)"):
+        data.Inputs(stream)
+
+
 def test_a_long_held_out_generator_is_scored_whole():
     def long(n_devices):
         return itertools.islice(itertools.cycle([(np.tile(X, (2, 1)), np.tile(Y, 2))]), 2100)
@@ -165,7 +193,7 @@ def test_a_long_held_out_generator_is_scored_whole():
 
 
 def test_a_generator_without_end_is_sampled_and_the_run_says_so(monkeypatch, capsys):
-    monkeypatch.setattr(evaluation, "_MOST_OF_UNKNOWN", 50)
+    monkeypatch.setattr(evaluation, "MOST_BATCHES_WITHOUT_LENGTH", 50)
     inputs, rows = data.Inputs(toys.batches, toys.batches), {"rows": tl.SumOfWeights()}
     _, state = train(inputs, steps=2, metrics=rows, loggers=None)
     assert state.history.get("eval", "metrics/rows") == [(1, 80), (2, 80)]

@@ -1,5 +1,6 @@
 """The short report of a failure inside a layer."""
 
+import contextlib
 import linecache
 import os
 import sys
@@ -17,7 +18,11 @@ from trax_ring.fastmath import nested_map
 from trax_ring.shapes import Signature
 from trax_ring.support.types import Tree
 
-_LIBRARY_FOLDERS = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(gin.__file__).parent}{os.sep}")
+_LIBRARY_FILES = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    f"{Path(gin.__file__).parent}{os.sep}",
+    contextlib.__file__,
+)
 _MAX_CAUSE_LINES = 6
 _MAX_PATH_STEPS = 8
 _MAX_WIDTH = 300
@@ -123,7 +128,7 @@ def users_line(layer: Node) -> SourceLine | None:
     while frame is not None:
         code = frame.f_code
         in_constructor = code.co_name == "__init__" and frame.f_locals[code.co_varnames[0]] is layer
-        if not in_constructor and not code.co_filename.startswith(_LIBRARY_FOLDERS):
+        if not in_constructor and not code.co_filename.startswith(_LIBRARY_FILES):
             return SourceLine(code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None

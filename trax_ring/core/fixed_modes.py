@@ -83,6 +83,16 @@ def watching(builder: Builder) -> Builder:
     return cast(Builder, build)
 
 
+def note_default(layer: Node, function: Callable[..., Any]) -> None:
+    """Ties `layer` to the default of its function's `mode` parameter, which no call can change."""
+    parameter = inspect.signature(function).parameters.get("mode")
+    if parameter and modes.is_mode(parameter.default) and str(parameter.default) != "predict":
+        argument = _Argument(str(parameter.default))
+        argument.compared_with, argument.is_being_built = set(modes.MODES), False
+        _add(layer, argument)
+        info_of(layer).built_mode = info_of(layer).built_mode or str(argument)
+
+
 def argument_of(layer: Node) -> str | None:
     """What `self.mode` is while a constructor runs, so that a test of it is noticed too."""
     if built := note_of(layer, _Built):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 
+from trax_ring.core import fixed_modes
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
@@ -61,4 +62,6 @@ def Fn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
             "Wrap it, as in lambda x: f(x)."
         )
     n_in = len(parameters)
-    return PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
+    layer = PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
+    fixed_modes.note_default(layer, f)
+    return layer

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import random
 import textwrap
 from collections.abc import Sequence
@@ -58,6 +59,11 @@ class Layer(Recorded):
     def __init_subclass__(cls, **options: Any) -> None:
         if own := vars(cls).get("__init__"):
             cls.__init__ = fixed_modes.watching(own)  # type: ignore[method-assign]
+        if "forward" in vars(cls) and "mode" in inspect.signature(cls.forward).parameters:
+            raise TypeError(
+                f"{cls.__name__}.forward is only given its inputs, so its `mode` would never "
+                "change. Take that parameter out, and read self.mode."
+            )
         super().__init_subclass__(**options)
 
     @functools.cached_property

@@ -1,6 +1,7 @@
 """`Inputs`, the streams of one training run, and ways to build it from gin."""
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -56,10 +57,10 @@ class Inputs:
         self._train_stream, self._eval_stream = train_stream, eval_stream
         self._train_eval_stream = train_stream if train_eval_stream is None else train_eval_stream
         for stream in (self._train_stream, self._eval_stream, self._train_eval_stream):
-            if not (callable(stream) or isinstance(stream, Source | None)):
+            if not (stream is None or isinstance(stream, Source) or _takes_one_argument(stream)):
                 raise ValueError(
-                    f"Inputs takes functions that open a stream, not a {type(stream).__name__}. "
-                    "Write `Inputs(lambda n_devices: batches)`."
+                    "Inputs takes functions that open a stream, given the number of devices. "
+                    "Write Inputs(lambda n_devices: make_batches()), or return a list from it."
                 )
 
     def sources(self, n_devices: int, per_process: bool = False) -> Sources:
@@ -87,6 +88,8 @@ class Inputs:
 
     def facts(self) -> dict[str, str]:
         """What a run must find unchanged in order to resume on this data."""
+        if isinstance(source := getattr(self, "_train_stream", None), Source) and source.length:
+            return {"number of batches in an epoch": str(source.length)}
         return {}
 
     def summary(self) -> str:
@@ -254,6 +257,14 @@ def batcher(
         lambda n_devices: batches(open_eval(), n_devices, training=False),
         lambda n_devices: batches(open_train(), n_devices, training=False),
     )
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind_partial(1)
+    except TypeError:
+        return False
+    return True
 
 
 def _opened(stream: StreamFn | Source, n_devices: int) -> Stream:

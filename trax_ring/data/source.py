@@ -9,6 +9,9 @@ from trax_ring.core.stack import as_inputs, as_items
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.support.types import Fields, Tree
 
+MOST_BATCHES_WITHOUT_LENGTH = 20_000
+"""A pass over a source that states no length must end by then."""
+
 
 class Source:
     """States its length, and gives batches from a position. A subclass writes `batches`.

@@ -84,7 +84,8 @@ class StreamSource(Source):
             if (batch := self._next()) is None:
                 raise ValueError(
                     f"The training data ended after {self._n_read} batches and cannot start "
-                    "again. Pass a list, an endless iterator, or a function that makes an iterator."
+                    "again. Have a function make a new iterator for each pass, or give a list of "
+                    "batches or an endless iterator."
                 )
         self._last, self._n_read = batch, self._n_read + 1
         return True

@@ -232,7 +232,9 @@ class Trainer:
             return every(usual if eval_frequency is None else eval_frequency, 1)(step)
 
         save_at = every(checkpoint_frequency) if checkpoint_frequency else report_at
-        if self.step >= (last() or math.inf):
+        if last() is None:
+            self.run.message("The data states no length, so an epoch lasts until the stream ends.")
+        elif self.step >= (last() or math.inf):
             self.run.message(f"Step {last()} is reached already. To train on, ask for more steps.")
         self._advance(last, Calendar(report_at, save_at, eval_steps=eval_steps, is_final=True))
         state = self.state

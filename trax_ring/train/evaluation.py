@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from trax_ring.core.trees import walk
+from trax_ring.data.source import MOST_BATCHES_WITHOUT_LENGTH
 from trax_ring.layers.totals import Metric, Unscorable
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.types import Fields, Key
@@ -15,7 +16,6 @@ from trax_ring.train.state import TrainState
 _SAMPLE = 10
 """How many batches are scored of data without an end."""
 _MOST_OF_TRAINING = 256  # Scoring all of a longer training set would outlast the training.
-_MOST_OF_UNKNOWN = 20_000  # A held-out stream that states no length must end by then.
 
 
 class _TooLong(Exception):
@@ -85,7 +85,7 @@ class Evaluator:
     def _whole_pass(self, each: Evaluation) -> Iterator[Fields]:
         source, n_batches = each.source, 0
         for n_batches, fields in enumerate(self._one_pass(each), 1):
-            of_held_out = source.length or _MOST_OF_UNKNOWN
+            of_held_out = source.length or MOST_BATCHES_WITHOUT_LENGTH
             most = of_held_out if each.mode == "eval" else _MOST_OF_TRAINING
             if source.is_endless or max(n_batches, source.length or 0) > most:
                 raise _TooLong

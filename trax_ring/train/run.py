@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.data.source import on_devices
+from trax_ring.data.source import MOST_BATCHES_WITHOUT_LENGTH, on_devices
 from trax_ring.data.texts import check_targets
 from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.storage import run_folder
@@ -147,14 +147,15 @@ class Run(Stoppable):
 
     def steps_per_epoch(self) -> int | None:
         """How many batches one pass over the first task's data has; None until that is known."""
-        if (feed := self._feeds[0]).source.is_endless:
-            raise ValueError(
-                "The training data has no end, and so no epochs. Give steps instead, or data "
-                "with a length, such as data.from_arrays."
-            )
+        feed = self._feeds[0]
         length = feed.find_length()
         if self.plan.settings.data_per_process:  # The shortest share ends the epoch for all.
-            return min(filter(None, self.cluster.from_each_process(length or 0)), default=None)
+            length = min(filter(None, self.cluster.from_each_process(length or 0)), default=None)
+        if feed.source.is_endless or (not length and feed.position >= MOST_BATCHES_WITHOUT_LENGTH):
+            raise ValueError(
+                "The training data has no end in sight, and so no epochs. Give steps instead, or "
+                "data with a length, such as data.from_arrays or a data.Source."
+            )
         return length
 
     def mark_model(self) -> None:
@@ -187,7 +188,8 @@ class Run(Stoppable):
 
         bar = progress_bar("Training", initial=self.step, unit="step", shown=self.is_chief)
         with memory.advising(), self.stoppable(), self._saving_if_cut_short(), bar:
-            is_over = is_at_end()
+            # A run that a callback has ended stays ended.
+            is_over = is_at_end() or (self._progress.is_finished and self._stops_again())
             while not is_over:
                 with self.plan.around_step(self.step + 1):
                     self.take_step()
@@ -263,12 +265,10 @@ class Run(Stoppable):
         if self._checkpointer.has_begun and (is_final or calendar.report_at(self.step)):
             self.report(calendar.eval_steps)
         self._progress.is_finished = is_final
-        for callback in self._callbacks:
-            if is_final:
-                callback.on_last_step(self)
-            if reason := callback.should_stop(self):
-                self.request_stop(reason)
-                self._progress.is_finished = not self.failed
+        for callback in self._callbacks if is_final else ():
+            callback.on_last_step(self)
+        if self._ask_callbacks():
+            self._progress.is_finished = not self.failed
         error = None if is_last or self.cluster.n_processes == 1 else self._error_of_next_batch()
         stops = self._agree_to_stop(self.cluster)
         kept = [f"{run_folder.LAST}_{self.step}"] if calendar.keep_at(self.step) else []
@@ -285,6 +285,17 @@ class Run(Stoppable):
         if error:
             raise error
         return stops or self.failed
+
+    def _stops_again(self) -> bool:
+        self._ask_callbacks()
+        return self._agree_to_stop(self.cluster)
+
+    def _ask_callbacks(self) -> bool:
+        """Whether any callback wants to stop, which is then requested."""
+        reasons = [reason for each in self._callbacks if (reason := each.should_stop(self))]
+        for reason in reasons:
+            self.request_stop(reason)
+        return bool(reasons)
 
     def optimizer_parameters(self, task: int = 0) -> dict[str, Any]:
         """The optimizer's parameters, with the schedule's values for the present step."""

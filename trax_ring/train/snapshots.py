@@ -129,6 +129,7 @@ def progress_in(contents: Mapping[str, Any], default_seed: int) -> Progress:
         contents["data_positions"],
         contents["changes"],
         contents["marked_model"],
+        contents["is_finished"],
     )
 
 
