@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trax_ring.data.source import Source
-from trax_ring.rl._spaces import Spaces, in_range, within_bounds
+from trax_ring.rl._spaces import Spaces, in_range
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.seeding import OwnGenerators
 from trax_ring.support.types import Fields
@@ -105,7 +105,7 @@ class Collector:
             both = network(self._features)
             outputs, values = both[:, :-1], both[:, -1]
             points = distribution.sample(outputs, rng=self._rng)
-            actions = within_bounds(in_range(points, space.low, space.high), space)
+            actions = in_range(points, space.low, space.high).astype(space.low.dtype)
             seen, rewards, *endings = _step(self._envs, actions)
             counts = ~self._has_ended
             steps.append((self._features, outputs, points, values, rewards, *endings, counts))

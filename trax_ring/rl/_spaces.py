@@ -75,7 +75,7 @@ class Spaces:
             return distributions.Categorical(self.actions.counts.max(), self.actions.low.shape)
         return distributions.Gaussian(self.actions.low.shape, std=0.0, learn_std="separate")
 
-    @property
+    @functools.cached_property
     def feature_shape(self) -> tuple[int, ...]:
         """The shape of one observation's `features`."""
         if self._is_one_box:
