@@ -3,6 +3,7 @@
 The peers' environments import this file too, so it needs only NumPy.
 """
 
+import collections
 import contextlib
 import os
 import subprocess
@@ -45,9 +46,11 @@ def take_turns(commands: Mapping[str, Sequence[str]], n_turns: int) -> dict[str,
         for name, command in {**commands, PRODUCT: [sys.executable, __file__]}.items():
             turns[name] = stack.enter_context(_competitor(name, command))
             times[name] = [turns[name]()]
+        order = collections.deque(commands)
         for _ in range(n_turns):
-            for name, take_turn in turns.items():
-                times[name].append(take_turn())
+            for name in (*order, PRODUCT):
+                times[name].append(turns[name]())
+            order.rotate()  # Whoever follows the large product is up to 5% slower.
     return {name: np.array(seconds) for name, seconds in times.items()}
 
 
