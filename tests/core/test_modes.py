@@ -171,12 +171,25 @@ class Chooses(tl.Serial):
         super().__init__(tl.Dropout(0.0, mode=mode), [] if mode == "eval" else [tl.Dup(), tl.Add()])
 
 
-@interop.storable
 def closing_over(mode):
     return tl.Fn("Double", lambda x: 2 * x if mode == "train" else x)
 
 
-FIXED = [Decides, Inherits, KeepsAndDecides, LooksUp, Closes, Chooses, closing_over]
+def closing_over_pairs(mode):
+    return [tl.Dup(), tl.Fn("Add", lambda x, y: x + y if mode == "train" else x)]
+
+
+def pure(mode):
+    return tl.PureLayer(lambda x: 2 * x if mode == "train" else x)
+
+
+@interop.storable
+def choosing(mode):
+    return tl.Serial([tl.Dup(), tl.Add()] if mode == "train" else [])
+
+
+FIXED = [Decides, Inherits, KeepsAndDecides, LooksUp, Closes, Chooses]
+FIXED += [closing_over, closing_over_pairs, pure, choosing]
 
 
 @pytest.mark.parametrize("build", FIXED)
@@ -207,7 +220,7 @@ def trainer_of(model):
 def test_a_function_of_the_mode_trains_such_layers_also_when_they_are_frozen(tmp_path):
     def model(mode):
         last = tl.Dense(1, lambda shape, _: np.eye(8, 1, dtype=np.float32), use_bias=False)
-        return tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode))), last)
+        return tl.Serial(Decides(mode), tl.freeze(tl.Serial(Closes(mode), pure(mode))), last)
 
     history = trainer_lib.train(tmp_path, steps=1, eval_steps=1, **trainer_of(model)).history
     assert history.get("train", "metrics/loss")[-1][1] == 0

@@ -6,6 +6,7 @@ the argument as a string that tells what it was compared with, and the layer is 
 for which one of those tests would come out differently.
 """
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -83,11 +84,10 @@ def watching(builder: Builder) -> Builder:
     return cast(Builder, build)
 
 
-def note_default(layer: Node, function: Callable[..., Any]) -> None:
-    """Ties `layer` to the default of its function's `mode` parameter, which no call can change."""
-    parameter = inspect.signature(function).parameters.get("mode")
-    if parameter and modes.is_mode(parameter.default) and str(parameter.default) != "predict":
-        argument = _Argument(str(parameter.default))
+def note_held(layer: Node, function: Callable[..., Any]) -> None:
+    """Ties `layer` to the `mode` that its function holds, which no call can change."""
+    if modes.is_mode(mode := _mode_held_by(function)) and str(mode) != "predict":
+        argument = _Argument(str(mode))
         argument.compared_with, argument.is_being_built = set(modes.MODES), False
         _add(layer, argument)
         info_of(layer).built_mode = info_of(layer).built_mode or str(argument)
@@ -135,6 +135,17 @@ def guarded(layer: Node, forward: Callable[[Tree], Tree]) -> Callable[[Tree], Tr
         return outputs
 
     return run
+
+
+def _mode_held_by(function: Callable[..., Any]) -> object:
+    """The default of a function's parameter `mode`, or else the `mode` that it closes over."""
+    # A plain function that builds a model is not watched, so only the closure shows its mode.
+    with contextlib.suppress(ValueError):  # no signature, no such variable, or no value yet
+        if parameter := inspect.signature(function).parameters.get("mode"):
+            return parameter.default
+        if inspect.isfunction(function) and function.__closure__:
+            return function.__closure__[function.__code__.co_freevars.index("mode")].cell_contents
+    return None
 
 
 def _wanted_mode(layer: Node) -> str:

@@ -24,6 +24,7 @@ class PureLayer(Layer):
         super().__init__(n_in, n_out, name)
         info_of(self).is_function = True
         self._forward_fn = forward_fn
+        fixed_modes.note_held(self, forward_fn)
 
     def forward(self, inputs: Tree) -> Tree:
         if self.n_in != 1:
@@ -63,5 +64,5 @@ def Fn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
         )
     n_in = len(parameters)
     layer = PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
-    fixed_modes.note_default(layer, f)
+    fixed_modes.note_held(layer, f)
     return layer
