@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+from packaging.version import Version
 from PIL import Image
 
 from trax_ring import cli, variational
@@ -32,6 +33,8 @@ HOLDS = {
     "ico": set(),
     "pdf": set(),
 }
+if Version(Image.__version__) >= Version("13.1"):  # the first that writes a BMP's alpha
+    HOLDS["bmp"] |= {"colour and alpha"}
 
 
 @pytest.fixture(autouse=True)
