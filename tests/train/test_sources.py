@@ -13,6 +13,7 @@ from trax_ring import data, optimizers, shapes
 from trax_ring import layers as tl
 from trax_ring.supervised import callbacks, checkpoints, trainer_lib, training
 from trax_ring.train import Calendar, Plan, Run, Settings, Task, evaluation, every
+from trax_ring.train.feeds import Feed
 
 X, Y = next(toys.batches(size=40))
 
@@ -81,6 +82,61 @@ def test_a_source_of_ones_own_trains_alike_on_four_devices_and_in_a_loop():
     loop.run(7)
     toys.assert_close(model.weights, one.weights, 1e-6)
     assert loop.history.get("eval", "metrics/rows") == [(1, 40)]
+
+
+class Refilling(Shuffled):
+    """Fills the same arrays for each batch."""
+
+    def __init__(self):
+        self.x, self.y = np.empty_like(X[:8]), np.empty_like(Y[:8])
+
+    def batches(self, seed, start):
+        for self.x[:], self.y[:] in super().batches(seed, start):
+            yield self.x, self.y
+
+
+class WithCursor(Shuffled):
+    """Keeps its place in the one cursor that it is given, as with a database or a file."""
+
+    def __init__(self, cursor):
+        self.cursor = cursor
+
+    def batches(self, seed, start):
+        self.cursor[:] = super().batches(seed, start)
+        while self.cursor:
+            yield self.cursor.pop(0)
+
+
+def test_a_batch_stays_as_it_was_when_its_source_fills_the_arrays_again():
+    source, cluster = Refilling(), Settings(n_devices=1).cluster
+    feed, trained_on = Feed(source, 0, cluster), []
+    for _ in range(5):
+        trained_on.append(feed.on_devices())
+        feed.move_on()
+    for batches in (trained_on, list(source.one_pass(0, cluster))):
+        toys.assert_close(batches, list(Shuffled().batches(0, 0)))
+
+
+@pytest.mark.parametrize("shared_with", ["the training score", "the held-out data"])
+def test_an_evaluation_that_moves_a_cursor_does_not_change_the_training(shared_with):
+    source = WithCursor(cursor := [])
+    others = () if shared_with == "the training score" else (WithCursor(cursor), Shuffled())
+    options = {"eval_frequency": 3, "eval_steps": 2, "metrics": None}
+    scored, _ = train(data.Inputs(source, *others), epochs=2, **options)
+    toys.assert_close(scored.weights, train(Shuffled, epochs=2)[0].weights)
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        lambda self, seed, start: Shuffled().batches(seed, 0),
+        lambda self, seed, start: shuffled_by_numpy(1),
+    ],
+    ids=["from the beginning", "without the seed"],
+)
+def test_a_source_that_cannot_go_on_from_a_position_is_refused(batches):
+    with pytest.raises(ValueError, match=r"Careless\.batches gives a different batch number 1"):
+        train(type("Careless", (Shuffled,), {"batches": batches}), steps=1)
 
 
 def test_a_source_with_a_signature_is_read_only_when_its_step_starts():

@@ -54,6 +54,9 @@ class StreamSource(Source):
         while self._read(reopens=False):
             yield self._last
 
+    def own_batches(self, seed: int, start: int, cluster: Cluster) -> Iterator[Tree]:
+        return self.batches(seed, start)  # which are copies already
+
     def place(self, batch: Tree, cluster: Cluster) -> Tree:
         return on_devices(batch, cluster, self._per_process)
 

@@ -75,8 +75,9 @@ def make_batch(
     if len(batch) < (n_needed := max(n_taken, 3 if has_weights else 0)):
         raise ValueError(
             f"The model and {loss.name} take {n_needed} fields, but a batch has "
-            f"{len(batch)}. Batches are (inputs, targets, loss weights): if the weights are "
-            "missing, add them with data.AddLossWeights or leave has_weights unset."
+            f"{len(batch)}. A batch is a tuple (inputs, targets, loss weights), and a dict counts "
+            "as one field. If only the weights are missing, add them with data.AddLossWeights or "
+            "leave has_weights unset."
         )
     if id_to_mask is None:
         return batch

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 
 from trax_ring.core.stack import as_items
-from trax_ring.data.source import Source
+from trax_ring.data.source import Source, refuse_unless_repeatable
 from trax_ring.parallel.cluster import Cluster
 from trax_ring.shapes import ShapeDtype
+from trax_ring.support import recipes
 from trax_ring.support.types import Tree
 
 
@@ -21,6 +22,10 @@ class Feed:
         self._batches: Iterator[Tree] = iter(())
         self._next: Tree = None
         self._error: Exception | None = None
+        # Our own sources share nothing with an evaluation, and some cannot start in the middle.
+        self._reopens = source.signature is None and not recipes.is_ours(type(source))
+        if self._reopens:
+            refuse_unless_repeatable(source, seed)
 
     def peek(self) -> Tree:
         """What this process reads of the next batch."""
@@ -47,6 +52,11 @@ class Feed:
     def move_on(self) -> None:
         """Counts the next batch as used."""
         self.position, self._next = self.position + 1, None
+
+    def pause(self) -> None:
+        """Stops reading a user's source, whose cursor or file an evaluation may move."""
+        if self._reopens:
+            self._batches, self._next = iter(()), None
 
     def seek(self, position: int) -> None:
         """Goes on from `position`."""

@@ -154,7 +154,7 @@ class Run(Stoppable):
         if feed.source.is_endless or (not length and feed.position >= MOST_BATCHES_WITHOUT_LENGTH):
             raise ValueError(
                 "The training data has no end in sight, and so no epochs. Give steps instead, or "
-                "data with a length, such as data.from_arrays or a data.Source."
+                "data with a length: data.from_arrays, or a data.Source that sets `length`."
             )
         return length
 
@@ -306,7 +306,7 @@ class Run(Stoppable):
     def report(self, eval_steps: int | None = None) -> None:
         """Records the training metrics since the last report, evaluates, tells the callbacks."""
         self._read_all_metrics()
-        scores = self._evaluator.scores(eval_steps)
+        scores = self._scores(eval_steps)
         values = self._progress.take_means()
         for task in range(len(self.plan.tasks)):
             if (rate := self.optimizer_parameters(task).get("learning_rate")) is not None:
@@ -322,8 +322,13 @@ class Run(Stoppable):
 
     def evaluate(self) -> None:
         """Only the evaluations of a `report`, of which no callback is told."""
-        for mode, metrics in self._evaluator.scores(None):
+        for mode, metrics in self._scores(None):
             self.record(mode, metrics)
+
+    def _scores(self, eval_steps: int | None) -> list[tuple[str, dict[str, float]]]:
+        for feed in self._feeds:
+            feed.pause()
+        return self._evaluator.scores(eval_steps)
 
     def save(self, *names: str) -> None:
         """`write`, but in a Loop by way of `save_checkpoint`, which a subclass may replace."""

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from trax_ring.data.source import Source
+from trax_ring.parallel.cluster import Cluster
 from trax_ring.supervised.trainer_lib import plan_keywords
 from trax_ring.support.types import Tree
 from trax_ring.train import Calendar, Plan, Run, Task
@@ -25,6 +26,9 @@ class WholeData(Source):
 
     def batches(self, seed: int, start: int) -> Iterator[tuple[np.ndarray, ...]]:
         return itertools.repeat(self._data_sets)
+
+    def own_batches(self, seed: int, start: int, cluster: Cluster) -> Iterator[Tree]:
+        return self.batches(seed, start)  # They never change, so a step needs no copy.
 
 
 def em_run(model: Model, rule: VariationalEM, source: Source, **options: Any) -> Run:
