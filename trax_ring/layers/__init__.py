@@ -13,11 +13,13 @@ from trax_ring.layers import (
     combinators,
     convolution,
     core,
+    efficient_attention,
     initializers,
     language,
     metrics,
     normalization,
     pooling,
+    reversible,
     rnn,
     totals,
 )
@@ -31,11 +33,13 @@ from trax_ring.layers.caches import *
 from trax_ring.layers.combinators import *
 from trax_ring.layers.convolution import *
 from trax_ring.layers.core import *
+from trax_ring.layers.efficient_attention import *
 from trax_ring.layers.initializers import *
 from trax_ring.layers.language import *
 from trax_ring.layers.metrics import *
 from trax_ring.layers.normalization import *
 from trax_ring.layers.pooling import *
+from trax_ring.layers.reversible import *
 from trax_ring.layers.rnn import *
 from trax_ring.layers.totals import *
 
@@ -52,10 +56,12 @@ __all__ += caches.__all__
 __all__ += combinators.__all__
 __all__ += convolution.__all__
 __all__ += core.__all__
+__all__ += efficient_attention.__all__
 __all__ += initializers.__all__
 __all__ += language.__all__
 __all__ += metrics.__all__
 __all__ += normalization.__all__
 __all__ += pooling.__all__
+__all__ += reversible.__all__
 __all__ += rnn.__all__
 __all__ += totals.__all__

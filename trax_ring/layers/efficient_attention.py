@@ -1,0 +1,3 @@
+"""Reformer's attention."""
+
+__all__: list[str] = []

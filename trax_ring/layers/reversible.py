@@ -1,0 +1,3 @@
+"""Reversible layers."""
+
+__all__: list[str] = []
