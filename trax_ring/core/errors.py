@@ -49,6 +49,7 @@ class LayerError(ValueError):
         self._inputs = described(input_signature)
         self._cause = traceback_string
         self._path = [layer_name]
+        self._advice: list[str] = []
         self._stack: str | None = None
         self._outermost_layer_id: int | None = None
         super().__init__(self.message)
@@ -62,6 +63,7 @@ class LayerError(ValueError):
         if len(path) > _MAX_PATH_STEPS:
             path = [*path[:3], "...", *path[-4:]]
         lines = [
+            *self._advice,
             f"Exception passing through layer {self._layer_name} (in {self._function_name}):",
             f"  path:   {' > '.join(path)}",
         ]
@@ -78,6 +80,11 @@ class LayerError(ValueError):
         return "\n".join(
             line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + "..." for line in lines
         )
+
+    def advise(self, cure: str) -> None:
+        """Puts what to do in front of the report."""
+        self._advice = [cure]
+        self.args = (self.message,)
 
     def note_stack(self, stack: Tree) -> None:
         """Records the stack of the innermost Serial that the error passes through."""
@@ -113,11 +120,11 @@ class Reporting:
             raise error.with_traceback(None)
         if isinstance(error, Exception):
             cause = f"{type(error).__name__}: {error}"
-            if self._method != "init" and trees.awaits_init(layer):
-                cause = f"The layer has no weights yet: call init(signature) first.\n{cause}"
             line = info_of(layer).built_at
             caller = line._asdict() if line else None
             report = LayerError(layer.name, self._method, caller, self._inputs, cause)
+            if self._method != "init" and trees.awaits_init(layer):
+                report.advise("The layer has no weights yet: call init(shapes.signature(x)) first.")
             report._pass_through(layer)
             raise report from error
 

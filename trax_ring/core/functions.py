@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable
 
 from trax_ring.core import fixed_modes
+from trax_ring.core.factories import factory
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Tree
 
 

@@ -12,7 +12,19 @@ import jax
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core import fixed_modes, loading, modes, ownership, products, running, scopes, trees
+from trax_ring.core import (
+    fixed_modes,
+    loading,
+    mistakes,
+    modes,
+    naming,
+    ownership,
+    paths,
+    products,
+    running,
+    scopes,
+    trees,
+)
 from trax_ring.core.errors import Reporting, users_line
 from trax_ring.core.info import LayerInfo, info_of
 from trax_ring.core.paths import Patterns
@@ -31,7 +43,8 @@ class Layer(Recorded):
     One item is a bare array, several are a tuple. A subclass writes `forward`, and
     `init_weights_and_state` if it has any; a combinator also lists its layers in `_sublayers`.
     The same object used twice in a model shares its weights and state. `mode` is the mode of
-    calls that name none, until the layer is trained or loaded: then it is 'eval'.
+    calls that name none, until the layer is trained or loaded: then it is 'eval'. Every subclass
+    takes `name=`, which names the layer in paths.
     """
 
     _weight_names: Sequence[str] = ()
@@ -58,7 +71,9 @@ class Layer(Recorded):
 
     def __init_subclass__(cls, **options: Any) -> None:
         if own := vars(cls).get("__init__"):
-            cls.__init__ = fixed_modes.watching(own)  # type: ignore[method-assign]
+            cls.__init__ = naming.taking_name(  # type: ignore[method-assign]
+                fixed_modes.watching(own), lambda name, _, given: naming.rename(given[0], name)
+            )
         if "forward" in vars(cls) and "mode" in inspect.signature(cls.forward).parameters:
             raise TypeError(
                 f"{cls.__name__}.forward is only given its inputs, so its `mode` would never "
@@ -105,6 +120,8 @@ class Layer(Recorded):
         Parts that got their weights apart from this layer, such as a loaded trunk, keep them, as do
         frozen ones. Combinators pass `use_cache=True`: then all that has weights keeps them.
         """
+        if not use_cache:
+            mistakes.check_signature(input_signature)
         with Reporting(self, "init", input_signature), scopes.opened() as scope:
             if not use_cache:
                 scope.initialized = set(scope.initialized)
@@ -142,10 +159,13 @@ class Layer(Recorded):
         """Returns the outputs for `x` and keeps the new state.
 
         A call with other `weights` leaves the layer as it was, except that a layer without weights
-        keeps them, and one in 'predict' mode goes on in its sequence. With `n_accelerators` the
-        call is compiled, and the batch is split over that many devices. With `mode`, such as
-        'train' or 'eval', this layer and all below it run in that mode.
+        keeps them, and one in 'predict' mode goes on in its sequence. They are a whole tree, or a
+        dict of some arrays by path. With `n_accelerators` the call is compiled, and the batch is
+        split over that many devices. With `mode`, such as 'train' or 'eval', this layer and all
+        below it run in that mode.
         """
+        mistakes.check_second_argument(self, x, weights)
+        weights = paths.as_tree(self, weights)
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if not scope.is_running:
                 x = as_inputs(x, self.n_in)

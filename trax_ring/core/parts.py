@@ -1,15 +1,14 @@
-"""Naming the parts of a model, and listing, finding, replacing and probing them by path."""
+"""Naming the parts of a model, and listing, finding and replacing them by path."""
 
-import collections
 import functools
 import glob
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 import jax
 
-from trax_ring.core import modes, paths, running, scopes, trees
-from trax_ring.core.info import Node, info_of
+from trax_ring.core import paths, running, trees
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
 from trax_ring.shapes import Signature
@@ -17,12 +16,12 @@ from trax_ring.support.config import configurable
 from trax_ring.support.recipes import Recipe, calls_of, recipe_of, set_recipe
 from trax_ring.support.types import Array, Tree
 
-__all__ = ["Named", "find", "named_weights", "probe", "replace", "weight_labels"]
+__all__ = ["Named", "find", "named_weights", "replace", "weight_labels"]
 
 
 @configurable
 class Named(Layer):
-    """`layer` under a name, for layers that take no `name=`. It changes no tree and no number."""
+    """A finished `layer` under a name. It changes no tree and no number."""
 
     def __init__(self, name: str, layer: Layer) -> None:
         if (
@@ -137,41 +136,6 @@ def replace(model: Layer, pattern: str, layer: Layer) -> Layer:
 
 
 replace._is_factory = True  # type: ignore[attr-defined]  # so that a stored model may call it
-
-
-def probe(model: Layer, x: Tree, pattern: Patterns, mode: str | None = None) -> dict[str, Tree]:
-    """Runs `model` on `x`, and gives the outputs of the layers that match `pattern`, by path.
-
-    The model keeps its state. The default mode is 'eval', unless the model was built for 'predict'.
-    """
-    whole = paths.outline(model)
-    wanted = matching(whole, pattern)
-    with modes.of_call(model, mode or (None if modes.parts_in_predict_mode(model) else "eval")):
-        calls = observed_calls(whole, x)
-    for part in wanted:
-        _, outputs = calls.get(id(part), (None, None))
-        if outputs is None or scopes.is_traced(outputs) > scopes.is_traced(calls[id(whole)]):
-            raise ValueError(
-                f"{part.path} has no one output: it did not run, or ran inside a Scan, a Cond or "
-                "compiled code. Probe the layer around it."
-            )
-    return {part.path: calls[id(part)][1] for part in wanted}
-
-
-def observed_calls(whole: Part, x: Tree) -> dict[int, tuple[Tree, Tree]]:
-    """Runs a model, and gives the inputs and outputs of each part that ran, by the part's `id`."""
-    calls: dict[Node, list[tuple[Tree, Tree]]] = collections.defaultdict(list)
-
-    def observe(layer: Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
-        if info_of(layer).is_wrapper:  # It would trace its sublayer, whose outputs are wanted too.
-            forward = functools.partial(running.run, layer.sublayers[0], rng=layer.rng)
-        outputs = forward(inputs)
-        calls[layer].append((inputs, outputs))
-        return outputs
-
-    with scopes.intercepting(set(trees.walk(whole.layer)), observe):
-        running.run(whole.layer, x, None)
-    return {id(part): calls[part.layer].pop(0) for part in whole.walk() if calls[part.layer]}
 
 
 def matching(whole: Part, pattern: Patterns) -> list[Part]:

@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from trax_ring.core import trees
 from trax_ring.core.info import Node, info_of, weight_names
@@ -139,6 +141,22 @@ def select(
             )
         chosen |= found
     return [path for path in paths if path in chosen]
+
+
+def as_tree(model: Node, weights: Tree) -> Tree:
+    """`weights` as a whole tree. A dict by path is filled up with the model's own arrays."""
+    if type(weights) is not dict or trees.is_marker(weights, "weights"):
+        return weights
+    own = jax.tree.structure(model.weights)
+    if own in (jax.tree.structure(weights), jax.tree.structure(())):  # a layer's own dict
+        return weights
+    known, given = leaves(model), dict[Leaf, Array]()
+    for pattern, array in weights.items():
+        for path in select(model, known, pattern, with_contents=False):
+            if np.shape(array) != (shape := np.shape(known[path].array)):
+                raise ValueError(f"{path} has the shape {shape}; got one of {np.shape(array)}.")
+            given[known[path]] = jnp.asarray(array)
+    return jax.tree.map(lambda leaf: given.get(leaf, leaf.array), leaf_tree(model))
 
 
 def joined(*steps: str) -> str:

@@ -13,7 +13,7 @@ from trax_ring.core import paths, scopes, trees
 from trax_ring.core.errors import described
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
-from trax_ring.core.parts import observed_calls
+from trax_ring.core.probing import observed_calls
 from trax_ring.support.types import Tree
 
 __all__ = ["Summary", "summary"]

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.data.targets import Classes, Numbers, Target
 from trax_ring.data.vocabularies import JsonTokenizer
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 _LINEAR_WITHIN = 4.0  # standard deviations

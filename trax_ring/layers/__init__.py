@@ -1,7 +1,8 @@
 """Layers: functions on a stack of arrays, and the combinators that build models from them."""
 
 from trax_ring.core.freezing import freeze, trainable_mask, unfreeze
-from trax_ring.core.parts import Named, find, named_weights, probe, replace, weight_labels
+from trax_ring.core.parts import Named, find, named_weights, replace, weight_labels
+from trax_ring.core.probing import probe
 from trax_ring.core.summary import Summary, summary
 from trax_ring.layers import (
     acceleration,

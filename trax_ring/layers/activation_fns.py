@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax.scipy.special import expit
 
 from trax_ring.core.dtypes import with_headroom
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import PureLayer
 from trax_ring.core.layer import Layer
 from trax_ring.layers.assert_shape import AssertFunction
 from trax_ring.layers.totals import monotonic
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = [

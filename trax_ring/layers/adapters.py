@@ -11,6 +11,7 @@ from trax_ring import fastmath
 from trax_ring.core import paths, scopes, trees
 from trax_ring.core.bases import Adapter, Base, Training
 from trax_ring.core.dtypes import wide_type, widened
+from trax_ring.core.factories import factory
 from trax_ring.core.freezing import freeze, unfreeze
 from trax_ring.core.info import attach, info_of, note_of
 from trax_ring.core.layer import Layer
@@ -20,7 +21,6 @@ from trax_ring.layers.core import Dense
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array, Key
 
 __all__ = ["LoRA", "lora", "merge_lora"]

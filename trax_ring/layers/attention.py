@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn
 from trax_ring.core.layer import Layer
 from trax_ring.core.parts import Named, known_as
@@ -26,7 +27,6 @@ from trax_ring.layers.positions import (
     RotaryEncoding,
     ShiftRight,
 )
-from trax_ring.support.recipes import factory
 
 __all__ = [
     "Attention",

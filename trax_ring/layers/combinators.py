@@ -13,13 +13,13 @@ from trax_ring import fastmath
 from trax_ring.core import running, trees
 from trax_ring.core.dtypes import widened, with_headroom
 from trax_ring.core.errors import LayerError
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn, PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers.control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 
 __all__ = [
     "Add",

@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core import modes
+from trax_ring.core.factories import factory
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
@@ -22,7 +23,6 @@ from trax_ring.layers.initializers import (
 )
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array, Tree
 
 __all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]

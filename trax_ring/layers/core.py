@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type, summable, widened
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn, PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
@@ -35,7 +36,6 @@ from trax_ring.layers.initializers import (
 from trax_ring.layers.totals import monotonic
 from trax_ring.support.checks import check_choice
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 
 __all__ = [
     "ArgMax",

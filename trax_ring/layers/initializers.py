@@ -10,7 +10,7 @@ import numpy as np
 
 from trax_ring.storage.files import PathLike
 from trax_ring.support.checks import check_choice
-from trax_ring.support.recipes import factory
+from trax_ring.support.recipes import recorded
 
 __all__ = [
     "GlorotNormalInitializer",
@@ -32,19 +32,19 @@ CUT_NORMAL_STD = 0.87962566103423978
 """The standard deviation of `cut_normal`."""
 
 
-@factory
+@recorded
 def RandomNormalInitializer(stddev: float = 1e-2) -> Initializer:
     """Draws from a normal distribution around zero."""
     return lambda shape, rng: stddev * _draw(jax.random.normal, rng, shape)
 
 
-@factory
+@recorded
 def RandomUniformInitializer(lim: float = 1.0) -> Initializer:
     """Draws uniformly between `-lim` and `lim`."""
     return lambda shape, rng: _draw(jax.random.uniform, rng, shape, minval=-lim, maxval=lim)
 
 
-@factory
+@recorded
 def ScaledInitializer(
     out_dim: int, in_dim: int, scale: float, mode: str, distribution: str
 ) -> Initializer:
@@ -79,13 +79,13 @@ def ScaledInitializer(
     return initialize
 
 
-@factory
+@recorded
 def GlorotNormalInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
     """Normal, with variance `scale` over the mean of fan-in and fan-out."""
     return ScaledInitializer(out_dim, in_dim, scale, "fan_avg", "normal")
 
 
-@factory
+@recorded
 def GlorotUniformInitializer(
     out_dim: int = -1, in_dim: int = -2, scale: float = 1.0
 ) -> Initializer:
@@ -93,19 +93,19 @@ def GlorotUniformInitializer(
     return ScaledInitializer(out_dim, in_dim, scale, "fan_avg", "uniform")
 
 
-@factory
+@recorded
 def LeCunNormalInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
     """Normal, with variance `scale` over the fan-in."""
     return ScaledInitializer(out_dim, in_dim, scale, "fan_in", "normal")
 
 
-@factory
+@recorded
 def LeCunUniformInitializer(out_dim: int = -1, in_dim: int = -2, scale: float = 1.0) -> Initializer:
     """Uniform, with variance `scale` over the fan-in."""
     return ScaledInitializer(out_dim, in_dim, scale, "fan_in", "uniform")
 
 
-@factory
+@recorded
 def KaimingNormalInitializer(
     out_dim: int = -1, in_dim: int = -2, param: float = 0.0
 ) -> Initializer:
@@ -113,7 +113,7 @@ def KaimingNormalInitializer(
     return ScaledInitializer(out_dim, in_dim, 2 / (1 + param**2), "fan_in", "normal")
 
 
-@factory
+@recorded
 def KaimingUniformInitializer(
     out_dim: int = -1, in_dim: int = -2, param: float = 0.0
 ) -> Initializer:
@@ -121,7 +121,7 @@ def KaimingUniformInitializer(
     return ScaledInitializer(out_dim, in_dim, 2 / (1 + param**2), "fan_in", "uniform")
 
 
-@factory
+@recorded
 def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
     """A random orthogonal matrix times `stddev`; the last axis runs over its columns."""
 
@@ -133,7 +133,7 @@ def OrthogonalInitializer(stddev: float = 1.0) -> Initializer:
     return initialize
 
 
-@factory
+@recorded
 def InitializerFromFile(path: PathLike) -> Initializer:
     """Takes the weights from a `.npy` file, which must hold an array of the shape asked for."""
 

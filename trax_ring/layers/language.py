@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from trax_ring.core import running
+from trax_ring.core.factories import factory
 from trax_ring.core.layer import Layer
 from trax_ring.core.parts import Named
 from trax_ring.core.products import matmul_with_rows, product
@@ -13,7 +14,6 @@ from trax_ring.layers.combinators import Branch, Multiply, Serial
 from trax_ring.layers.core import Dense
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["DenseFeedForward", "GatedFeedForward", "Unembedding"]

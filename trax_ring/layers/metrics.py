@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import PureLayer
 from trax_ring.core.info import attach
 from trax_ring.core.layer import Layer
@@ -29,7 +30,6 @@ from trax_ring.layers.totals import (
     ratio,
     weighted_totals,
 )
-from trax_ring.support.recipes import factory
 
 __all__ = [
     "Accuracy",

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.core.dtypes import float_type, summable, wide_type, widened
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn
 from trax_ring.core.layer import Layer
-from trax_ring.support.recipes import factory
 
 __all__ = ["AvgPool", "MaxPool", "SumPool"]
 

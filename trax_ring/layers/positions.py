@@ -10,6 +10,7 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn
 from trax_ring.core.layer import Layer
 from trax_ring.layers._kernels import check_fit, stored_as
@@ -19,7 +20,6 @@ from trax_ring.layers.core import checked_rate, dropped
 from trax_ring.layers.initializers import GLOROT_UNIFORM
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array, Tree
 
 _LONGEST_WAVELENGTH = 10000.0

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring.core.dtypes import with_headroom
+from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
@@ -36,7 +37,6 @@ from trax_ring.layers.initializers import (
     RandomUniformInitializer,
 )
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 
 __all__ = [
     "GRU",

@@ -12,12 +12,12 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core.dtypes import widened
+from trax_ring.core.factories import factory
 from trax_ring.core.info import attach, note_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.layers.combinators import Serial
 from trax_ring.layers.loss_inputs import Takes, in_series
-from trax_ring.support.recipes import factory
 
 __all__ = ["Metric", "WeightedMean"]
 

@@ -11,6 +11,7 @@ import optax
 from jax.typing import ArrayLike
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.data import keyed
 from trax_ring.layers import totals
 from trax_ring.meta.baselines import SGD
@@ -19,7 +20,6 @@ from trax_ring.meta.tasks import Tasks
 from trax_ring.storage.files import PathLike, atomic_path
 from trax_ring.support.checks import check_choice, check_counts
 from trax_ring.support.progress import progress_bar
-from trax_ring.support.recipes import factory
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.support.checks import check_choice
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["BERT"]

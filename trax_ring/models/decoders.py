@@ -11,7 +11,7 @@ their input: the logits at a position are for the token after it. Their parts ha
 from collections.abc import Callable, Sequence
 
 from trax_ring import layers as tl
-from trax_ring.support.recipes import factory
+from trax_ring.core.factories import factory
 
 __all__ = ["GPT2", "Llama"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from trax_ring import layers as tl
-from trax_ring.support.recipes import factory
+from trax_ring.core.factories import factory
 
 __all__ = ["MLP"]
 

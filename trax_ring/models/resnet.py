@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 
 from trax_ring import layers as tl
-from trax_ring.support.recipes import factory
+from trax_ring.core.factories import factory
 
 __all__ = ["ResNet", "Resnet50", "WideResnet"]
 

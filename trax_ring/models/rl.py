@@ -5,7 +5,8 @@ from typing import Any
 
 from trax_ring import layers as tl
 from trax_ring.core import fixed_modes
-from trax_ring.support.recipes import factory, incidental
+from trax_ring.core.factories import factory
+from trax_ring.support.recipes import incidental
 
 __all__ = ["Policy"]
 

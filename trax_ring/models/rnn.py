@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trax_ring import layers as tl
-from trax_ring.support.recipes import factory
+from trax_ring.core.factories import factory
 
 __all__ = ["GRULM", "RNNLM", "LSTMSeq2SeqAttn"]
 

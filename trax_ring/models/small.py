@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 
 from trax_ring import layers as tl
-from trax_ring.support.recipes import factory
+from trax_ring.core.factories import factory
 from trax_ring.support.types import Array
 
 __all__ = ["SmallResNet", "TableMLP"]

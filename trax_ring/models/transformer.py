@@ -18,8 +18,8 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.core.parts import known_as
-from trax_ring.support.recipes import factory
 from trax_ring.support.types import Array
 
 __all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder", "TransformerLM"]

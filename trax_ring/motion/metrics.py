@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.layers import totals
 from trax_ring.models.ring import check_parents
 from trax_ring.motion import quaternions
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 
 __all__ = ["AngleErrors", "AngleLoss", "MeanAngleError", "angle_metrics"]
 

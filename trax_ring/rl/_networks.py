@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.layers.initializers import Initializer
 from trax_ring.rl._spaces import Spaces, in_range
 from trax_ring.shapes import Signature
-from trax_ring.support.recipes import factory
 
 Body = Callable[[], tl.Layer | list[tl.Layer]]
 

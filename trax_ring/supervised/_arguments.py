@@ -5,8 +5,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+import gin
+
 from trax_ring import data
 from trax_ring import layers as tl
+from trax_ring.core import mistakes
 from trax_ring.core.info import note_of
 from trax_ring.core.trees import walk
 from trax_ring.data.coding import Coding
@@ -23,11 +26,19 @@ Auto = Literal["auto"]
 
 def model_in_mode(model: Given[tl.Layer], mode: str) -> tl.Layer:
     """Builds the model. A finished layer follows the mode of each call instead."""
-    if isinstance(model, tl.Layer) or not callable(model):
-        return built(model, tl.Layer, "model")
-    parameters = inspect.signature(model).parameters
-    takes_mode = "mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return built(model(mode=mode) if takes_mode else model(), tl.Layer, "model")
+    if callable(model) and not isinstance(model, tl.Layer):
+        parameters = inspect.signature(model).parameters.values()
+        if any(each.name == "mode" or each.kind is each.VAR_KEYWORD for each in parameters):
+            model = model(mode=mode)
+    return layer_from(model, "model")
+
+
+def layer_from(given: Given[tl.Layer], name: str) -> tl.Layer:
+    """`given`, or what it builds. A function of arrays is refused with the cure."""
+    is_plain = callable(given) and not isinstance(given, tl.Layer | type)
+    if is_plain and not _gin_may_supply_arguments(given) and _required_by(given):
+        raise ValueError(f"{mistakes.advice_for(given)} {name} must be a layer; got {given!r}.")
+    return built(given, tl.Layer, name)
 
 
 def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> data.Inputs:
@@ -47,14 +58,25 @@ def schedule_from_builder(builder: Any) -> Any:
     """Calls `train`'s `lr_schedule_fn`, unless it is the schedule already."""
     if not callable(builder):
         return builder
-    parameters = inspect.signature(builder).parameters.values()
-    required = [
-        p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
-    ]
+    required = _required_by(builder)
     if required[:1] in (["history"], ["step"], ["count"]):
         return builder
-    gin_may_supply_them = hasattr(getattr(builder, "func", builder), "__wrapped__")
-    return builder() if gin_may_supply_them or not required else builder
+    return builder() if _gin_may_supply_arguments(builder) or not required else builder
+
+
+def _required_by(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [
+        p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
+    ]
+
+
+def _gin_may_supply_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        gin.get_bindings(getattr(function, "func", function), resolve_references=False)
+    except ValueError:  # gin does not know it
+        return False
+    return True
 
 
 def loss_and_metrics(
@@ -64,7 +86,7 @@ def loss_and_metrics(
     if loss_fn == "auto" and target:
         return target.loss(), target.metrics()
     loss_fn = tl.WeightedCategoryCrossEntropy if loss_fn == "auto" else loss_fn
-    loss = tl.Serial() if loss_fn is None else built(loss_fn, tl.Layer, "loss_fn")
+    loss = tl.Serial() if loss_fn is None else layer_from(loss_fn, "loss_fn")
     takes, before = loss_input(loss)
     if takes not in (Takes.LOGITS, Takes.LOG_PROBABILITIES):
         return loss, target.metrics() if isinstance(target, Numbers) and loss.n_in > 1 else {}
@@ -105,7 +127,7 @@ def coding_for(coding: Coding | None, loss: tl.Layer) -> Coding | None:
 
 def sorted_metrics(given: Mapping[str, Any]) -> dict[str, tl.Layer]:
     """The metrics as layers, in the order of their names."""
-    return {name: built(given[name], tl.Layer, f"The metric {name!r}") for name in sorted(given)}
+    return {name: layer_from(given[name], f"The metric {name!r}") for name in sorted(given)}
 
 
 def best_callbacks(highest: str | None, lowest: str | None) -> list[Callback]:

@@ -98,7 +98,7 @@ class TrainTask(_Batches):
         update_rule: Given[rules.UpdateRule] = rules.Backprop,
     ) -> None:
         super().__init__(labeled_data, sample_batch, export_prefix)
-        self.loss_layer = built(loss_layer, tl.Layer, "loss_layer")
+        self.loss_layer = _arguments.layer_from(loss_layer, "loss_layer")
         self.loss_name = loss_name or self.loss_layer.name
         self.optimizer = optimizer
         self.n_steps_per_checkpoint = n_steps_per_checkpoint
@@ -142,7 +142,7 @@ class EvalTask(_Batches):
         sample_batch: Tree = None,
         export_prefix: str | None = None,
     ) -> None:
-        self.metrics = [built(metric, tl.Layer, "A metric") for metric in metrics]
+        self.metrics = [_arguments.layer_from(metric, "A metric") for metric in metrics]
         self.metric_names = list(metric_names or [metric.name for metric in self.metrics])
         if len(self.metric_names) != len(self.metrics):
             raise ValueError(
@@ -201,7 +201,7 @@ class Loop:
                 "loss_chunk_size and use_memory_efficient_trainer are not supported. "
                 "To save memory, use Residual(remat=True), Remat or Chunk."
             )
-        self.model = built(model, tl.Layer, "model")
+        self.model = _arguments.layer_from(model, "model")
         self.eval_model = self.model if eval_model is None else eval_model
         self.tasks = [tasks] if isinstance(tasks, TrainTask) else list(tasks)
         self.eval_tasks = (

@@ -107,8 +107,8 @@ def recording(
         _under_way.reset(token)
 
 
-def factory(function: Builder) -> Builder:
-    """`configurable` for a function that builds a layer or an initializer; records its recipe."""
+def recorded(function: Builder) -> Builder:
+    """`configurable` for a function that builds something, such as a layer; records its recipe."""
 
     @standing_in_for(function)
     def build(*args: Any, **kwargs: Any) -> Any:
@@ -126,7 +126,7 @@ def factory(function: Builder) -> Builder:
 
 
 def is_factory(builder: object) -> bool:
-    """Whether `builder` was declared with `factory`."""
+    """Whether `builder` was declared with `recorded`."""
     return getattr(builder, "_is_factory", False)
 
 

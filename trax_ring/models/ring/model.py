@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.layers.initializers import CUT_NORMAL_STD, cut_normal
 from trax_ring.models.ring.matrix_scan import MatrixScan
 from trax_ring.support.checks import check_choice, check_counts
 from trax_ring.support.graphs import check_parents
-from trax_ring.support.recipes import factory
 
 _NORM_EPSILON = 1e-5
 

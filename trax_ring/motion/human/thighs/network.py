@@ -6,10 +6,10 @@ import optax
 from jax import Array, lax
 
 from trax_ring import layers as tl
+from trax_ring.core.factories import factory
 from trax_ring.motion.human.thighs import frames
 from trax_ring.motion.human.thighs.frames import BOUNDS, JUMBLED, KNEE, N_OUTPUTS
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import factory
 
 LIVE, OFFLINE = range(2)
 

@@ -1,0 +1,57 @@
+"""Calls that newcomers from other frameworks make, each refused with its cure."""
+
+import jax
+import numpy as np
+
+from trax_ring.core.info import Node, info_of
+from trax_ring.shapes import Signature
+from trax_ring.support.recipes import is_factory
+from trax_ring.support.types import Tree
+
+
+def check_signature(signature: Signature) -> None:
+    """Refuses a bare shape, as in `init((2, 5))`."""
+    leaves = jax.tree.leaves(signature)
+    if leaves and all(isinstance(leaf, int | np.integer) for leaf in leaves):
+        is_flat = isinstance(signature, tuple | list) and np.ndim(signature[0]) == 0
+        shape = tuple(signature) if is_flat else (2, 5)
+        raise ValueError(
+            f"Write init(shapes.ShapeDtype({shape})), or init(shapes.signature(x)) for inputs x: "
+            f"init needs the shape and type of each input, and {signature} has no type."
+        )
+
+
+def check_second_argument(layer: Node, x: Tree, weights: Tree) -> None:
+    """Refuses a second input where the weights go, as in `model(x, y)`."""
+    if not _is_array(weights):
+        return
+    if layer.n_in > 1 and not isinstance(x, tuple | list):
+        raise ValueError(
+            f"Pass the {layer.n_in} inputs of {layer.name} as one tuple, as in layer((x, y)): "
+            "the second argument of a call is the weights."
+        )
+    own = layer.weights
+    may_be_one_array = _is_array(own) or (isinstance(own, tuple) and not own)
+    if info_of(layer).is_function or not may_be_one_array:
+        raise ValueError(
+            f"Call {layer.name} with its inputs alone, as in layer(x), and a loss as in "
+            "loss((outputs, targets)): the second argument of a call is the weights."
+        )
+
+
+def advice_for(item: object) -> str:
+    """What to do about something that stands where a layer should."""
+    name = getattr(item, "__name__", "")
+    if isinstance(item, type) or is_factory(item):
+        return f"Call it to build the layer, as in {name}()."
+    if callable(item):
+        code = name if name.isidentifier() else "f"
+        return (
+            f'Wrap a function of arrays as tl.Fn("{code}", {code}), and call a function that '
+            "builds a layer."
+        )
+    return ""
+
+
+def _is_array(tree: Tree) -> bool:
+    return isinstance(tree, np.ndarray | jax.Array)

@@ -1,0 +1,39 @@
+"""The `name=` that every layer takes, whether or not its constructor mentions it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
+
+from trax_ring.core.info import Node, info_of
+from trax_ring.support.types import Builder
+
+_NAME = inspect.Parameter(
+    "name", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=str | None
+)
+
+
+def taking_name(builder: Builder, give: Callable[[str, Any, list[Any]], Node | None]) -> Builder:
+    """`builder` with a keyword `name`, unless it takes one already.
+
+    If a name is passed, the result is `give(name, what builder returned, its arguments)`.
+    """
+    signature = inspect.signature(builder)
+    parameters = list(signature.parameters.values())
+    if any(each.name == "name" or each.kind is each.VAR_KEYWORD for each in parameters):
+        return builder
+
+    @functools.wraps(builder)
+    def build(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        built = builder(*args, **kwargs)
+        return built if name is None else give(name, built, [*args, *kwargs.values()])
+
+    build.__signature__ = signature.replace(parameters=[*parameters, _NAME])  # type: ignore[attr-defined]
+    return cast(Builder, build)
+
+
+def rename(layer: Node, name: str) -> None:
+    """Gives `layer` this name in paths, printouts and errors."""
+    if not isinstance(name, str) or not name.strip("0123456789"):
+        raise ValueError(f'A layer\'s name must be a word, as in name="head"; got {name!r}.')
+    info_of(layer).given_name = vars(layer)["_name"] = name
