@@ -24,6 +24,7 @@ _COMMANDS = (
     "generate",
     "demo",
     "train",
+    "compare",
     "inspect",
     "track",
     "gait",

@@ -53,6 +53,7 @@ class IndexedInputs(Inputs):
 
     Args:
       training: Examples `(input, target)`, or dicts. Several inputs may come before the target.
+        The rows of an array are examples without a target, and have no loss weights either.
       held_out: The examples to evaluate on. Without them, only the training ones are evaluated.
       batch_size: Examples per batch, over all devices together.
       fields: The keys to take from examples that are dicts, in order.
@@ -114,11 +115,13 @@ class IndexedInputs(Inputs):
         n_rows = len(self.training)
         places = (number * self.batch_size + np.arange(self.batch_size))[share]
         rows = self._order(n_rows, seed, epoch)[places % n_rows]
-        first, *others, weights = self._taken(self.training, rows)
+        first, *others = self._taken(self.training, rows)
         if self.augment:
             generators = (np.random.default_rng((seed, epoch, row, 1)) for row in rows)
             first = np.stack(list(self._map(self.augment, first, generators)))
-        return first, *others, (weights.T * (places < n_rows)).T
+        if others:
+            others[-1] = (others[-1].T * (places < n_rows)).T
+        return first, *others
 
     def evaluation_batch(self, examples: Examples, number: int) -> Fields:
         """A batch of one pass, whose order is mixed so that its start is a fair sample."""
@@ -138,19 +141,21 @@ class IndexedInputs(Inputs):
         if isinstance(examples, Rows):
             batch = examples.take(rows)
         else:
-            read = self._map(lambda row: copied(self._fields_of(examples[row])), rows.tolist())
+            read = list(self._map(lambda row: self._fields_of(examples[row]), rows.tolist()))
+            if isinstance(read[0], np.ndarray):
+                return (_stacked(read),)
             batch = tuple(map(_stacked, zip(*read, strict=True)))
         return batch if self._has_weights else (*batch, np.ones(batch[-1].shape, np.float32))
 
-    def _fields_of(self, example: Any) -> Sequence[Any]:
-        if self._fields is None and isinstance(example, tuple | list):
-            return example
+    def _fields_of(self, example: Any) -> Sequence[Any] | np.ndarray:
+        if self._fields is None and isinstance(example, tuple | list | np.ndarray):
+            return copied(example)
         if isinstance(example, Mapping) and self._fields and example.keys() >= set(self._fields):
-            return [example[key] for key in self._fields]
+            return copied([example[key] for key in self._fields])
         found = f"the keys {list(example)}" if isinstance(example, Mapping) else type(example)
         raise ValueError(
-            "An example is a tuple (input, target), or a dict with the keys that `fields` names. "
-            f"Here fields is {self._fields}, and an example has {found}."
+            "An example is a tuple (input, target), an array, or a dict with the keys that "
+            f"`fields` names. Here fields is {self._fields}, and an example has {found}."
         )
 
 

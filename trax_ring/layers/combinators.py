@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring import fastmath
-from trax_ring.core import running, trees
+from trax_ring.core import mistakes, running, trees
 from trax_ring.core.dtypes import widened, with_headroom
 from trax_ring.core.errors import LayerError
 from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn, PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
+from trax_ring.core.parts import Named
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers.control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
 from trax_ring.support.config import configurable
@@ -142,7 +143,8 @@ class Parallel(Layer):
 def Branch(*layers: Any, name: str = "Branch") -> Layer:
     """Gives each layer its own copy of the top of the stack, and joins their outputs."""
     if len(layers) == 1:
-        return layers[0] if isinstance(layers[0], Layer) else Serial(layers[0])
+        only = layers[0] if isinstance(layers[0], Layer) else Serial(layers[0])
+        return only if name == "Branch" else Named(name, only)
     parallel = Parallel(*layers)
     copies = Select([i for layer in parallel.sublayers for i in range(layer.n_in)])
     branch = Serial(copies, parallel, name=name, sublayers_to_print=layers)
@@ -373,5 +375,5 @@ def _flattened(items: Sequence[Any]) -> Iterator[Layer]:
         elif isinstance(item, Layer):
             yield item
         else:
-            advice = " Call it to build the layer." if callable(item) else ""
-            raise ValueError(f"Found nonlayer object ({item!r}) among the layers.{advice}")
+            problem = f"Found nonlayer object ({item!r}) among the layers."
+            raise ValueError(f"{mistakes.advice_for(item)} {problem}".lstrip())

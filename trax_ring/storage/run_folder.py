@@ -103,6 +103,7 @@ class Folder:
         self._claim: Any = None
         self._work: Any = None
         self._known = self._stamp()
+        self._own_configuration: str | None = None
         if path:
             # One claim serves a whole process, where a new Loop often replaces an idle one.
             self._claim = filelock.FileLock(
@@ -155,7 +156,7 @@ class Folder:
     def note_configuration(self, text: str, step: int) -> None:
         """Adds `config.gin` to `notes`, under another name if that file must stay.
 
-        It must in a resumed run, and without `force` if the user has edited it.
+        It must if it is from before a resume, and without `force` if the user has edited it.
         """
         if self._path is None:
             return
@@ -169,7 +170,9 @@ class Folder:
             is_ours = there == _signed(there.rpartition(_SIGNATURE)[0])
             if self._known is None and (is_ours or self._force):
                 break
-        self.notes[name] = _signed(text)
+            if name == self._own_configuration and is_ours:
+                break
+        self.notes[name], self._own_configuration = _signed(text), name
 
     def write_notes(self) -> None:
         """Writes those of `notes` that are not written yet."""

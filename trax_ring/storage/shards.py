@@ -20,7 +20,7 @@ import numpy as np
 
 from trax_ring.support.types import Tree
 
-_ARRAY_FIELDS = ("flat_weights", "flat_state", "slots", "other_tasks", "marked_model")
+_ARRAY_FIELDS = ("flat_weights", "flat_state", "slots", "other_tasks", "marked_model", "ema")
 _NOTE = "in_shards"
 _READ_BACK_BYTES = 2**28
 

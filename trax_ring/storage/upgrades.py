@@ -18,7 +18,7 @@ from trax_ring.support.types import Tree
 Contents = dict[str, Any]
 """What a checkpoint holds. docs/checkpoints.md describes the keys."""
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 TRAX = 0
 """The version that stands for each of Trax's formats, which have no number."""
 UNLISTED_STATE_FILES = ("rl.pkl", "policy/model.pkl.gz", "restart_0/model.pkl.gz")
@@ -53,6 +53,8 @@ def upgraded(stored: object, path: Path, to_resume: bool = False) -> Contents:
             contents = _run_from_format_1(contents, path, to_resume and version == 1)
         if version <= 2:
             contents = _run_from_format_2(contents)
+        if version <= 3:
+            contents = _run_from_format_3(contents)
     return contents | {"format_version": FORMAT_VERSION, "upgraded_from": version}
 
 
@@ -128,6 +130,17 @@ def _run_from_format_2(contents: Contents) -> Contents:
     names = (name for name, _ in contents.get("definition", {}).get("loss", ()))
     loss_takes = next(filter(None, map(_TAKES_BY_NAME.get, names)), None)
     return {"is_finished": False, "loss_takes": loss_takes} | contents
+
+
+def _run_from_format_3(contents: Contents) -> Contents:
+    """Format 3 has no record for people, so a part of one is made from its definition."""
+    record = {
+        subject: (parts[0][0], {k: v for k, v in parts[0][1].items() if isinstance(v, str)})
+        for subject, parts in contents["definition"].items()
+    }
+    if contents["seed"] is not None:
+        record["random_seed"] = str(contents["seed"]), {}
+    return contents | {"task_steps": {}, "ema": None, "record": record, "directions": {}}
 
 
 def _flat(tree: Tree) -> list[np.ndarray | None]:

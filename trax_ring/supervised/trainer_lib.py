@@ -2,24 +2,27 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gin
 import jax
-import numpy as np
 
 from trax_ring import data, optimizers
 from trax_ring import layers as tl
+from trax_ring.core import paths
 from trax_ring.data.targets import ClassWeights
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
+from trax_ring.supervised._trainer_state import OptState, TrainerState, state_of
+from trax_ring.supervised._turns import ByPart, Turns
 from trax_ring.support import gin_state
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
@@ -50,35 +53,6 @@ USUAL_FILES = LAYERS_FILE, *JsonLines().output_files, *LearningCurve.output_file
 """What `train` writes by default, besides its checkpoint, config.gin and TensorBoard's events."""
 
 
-class OptState(NamedTuple):
-    """The `(model, loss)` weights, the update rule's state, and the optimizer's parameters."""
-
-    weights: Tree
-    slots: Tree
-    opt_params: Tree
-
-
-class _TrainerFields(NamedTuple):
-    step: int
-    opt_state: OptState
-    history: History
-    model_state: Tree
-
-
-class TrainerState(_TrainerFields):
-    """`(step, opt_state, history, model_state)`, with a leading device axis if there are several.
-
-    In a run that shards its weights, the arrays have their true shapes and stay in their shards.
-    `opt_state.weights[0]` and `model_state[0]` are the model's. `stop_reason` says why the run
-    ended, `failed` whether it went wrong, as with a NaN, and `interrupted` whether a signal ended
-    it. These three are not part of the tuple.
-    """
-
-    stop_reason: str | None = None
-    failed: bool = False
-    interrupted: bool = False
-
-
 @configurable
 class Trainer:
     """Trains `Serial(model, loss_fn)` on `inputs`, resuming from `output_dir` if it has a run.
@@ -89,6 +63,8 @@ class Trainer:
       loss_fn: A layer from the model's outputs and the rest of the batch to a scalar; None if
         the model's own output is the loss. 'auto' is the loss that suits the target of
         `data.from_table` and its kin, and for other data `WeightedCategoryCrossEntropy`.
+        A dict by path gives each part of the model a loss that trains only that part. Then
+        `optimizer`, `lr_schedule` and `update_rule` may be dicts with the same keys.
       optimizer: One of `trax_ring.optimizers` or an optax transformation, or a function that
         builds one.
       lr_schedule: A function from the step to the learning rate or to a dict of values, or a
@@ -104,6 +80,9 @@ class Trainer:
       callbacks: See that module.
       eval_inputs: Further inputs by name, evaluated as `metrics/<name>/<metric>`.
       class_weights: How much each class counts in the loss: 'balanced', a list, or by name.
+      ema: The decay, such as 0.999, of a moving average of the weights. The average is evaluated,
+        and is the model that the run gives.
+      turns: The order in which the parts of `loss_fn` take steps; by default one each.
       **settings: The fields of `Settings`, such as `loggers` and `mixed_precision`.
 
     Attributes:
@@ -111,14 +90,16 @@ class Trainer:
       keep_at: Tells of a step whether its checkpoint is kept.
     """
 
+    _turns = Turns()
+
     @passing_keywords_to(Settings)
     @restoring_random()
     def __init__(
         self,
         model: Given[tl.Layer],
-        loss_fn: Given[tl.Layer] | Auto | None,
-        optimizer: Given[AnyOptimizer],
-        lr_schedule: Schedule | float | None,
+        loss_fn: ByPart[Given[tl.Layer] | Auto | None],
+        optimizer: ByPart[Given[AnyOptimizer]],
+        lr_schedule: ByPart[Schedule | float | None],
         inputs: Given[AnyInputs],
         output_dir: PathLike | None = None,
         random_seed: int | None = None,
@@ -131,10 +112,12 @@ class Trainer:
         checkpoint_lowest: str | None = None,
         init_checkpoint: PathLike | None = None,
         *,
-        update_rule: Given[rules.UpdateRule] = rules.Backprop,
+        update_rule: ByPart[Given[rules.UpdateRule]] = rules.Backprop,
         callbacks: Sequence[Given[Callback]] = (),
         eval_inputs: Mapping[str, Given[AnyInputs]] | None = None,
         class_weights: ClassWeights | None = None,
+        ema: float | None = None,
+        turns: Sequence[paths.Patterns] | None = None,
         **settings: Any,
     ) -> None:
         options = Settings(n_devices=n_devices, **settings)
@@ -146,12 +129,21 @@ class Trainer:
         inputs = _arguments.inputs_for(trained, inputs, "inputs")
         sources = inputs.sources(n_devices, options.data_per_process)
         target = inputs.coding.target if inputs.coding else None
-        loss, usual_metrics = _arguments.loss_and_metrics(loss_fn, target, n_devices)
-        if class_weights is not None:
-            loss = _arguments.with_class_weights(loss, class_weights, target)
-        heads = _arguments.sorted_metrics(
-            {"loss": loss, **inputs.usual_metrics(usual_metrics)} if metrics is None else metrics
-        )
+        self._turns = by_turns = Turns.of(loss_fn, turns)
+        tasks, usual = [], dict[str, tl.Layer]()
+        for part in by_turns.parts:
+            pick = functools.partial(by_turns.value_for, part)
+            loss, of_loss = _arguments.loss_and_metrics(pick(loss_fn, "loss_fn"), target, n_devices)
+            if class_weights is not None:
+                loss = _arguments.with_class_weights(loss, class_weights, target)
+            schedule = _arguments.schedule_of(
+                pick(lr_schedule, "lr_schedule"), lambda: self.history
+            )
+            how = pick(optimizer, "optimizer"), schedule, pick(update_rule, "update_rule")
+            tasks.append(task := Task(sources.training, loss, *how, trains=part))
+            of_loss = {"loss": loss, **inputs.usual_metrics(of_loss)}
+            usual |= {paths.joined(task.name, name): each for name, each in of_loss.items()}
+        heads = _arguments.sorted_metrics(usual if metrics is None else metrics)
         evaluations = [Evaluation("train", sources.training_sample, heads)]
         if sources.held_out is not None:
             evaluations.append(Evaluation("eval", sources.held_out, heads))
@@ -160,20 +152,21 @@ class Trainer:
             _, whole, held_out = other.sources(n_devices, options.data_per_process)
             source = whole if held_out is None else held_out
             evaluations.append(Evaluation("eval", source, heads, prefix=f"{name}/"))
-        schedule = _arguments.schedule_of(lr_schedule, lambda: self.history)
+        facts = inputs.facts() | by_turns.facts() | dict(options.defined_by or {})
         plan = Plan(
             trained,
-            [Task(sources.training, loss, optimizer, schedule, update_rule)],
+            tasks,
             evaluations,
             _callbacks(callbacks, checkpoint_highest, checkpoint_lowest, should_write_summaries),
-            dataclasses.replace(
-                options, defined_by=inputs.facts() | dict(options.defined_by or {})
-            ),
+            dataclasses.replace(options, defined_by=facts),
             model_for_eval=evaluated,
+            which_task=by_turns.which_task,
             writes_summaries=should_write_summaries,
             saves_checkpoints=should_save_checkpoints,
-            coding=_arguments.coding_for(inputs.coding, loss),
+            coding=_arguments.coding_for(inputs.coding, tasks[0].loss),
             output_files=USUAL_FILES,
+            ema=ema,
+            repeats_batch=by_turns.repeats_batch,
         )
         self._seed, self._trains_in_place = random_seed, isinstance(model, tl.Layer)
         self.run = Run(plan).open(output_dir, random_seed, init_checkpoint)
@@ -221,14 +214,15 @@ class Trainer:
         check_counts(0, eval_frequency=eval_frequency, checkpoint_frequency=checkpoint_frequency)
 
         # A stream tells its length only at the end of its first pass.
-        def last() -> int | None:
-            if not epochs:
-                return steps or 0
+        def steps_of(n_epochs: int) -> int | None:
             length = self.run.steps_per_epoch()
-            return None if length is None else epochs * length
+            return None if length is None else self._turns.steps_for(n_epochs * length)
+
+        def last() -> int | None:
+            return steps_of(epochs) if epochs else steps or 0
 
         def report_at(step: int) -> bool:
-            usual = 100 if epochs is None else self.run.steps_per_epoch()
+            usual = 100 if epochs is None else steps_of(1)
             return every(usual if eval_frequency is None else eval_frequency, 1)(step)
 
         save_at = every(checkpoint_frequency) if checkpoint_frequency else report_at
@@ -325,16 +319,7 @@ class Trainer:
     @property
     def state(self) -> TrainerState:
         """A copy of the whole state of training."""
-        run = self.run
-        trees = *run.train_state.fetch(), jax.tree.map(np.asarray, run.optimizer_parameters())
-        with run.plan.types():
-            n_copies = 1 if run.plan.settings.cuts_weights else self.n_devices
-            copies = tl.for_n_devices(trees, n_copies, run.cluster.devices)
-            weights, state, slots, opt_params = jax.tree.map(jax.numpy.asarray, copies)
-        result = TrainerState(self.step, OptState(weights, slots, opt_params), self.history, state)
-        result.stop_reason, result.failed = self.stop_reason, self.run.failed
-        result.interrupted = run.stop_signal is not None
-        return result
+        return state_of(self.run)
 
     def _advance(self, last: LastStep, calendar: Calendar) -> None:
         check_counts(0, eval_steps=calendar.eval_steps)
@@ -348,9 +333,9 @@ class Trainer:
 def train(
     output_dir: PathLike | None,
     model: Given[tl.Layer] = gin.REQUIRED,
-    loss_fn: Given[tl.Layer] | Auto | None = "auto",
+    loss_fn: ByPart[Given[tl.Layer] | Auto | None] = "auto",
     inputs: Given[AnyInputs] = data.batcher,
-    optimizer: Given[AnyOptimizer] = optimizers.Adafactor,
+    optimizer: ByPart[Given[AnyOptimizer]] = optimizers.Adafactor,
     lr_schedule_fn: Any = None,
     trainer_class: Callable[..., Trainer] = Trainer,
     steps: int | None = None,
@@ -364,7 +349,7 @@ def train(
     checkpoint_lowest: str | None = None,
     *,
     epochs: int | None = None,
-    lr_schedule: Schedule | float | None = None,
+    lr_schedule: ByPart[Schedule | float | None] = None,
     checkpoint_frequency: int | None = None,
     permanent_checkpoints_at: Sequence[int] | None = None,
     permanent_checkpoint_frequency: int | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 
 from trax_ring import data, fastmath
 from trax_ring import layers as tl
+from trax_ring.core.paths import Patterns
 from trax_ring.data.streamed import StreamSource
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
@@ -81,6 +82,7 @@ class TrainTask(_Batches):
       n_steps_per_permanent_checkpoint: The default period of checkpoints that are kept.
       sample_batch: Tells the shapes; without it the first batch is used up for that.
       update_rule: One of `rules`.
+      trains: Path patterns of the weights that it updates; by default all.
     """
 
     def __init__(
@@ -96,6 +98,7 @@ class TrainTask(_Batches):
         export_prefix: str | None = None,
         *,
         update_rule: Given[rules.UpdateRule] = rules.Backprop,
+        trains: Patterns | None = None,
     ) -> None:
         super().__init__(labeled_data, sample_batch, export_prefix)
         self.loss_layer = _arguments.layer_from(loss_layer, "loss_layer")
@@ -103,7 +106,7 @@ class TrainTask(_Batches):
         self.optimizer = optimizer
         self.n_steps_per_checkpoint = n_steps_per_checkpoint
         self.n_steps_per_permanent_checkpoint = n_steps_per_permanent_checkpoint
-        self._lr_schedule = lr_schedule
+        self._lr_schedule, self._trains = lr_schedule, trains
         self._rule = built(update_rule, rules.UpdateRule, "update_rule")
 
     def learning_rate(self, step: int) -> Any:
@@ -126,7 +129,8 @@ class TrainTask(_Batches):
 
         source = self._source(open_pass, number, per_process)
         schedule = _arguments.schedule_of(self._lr_schedule, history)
-        return Task(source, self.loss_layer, self.optimizer, schedule, self._rule, self.loss_name)
+        how = self.optimizer, schedule, self._rule
+        return Task(source, self.loss_layer, *how, self.loss_name, self._trains)
 
 
 @configurable
@@ -168,6 +172,7 @@ class Loop:
       loss_chunk_size, use_memory_efficient_trainer: Refused; `Remat` and `Chunk` save memory.
       adasum: Refused; gradients are averaged.
       callbacks: Classes of Trax's kind, built as `cls(loop)`, or `callbacks.Callback`s.
+      ema: The decay of a moving average of the weights, which is evaluated and goes to `model`.
       **settings: The fields of `Settings`, such as `loggers` and `mixed_precision`.
     """
 
@@ -192,6 +197,8 @@ class Loop:
         use_memory_efficient_trainer: bool = False,
         adasum: bool = False,
         callbacks: Sequence[Any] | None = None,
+        *,
+        ema: float | None = None,
         **settings: Any,
     ) -> None:
         if adasum:
@@ -237,6 +244,7 @@ class Loop:
             save_through=self.save_checkpoint,
             first_step_number=1,
             records_speed=True,
+            ema=ema,
         )
         self._run = Run(plan).open(output_dir, random_seed)
         self._n_keys_drawn = 0

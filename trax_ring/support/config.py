@@ -3,12 +3,12 @@
 import functools
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 import inspect
-import re
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import gin
 
+from trax_ring.support.plain_errors import with_plain_errors
 from trax_ring.support.types import Builder
 
 Thing = TypeVar("Thing")
@@ -18,36 +18,7 @@ Given: TypeAlias = Thing | Callable[..., Thing]
 
 def configurable(builder: Builder) -> Builder:
     """Registers a class or function with gin, under its public name."""
-    registered: Any = gin.configurable(builder, module=public_home(builder.__module__))
-    if not isinstance(registered, type):
-        return _with_plain_errors(registered)
-    registered.__init__ = _with_plain_errors(registered.__init__)  # type: ignore[misc]
-    return cast(Builder, registered)
-
-
-def _with_plain_errors(registered: Builder) -> Builder:
-    """Gin adds a note of its own to each error. Whoever has bound nothing is spared that."""
-
-    @functools.wraps(registered)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return registered(*args, **kwargs)
-        except Exception as error:
-            if gin.config_str():
-                raise
-            plain = _without_gin(error)
-        raise plain
-
-    return cast(Builder, call)
-
-
-def _without_gin(error: Exception) -> BaseException:
-    if missing := re.match(r"Required bindings for `(\S+)` not .*?\['(\w+)'", str(error)):
-        return TypeError(f"{missing[1]} needs the argument {missing[2]!r}.")
-    original = error.__context__
-    if original is None or not isinstance(error, type(original)) or not original.__traceback__:
-        return error
-    return original.with_traceback(original.__traceback__.tb_next)
+    return with_plain_errors(gin.configurable(builder, module=public_home(builder.__module__)))
 
 
 def public_home(module: str) -> str:

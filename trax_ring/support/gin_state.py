@@ -52,6 +52,11 @@ def usage() -> Usage:
     return gin.config.singleton_value(__name__, Usage)
 
 
+def is_in_use() -> bool:
+    """Whether anything is bound."""
+    return bool(gin.config_str())
+
+
 def statements(text: str) -> dict[str, str]:
     """The bindings and macros of a gin text, by their left sides."""
     return {match[1]: match[0] for match in _STATEMENT.finditer(text.strip())}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trax_ring.storage import shards
+from trax_ring.storage.files import atomic_path
 from trax_ring.storage.run_folder import SUFFIX
 from trax_ring.support.checks import check_fields
 from trax_ring.support.config import configurable
@@ -332,7 +333,8 @@ class LearningCurve(Callback):
 
     def on_end(self, run: RunView) -> None:
         if run.is_chief and run.output_dir and self._has_news:
-            curves.draw(run.history, run.output_dir / self.output_files[0])
+            with atomic_path(run.output_dir / self.output_files[0]) as partial:
+                curves.draw({"": run.history}, curves.names_in([run.history]), partial)
         self._drawn_at, self._has_news = time.monotonic(), False
 
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from trax_ring.core import bases
 from trax_ring.storage import run_folder, shards, upgrades, weight_files
+from trax_ring.support import gin_state
 from trax_ring.support.types import Array
-from trax_ring.train import snapshots
+from trax_ring.train import record, snapshots
 from trax_ring.train.definition import RATE, Definition, definition_of, differences
 from trax_ring.train.plan import Plan
 from trax_ring.train.state import TrainState
@@ -29,6 +30,7 @@ class Checkpointer:
       found: The checkpoint that the folder held when it was opened, if any.
       has_begun: Whether a step since opening had finite metrics, or a save was asked for.
       has_unsaved_work: Whether it has taken such a step since the last checkpoint.
+      last_step: The step that the run is heading for, if that is known.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Checkpointer:
         self.found = run_folder.checkpoint_in(path) if path else None
         self.saves = path is not None and plan.saves_checkpoints
         self.has_begun = self.has_unsaved_work = self._resumes_from_trax = False
+        self.last_step: int | None = None
         self._writing: Future[None] | None = None
         if path and self.saves and plan.settings.cuts_weights:
             shards.check_folder(path)
@@ -75,6 +78,14 @@ class Checkpointer:
         """Notes what a resume must match. The layers must be initialised."""
         if self._path:
             self._definition = definition_of(self._plan)
+
+    def describe_run(self, progress: snapshots.Progress) -> None:
+        """Notes for people how the run is set up, once all its parts are built."""
+        self._first_step = progress.step
+        self._bindings = gin_state.operative_config() if gin_state.is_in_use() else ""
+        self._record = (
+            record.record_of(self._plan, self._train_state, progress.seed) if self._path else {}
+        )
 
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None
@@ -114,17 +125,26 @@ class Checkpointer:
     def note_finite_step(self) -> None:
         """From now on there is something to save."""
         self.has_unsaved_work = True
-        self._begin()
+        if not self.has_begun:
+            self._write_notes()
 
-    def _begin(self) -> None:
-        """Writes the files that describe the run, if that is not done yet."""
+    def _write_notes(self) -> None:
+        """Writes the files that describe the run, unless they are up to date."""
         if not self.has_begun and self._resumes_from_trax:
             self.folder.keep_trax_files()
         self.has_begun = True
+        if self._path:
+            self._record |= record.schedule_of(self._plan, self.last_step)
+            text = "\n".join(filter(None, [record.as_comments(self._record), self._bindings]))
+            self.folder.note_configuration(text, self._first_step)
         self.folder.write_notes()
 
     def write(
-        self, names: Sequence[str], progress: snapshots.Progress, opt_params: Mapping[str, Any]
+        self,
+        names: Sequence[str],
+        progress: snapshots.Progress,
+        opt_params: Mapping[str, Any],
+        directions: Mapping[str, bool | None],
     ) -> bool:
         """Starts to write checkpoints, unless the weights are not finite. `wait` ends that.
 
@@ -132,7 +152,7 @@ class Checkpointer:
         """
         self.wait()
         self.folder.refuse_if_taken()
-        self._begin()
+        self._write_notes()
         assert self._path
         is_first = self._cluster.from_each_process(run_folder.checkpoint_in(self._path) is None)[0]
         if is_first:  # A folder with kept checkpoints alone could not be resumed.
@@ -140,7 +160,10 @@ class Checkpointer:
         if run_folder.LAST in names:
             self.has_unsaved_work = False
         contents = snapshots.pack(progress, self._train_state, opt_params, self._definition)
-        contents |= self._for_prediction
+        contents |= self._for_prediction | {
+            "record": dict(self._record),
+            "directions": dict(directions),
+        }
         # A step's metrics come before its update, so they can miss an update that overflows.
         if not _are_finite(jax.tree.leaves(contents["flat_weights"])):
             return False

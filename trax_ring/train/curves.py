@@ -1,22 +1,29 @@
-"""The plot of a run's history."""
+"""The plot of the history of one run or several."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from trax_ring.storage.files import atomic_path
 from trax_ring.train.history import History
 
 _MAX_PANELS = 24
 _COLOURS = {"train": "tab:blue", "eval": "tab:orange"}
 
 
-def draw(history: History, path: Path) -> None:
-    """Writes a plot with one panel per metric, and one line per mode."""
+def names_in(histories: Iterable[History]) -> list[str]:
+    """The metrics that any of them has in any mode."""
+    return sorted({n for each in histories for m in each.modes for n in each.metrics_for_mode(m)})
+
+
+def draw(histories: Mapping[str, History], names: Sequence[str], path: Path) -> None:
+    """Writes a plot with one panel per metric, and one line per run and mode.
+
+    One run has a colour for each mode. Several have one each, and are dashed on training data.
+    """
     from matplotlib.figure import Figure
 
-    names = sorted({name for mode in history.modes for name in history.metrics_for_mode(mode)})
     n_left_out, names = len(names[_MAX_PANELS:]), names[:_MAX_PANELS]
     n_columns = min(3, len(names))
     n_rows = math.ceil(len(names) / n_columns)
@@ -24,16 +31,20 @@ def draw(history: History, path: Path) -> None:
     figure.subplots_adjust(0.07, 0.2 / n_rows, 0.98, 1 - 0.12 / n_rows, wspace=0.3, hspace=0.5)
     for i, name in enumerate(names):
         axes = figure.add_subplot(n_rows, n_columns, i + 1)
-        for mode in history.modes:
-            if points := history.get(mode, name):
-                steps, values = np.array(points, float).T
-                style = ".-" if len(points) < 50 else "-"
-                axes.plot(steps, values, style, label=mode, color=_COLOURS.get(mode))
+        lines, labels = [], []
+        for number, (run, history) in enumerate(histories.items()):
+            for mode in (mode for mode in history.modes if history.get(mode, name)):
+                steps, values = np.array(history.get(mode, name), float).T
+                colour, dashes = _COLOURS.get(mode), "-"
+                if len(histories) > 1:
+                    colour, dashes = f"C{number}", "--" if mode == "train" else "-"
+                dots = "." if len(steps) < 50 else ""
+                lines += axes.plot(steps, values, dots + dashes, color=colour)
+                labels.append(f"{run} {mode}".strip().replace("$", r"\$"))
         axes.set_title(name, fontsize=10, parse_math=False)
         axes.set_xlabel("step")
         axes.grid(alpha=0.3)
-        axes.legend(loc="best", fontsize=8)
+        axes.legend(lines, labels, loc="best", fontsize=8)
     if n_left_out:
         figure.text(0.01, 0.005, f"{n_left_out} more metrics are only in the logs.")
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=90)
+    figure.savefig(path, dpi=90)

@@ -30,7 +30,7 @@ class Evaluator:
         self._sampled: set[int] = set()
         # Sets with the same metrics share what is compiled.
         self._scorers = {
-            id(each.metrics): Scorer(each.metrics, train_state.layers[0], plan)
+            id(each.metrics): Scorer(each.metrics, train_state.layers, plan)
             for each in plan.evaluations
         }
 
@@ -63,7 +63,7 @@ class Evaluator:
         loss, layer = self._plan.tasks[task].loss, self._train_state.layers[task]
         if loss.n_in < 2 and not any(isinstance(part, Metric) for part in walk(layer)):
             return  # nothing here takes targets
-        scorer = Scorer({"loss": loss}, layer, self._plan)
+        scorer = Scorer({"loss": loss}, [layer], self._plan)
         with self._plan.types(), _located(f"In the batch of step {step}"):
             scorer.explain(self._train_state.current(task)[:2], fields)
 
@@ -111,7 +111,7 @@ class Evaluator:
         label = "Evaluating" if total else "Evaluating to the end (eval_steps sets a limit)"
         bar = progress_bar(label, batches, total=total, shown=self._plan.settings.cluster.is_chief)
         with self._plan.types(), _located(f"In the {each.prefix}{each.mode} data"):
-            trees = self._train_state.current()[:2]
+            trees = self._train_state.to_evaluate()
             values = self._scorers[id(each.metrics)].values(trees, bar, self._key)
         return {f"metrics/{each.prefix}{name}": value for name, value in values.items()}
 

@@ -11,6 +11,7 @@ from trax_ring.parallel.cluster import Cluster
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support import recipes
 from trax_ring.support.types import Tree
+from trax_ring.train.plan import Plan
 
 
 class Feed:
@@ -78,6 +79,14 @@ class Feed:
         if (batch := next(self._batches, None)) is not None:
             self._next = as_items(batch)
         return batch is not None
+
+
+def feeds_for(plan: Plan, seed: int) -> list[Feed]:
+    """The feed of each task."""
+    cluster = plan.settings.cluster
+    if plan.repeats_batch:
+        return [Feed(plan.tasks[0].source, seed, cluster)] * len(plan.tasks)
+    return [Feed(task.source, seed, cluster) for task in plan.tasks]
 
 
 def _zeros(field: Tree) -> Tree:

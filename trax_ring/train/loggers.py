@@ -12,7 +12,7 @@ import gin
 from tqdm import tqdm
 
 from trax_ring.storage.files import atomic_path
-from trax_ring.support.config import configurable
+from trax_ring.support.config import Given, built, configurable
 from trax_ring.support.extras import import_extra
 
 __all__ = ["JsonLines", "Logger", "TensorBoard", "Terminal", "Wandb"]
@@ -174,6 +174,13 @@ class Wandb(Logger):
 def file_loggers() -> list[Logger]:
     """What a run with a folder logs to by default, besides the terminal."""
     return [TensorBoard(), JsonLines()]
+
+
+def new_loggers(given: Sequence[Given[Logger]] | None, writes_files: bool) -> list[Logger]:
+    """Builds the loggers that were given, or else the default ones."""
+    if given is None:
+        return [Terminal(), *(file_loggers() if writes_files else ())]
+    return [built(each, Logger, "A logger") for each in given]
 
 
 def _required(output_dir: Path | None, logger: Logger) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trax_ring.support.checks import check_unset
-from trax_ring.support.config import configurable
+from trax_ring.support.recipes import recorded
 
 __all__ = ["MultifactorSchedule", "constant", "multifactor", "warmup", "warmup_and_rsqrt_decay"]
 
@@ -22,26 +22,26 @@ _FACTORS_THAT_READ = {
 }
 
 
-@configurable
+@recorded
 def constant(value: float) -> Schedule:
     """`value` from step 1 on. As in Trax, step 0 has rate 0."""
     return lambda step: float(value * _ramp(step, 1))
 
 
-@configurable
+@recorded
 def warmup(n_warmup_steps: int, max_value: float) -> Schedule:
     """Rises linearly from 0, reaches `max_value` at step `n_warmup_steps + 1` and stays there."""
     return lambda step: float(max_value * _ramp(step, n_warmup_steps + 1))
 
 
-@configurable
+@recorded
 def warmup_and_rsqrt_decay(n_warmup_steps: int, max_value: float) -> Schedule:
     """Rises like `warmup`, then falls in proportion to `1 / √step`."""
     peak = n_warmup_steps + 1
     return lambda step: float(max_value * _ramp(step, peak) * math.sqrt(peak / max(step, peak)))
 
 
-@configurable
+@recorded
 def multifactor(
     factors: str = "constant * linear_warmup * rsqrt_decay",
     constant: float = 0.1,
@@ -94,7 +94,7 @@ def multifactor(
     return schedule
 
 
-@configurable
+@recorded
 def MultifactorSchedule(
     history: Any = None,
     factors: str = "constant * linear_warmup * rsqrt_decay",

@@ -12,6 +12,7 @@ import jax
 import optax
 
 from trax_ring import layers as tl
+from trax_ring.core import paths
 from trax_ring.core.paths import Patterns
 from trax_ring.data.coding import Coding
 from trax_ring.data.source import Source
@@ -23,7 +24,7 @@ from trax_ring.train.batches import Batch, make_batch
 from trax_ring.train.callbacks import Callback
 from trax_ring.train.loggers import Logger
 from trax_ring.train.lr_schedules import multifactor
-from trax_ring.train.optimizing import AnyOptimizer, adapt
+from trax_ring.train.optimizing import AnyOptimizer, adapt, scheduled
 from trax_ring.train.rules.backprop import Backprop
 from trax_ring.train.rules.base import UpdateRule
 
@@ -116,6 +117,8 @@ class Task:
         keeps it, and any other gets `multifactor()`.
       rule: What a step does.
       loss_name: If set, the mean training loss is also recorded as `metrics/<loss_name>`.
+      trains: Path patterns of the weights that it updates; by default all. They also name the
+        task in the logs. Its optimizer then counts only this task's steps.
     """
 
     def __init__(
@@ -126,8 +129,11 @@ class Task:
         schedule: Schedule | float | None = None,
         rule: Given[UpdateRule] = Backprop,
         loss_name: str | None = None,
+        trains: Patterns | None = None,
     ) -> None:
-        self.source, self.loss_name = source, loss_name
+        self.source, self.optimizer = source, optimizer
+        self.loss_name, self.trains = loss_name, trains
+        self.name = trains if isinstance(trains, str) else "+".join(trains or ())
         self.loss = tl.Serial() if loss is None else loss
         self.rule: UpdateRule = built(rule, UpdateRule, "update_rule")
         self.optimizing = adapt(optax.identity() if optimizer is None else optimizer)
@@ -139,15 +145,21 @@ class Task:
                 f"The optimizer's learning_rate of {rate} would be ignored, since there is a "
                 "schedule. Change the schedule instead, or set it to None."
             )
-        self._schedule = schedule
+        self.schedule = schedule
 
     def scheduled(self, number: int) -> dict[str, float]:
         """The schedule's values for the update with this number."""
-        if self._schedule is None:
+        if self.schedule is None:
             return {}
-        values = self._schedule(number) if callable(self._schedule) else self._schedule
+        values = self.schedule(number) if callable(self.schedule) else self.schedule
         values = values if isinstance(values, Mapping) else {"learning_rate": values}
         return {name: float(value) for name, value in values.items()}
+
+    def parameters(self, number: int) -> dict[str, Any]:
+        """The optimizer's parameters, with the schedule's values for that update."""
+        defaults = {"learning_rate": None, **self.optimizing.parameters}
+        values = scheduled(defaults, self.scheduled(number))
+        return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -207,6 +219,27 @@ class Plan:
     """What was learned from the data, for the checkpoint."""
     output_files: Sequence[str] = ()
     """What the job itself writes in the run's folder. Loggers and callbacks name their own."""
+    ema: float | None = None
+    """The decay of a moving average of the weights, which is evaluated and is the run's model."""
+    repeats_batch: When | None = None
+    """If set, the tasks read one source together, and these steps get the batch of the last."""
+
+    def __post_init__(self) -> None:
+        if self.ema is not None and not 0 < self.ema < 1:
+            raise ValueError(f"ema is a decay between 0 and 1, as in ema=0.999; got {self.ema}.")
+
+    @functools.cached_property
+    def task_names(self) -> list[str]:
+        """What logs call each task: the part that it trains, or from 1 on its number."""
+        names = [task.name for task in self.tasks]
+        return [
+            name if name and names.count(name) == 1 else str(index or "")
+            for index, name in enumerate(names)
+        ]
+
+    def training_metric(self, task: int, name: str) -> str:
+        """The name in the history of something that a task's steps report."""
+        return paths.joined("training", self.task_names[task], name)
 
     @property
     def eval_model(self) -> tl.Layer:

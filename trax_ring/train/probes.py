@@ -27,6 +27,7 @@ _MAX_PROBE_SIZE = 2**20
 _INPUT_RANGES = (-2, 2), (0.05, 0.95), (-40, 40)
 _STAND_IN_INPUTS = [ShapeDtype(s, t) for t in (np.float32, np.int32) for s in ((2, 4, 6), (2, 6))]
 
+_SMALL = {"kernel": ShapeDtype((1, 1)), "bias": ShapeDtype((1,))}
 _FIRST_STEPS = 12
 _STEPS = (*range(_FIRST_STEPS), 100, 1000, 10_000, 100_000)
 # Four weights are zero and have a gradient. Two have no gradient, so only weight decay moves them.
@@ -61,8 +62,23 @@ def probe_optimizer(transformation: Any, weights: Tree) -> Probe | None:
 
     Only a transformation that picks parts of the model's tree is run on one like `weights`.
     """
-    trees = [{"kernel": ShapeDtype((1, 1)), "bias": ShapeDtype((1,))}, weights]
-    return _first_result(functools.partial(_run_optimizer, transformation), trees)
+    return _first_result(functools.partial(_run_optimizer, transformation), [_SMALL, weights])
+
+
+def first_update(transformation: Any, weights: Tree) -> float | None:
+    """How far a gradient of one moves a weight of zero: for Adam and SGD, the learning rate."""
+
+    def run(like: Tree) -> float:
+        zeros = jax.tree.map(lambda x: np.zeros((1,) * len(x.shape), np.float32), like)
+        update = optax.with_extra_args_support(transformation).update
+
+        def changes(zeros: Tree) -> Tree:
+            ones = jax.tree.map(jnp.ones_like, zeros)
+            return update(ones, transformation.init(zeros), zeros, value=jnp.float32(1))[0]
+
+        return max(np.abs(change).item() for change in jax.tree.leaves(jax.jit(changes)(zeros)))
+
+    return _first_result(run, [_SMALL, weights])
 
 
 def rate_ratios(old: Probe, new: Probe) -> dict[int, float] | None:

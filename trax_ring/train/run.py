@@ -19,7 +19,6 @@ from trax_ring.parallel.cluster import n_rows_of
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.support import gin_state
-from trax_ring.support.config import built
 from trax_ring.support.copies import copied
 from trax_ring.support.progress import progress_bar
 from trax_ring.support.seeding import OwnGenerators, restoring_random
@@ -28,12 +27,11 @@ from trax_ring.train import memory, snapshots
 from trax_ring.train.callbacks import Callback, StopOnNaN
 from trax_ring.train.checkpointer import Checkpointer
 from trax_ring.train.evaluation import Evaluator
-from trax_ring.train.feeds import Feed
+from trax_ring.train.feeds import feeds_for
 from trax_ring.train.history import History
 from trax_ring.train.in_flight import InFlight, Started
-from trax_ring.train.loggers import Logger, Terminal, file_loggers
-from trax_ring.train.optimizing import scheduled
-from trax_ring.train.plan import Calendar, Plan
+from trax_ring.train.loggers import Logger, file_loggers, new_loggers
+from trax_ring.train.plan import Calendar, Plan, never
 from trax_ring.train.state import TrainState
 from trax_ring.train.steps import Scalars
 from trax_ring.train.stopping import Stoppable
@@ -78,7 +76,7 @@ class Run(Stoppable):
         self._evaluator = Evaluator(plan, self.train_state)
         self.directions = self._evaluator.directions()
         for index, task in enumerate(plan.tasks):
-            self.directions[f"{_training_prefix(index)}loss"] = False
+            self.directions[plan.training_metric(index, "loss")] = False
             if task.loss_name:
                 self.directions[f"metrics/{task.loss_name}"] = False
 
@@ -91,7 +89,8 @@ class Run(Stoppable):
     ) -> Self:
         """Resumes the run in `output_dir`, or starts one, from `weights_file` if there is one."""
         self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
-        loggers = self._new_loggers() if self.is_chief else []
+        writes_files = bool(self.output_dir and self.plan.writes_summaries)
+        loggers = new_loggers(self.plan.settings.loggers, writes_files) if self.is_chief else []
         # A resume may turn the default loggers on, so their files count in any case.
         writers: list[Plan | Logger | Callback] = [
             self.plan,
@@ -183,7 +182,7 @@ class Run(Stoppable):
         last_step = last if callable(last) else lambda: last
 
         def is_at_end() -> bool:
-            bar.total = last_step()
+            bar.total = self._checkpointer.last_step = last_step()
             return bar.total is not None and self.step >= bar.total
 
         bar = progress_bar("Training", initial=self.step, unit="step", shown=self.is_chief)
@@ -211,22 +210,27 @@ class Run(Stoppable):
         task = self.plan.which_task(self.step + 1)
         if task not in range(len(self.plan.tasks)):
             raise ValueError(f"which_task gives {task!r}, but there are {len(self.plan.tasks)}.")
-        number = self.step + self.plan.first_step_number
-        feed, values = self._feeds[task], self.plan.tasks[task].scheduled(number)
+        own_steps = self._progress.task_steps.get(task, 0)
+        n_updates = self.step if self.plan.tasks[task].trains is None else own_steps
+        first = self.plan.first_step_number
+        numbers = np.array((first + self.step, first + n_updates), np.int32)
+        feed, values = self._feeds[task], self.plan.tasks[task].scheduled(first + self.step)
         with self.plan.types():
             if batch is None:
                 placed = feed.on_devices()
             else:
                 per_process = self.plan.settings.data_per_process
                 placed = on_devices(copied(batch), self.cluster, per_process)
-            arguments = placed, self._train_key, np.int32(number), values
+            arguments = placed, self._train_key, numbers, values
             if task not in self.footprints:
                 self.footprints[task] = self.train_state.footprint(task, *arguments)
                 memory.refuse_if_too_large(self.footprints[task], self.cluster)
                 self.message(str(self.footprints[task]))
             scalars = self.train_state.start_step(task, *arguments)
         self._progress.step += 1
-        if batch is None:  # A step that could not start leaves its batch for the next try.
+        self._progress.task_steps[task] = own_steps + 1
+        # A step that could not start leaves its batch for the next try.
+        if batch is None and not (self.plan.repeats_batch or never)(self.step + 1):
             feed.move_on()
         # Only now wait for earlier steps, so that the devices always have work queued.
         self._read_metrics(self._in_flight.add(Started(task, self.step, placed, scalars)))
@@ -247,7 +251,7 @@ class Run(Stoppable):
                 self._evaluator.explain(task, step, batch)
             for name, value in values.items() if batch_count else ():
                 weight = batch_count if name == "loss" else 1
-                self._progress.add(_training_prefix(task) + name, value, weight)
+                self._progress.add(self.plan.training_metric(task, name), value, weight)
                 if name == "loss" and (loss_name := self.plan.tasks[task].loss_name):
                     self._progress.add(f"metrics/{loss_name}", value, weight)
             for callback in self._callbacks:
@@ -299,9 +303,7 @@ class Run(Stoppable):
 
     def optimizer_parameters(self, task: int = 0) -> dict[str, Any]:
         """The optimizer's parameters, with the schedule's values for the present step."""
-        defaults = {"learning_rate": None, **self.plan.tasks[task].optimizing.parameters}
-        values = scheduled(defaults, self.plan.tasks[task].scheduled(self.step))
-        return {name: value for name, value in values.items() if value is not None}
+        return self.plan.tasks[task].parameters(self.step)
 
     def report(self, eval_steps: int | None = None) -> None:
         """Records the training metrics since the last report, evaluates, tells the callbacks."""
@@ -310,7 +312,7 @@ class Run(Stoppable):
         values = self._progress.take_means()
         for task in range(len(self.plan.tasks)):
             if (rate := self.optimizer_parameters(task).get("learning_rate")) is not None:
-                values[f"{_training_prefix(task)}learning_rate"] = float(rate)
+                values[self.plan.training_metric(task, "learning_rate")] = float(rate)
         since_step, since_time = self._last_report
         speed = {_SPEED: (self.step - since_step) / (time.perf_counter() - since_time)}
         self.record("train", values | speed, only_logged=() if self.plan.records_speed else speed)
@@ -346,7 +348,8 @@ class Run(Stoppable):
         for task, feed in enumerate(self._feeds):
             self._progress.data_positions[f"train {task}"] = feed.position
             self._progress.data_positions[f"length {task}"] = feed.source.length or 0
-        if not self._checkpointer.write(names, self._progress, self.optimizer_parameters()):
+        parameters = self.optimizer_parameters()
+        if not self._checkpointer.write(names, self._progress, parameters, self.directions):
             self.message("The weights are not finite, so they are not saved.")
             self.request_stop("the weights are not finite", failed=True)
         if not self._may_overlap:
@@ -405,7 +408,7 @@ class Run(Stoppable):
         keys = fastmath.random.split(fastmath.random.get_prng(seed), 3)
         init_key, self._train_key, eval_key = np.asarray(keys)
         self._evaluator.open(seed, eval_key, self.message)
-        self._feeds = [Feed(task.source, seed, self.cluster) for task in self.plan.tasks]
+        self._feeds = feeds_for(self.plan, seed)
         for feed in self._feeds:
             check_targets(self.plan.model, feed.peek() if feed.source.signature is None else ())
         examples = [feed.example() for feed in self._feeds]
@@ -430,13 +433,6 @@ class Run(Stoppable):
                 feed.source.length = stored_data.get(f"length {task}") or None
         return [f"Resuming from {path} at step {self.step}.", *changes]
 
-    def _new_loggers(self) -> list[Logger]:
-        loggers = self.plan.settings.loggers
-        if loggers is None:
-            writes_files = self.output_dir and self.plan.writes_summaries
-            loggers = [Terminal(), *(file_loggers() if writes_files else ())]
-        return [built(given, Logger, "A logger") for given in loggers]
-
     def _open_loggers_and_callbacks(self, loggers: Sequence[Logger], news: Sequence[str]) -> None:
         for logger in loggers:
             logger.open(self.output_dir, self.step)
@@ -454,7 +450,7 @@ class Run(Stoppable):
             callback.on_start(self)
         for line in gin_state.notice_of_unused():
             self.message(line)
-        self.folder.note_configuration(gin_state.operative_config(), self.step)
+        self._checkpointer.describe_run(self._progress)
         self._last_report = self.step, time.perf_counter()
 
     @contextlib.contextmanager
@@ -482,10 +478,6 @@ class Run(Stoppable):
             self.request_stop(f"the data raised {error!r}", failed=True)
             return error
         return None
-
-
-def _training_prefix(task: int) -> str:
-    return f"training/{task}/" if task else "training/"
 
 
 def _close_all(loggers: Sequence[Logger]) -> None:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from trax_ring.train import placement
 from trax_ring.train.plan import Plan
 
 Trees = tuple[Tree, Tree]
-"""The weights and the state of `Serial(model, loss)`."""
+"""The weights and the state, each as `(model, *losses)`."""
 
 _MOST_JOINED_ROWS = 2**14  # a metric may compare every row with every other
 _MOST_JOINED_BYTES = 2**28
@@ -38,7 +38,9 @@ class Scorer:
     sees one batch at a time, as in training, since it may compare the rows with each other.
     """
 
-    def __init__(self, metrics: Mapping[str, tl.Layer], trained: tl.Layer, plan: Plan) -> None:
+    def __init__(
+        self, metrics: Mapping[str, tl.Layer], trained: Sequence[tl.Layer], plan: Plan
+    ) -> None:
         cluster = plan.settings.cluster
         for name, metric in metrics.items():
             if metric.n_out != 1:
@@ -166,8 +168,9 @@ class Scorer:
         with scopes.opened(), totals.scoring(weights, explains):
             if not has_weights(metric):
                 metric.init(shapes.signature(as_values(inputs)), fastmath.random.get_prng(0))
-            # The loss may be one of the metrics, and may have learnt weights of its own.
-            self._trained.weights, self._trained.state = trees
+            # A loss may be one of the metrics, and may have learnt weights of its own.
+            for index, layer in enumerate(self._trained, 1):
+                layer.weights, layer.state = ((tree[0], tree[index]) for tree in trees)
             yield
 
     def _value(self, name: str, total: Tree, count: float) -> float:

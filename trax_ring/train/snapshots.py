@@ -17,6 +17,7 @@ from trax_ring.layers.loss_inputs import Takes
 from trax_ring.parallel.layouts import is_in_shards
 from trax_ring.storage import weight_files
 from trax_ring.support.types import Array, Tree
+from trax_ring.train.averaging import with_leaves
 from trax_ring.train.definition import Definition
 from trax_ring.train.history import History
 from trax_ring.train.plan import Plan
@@ -40,6 +41,8 @@ class Progress:
     """The flat weights and state that a callback has set aside."""
     is_finished: bool = False
     """Whether it has reached its last step, or a callback has ended it."""
+    task_steps: dict[int, int] = dataclasses.field(default_factory=dict)
+    """How many of the steps each task has taken."""
 
     def add(self, name: str, value: float, weight: float = 1) -> None:
         """Counts a step's value towards the next report."""
@@ -91,6 +94,8 @@ def pack(
         "unreported": dict(progress.unreported),
         "data_positions": progress.data_positions,
         "marked_model": progress.marked_model,
+        "task_steps": dict(progress.task_steps),
+        "ema": train_state.fetch_beside_average(),
         "gin_config": gin.config_str(),
     }
     return bases.referring_to_base(contents, layer.sublayers[0])
@@ -130,6 +135,7 @@ def progress_in(contents: Mapping[str, Any], default_seed: int) -> Progress:
         contents["changes"],
         contents["marked_model"],
         contents["is_finished"],
+        contents["task_steps"],
     )
 
 
@@ -139,6 +145,8 @@ def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) ->
     layer = train_state.layers[0]
     weights = loading.pour_into(layer, "weights", contents["flat_weights"], first.weights, path)
     state = loading.pour_into(layer, "state", contents["flat_state"], first.state, path)
+    in_training, average, n_updates = _beside_average(train_state, weights[0], contents, path)
+    weights = in_training, weights[1]
     slots, other_tasks, masks = contents["slots"], contents["other_tasks"], contents["trainable"]
     if len(other_tasks) != len(others):
         raise ValueError(
@@ -153,6 +161,24 @@ def restore(train_state: TrainState, contents: Mapping[str, Any], path: Path) ->
         restored.append(Variables((weights[0], own_weights), (state[0], own_state), rule_state))
     for task, variables in enumerate(restored):
         train_state.put(task, variables)
+    train_state.put_average(average, n_updates)
+
+
+def _beside_average(
+    train_state: TrainState, weights: Tree, contents: Mapping[str, Any], path: Path
+) -> tuple[Tree, Tree, int]:
+    """From the model's stored weights: those that train on, their average, and its updates."""
+    if (ema := contents["ema"]) is None:
+        return weights, weights, 0
+    like = jax.tree.leaves(train_state.templates[0].weights[0])
+    # What has been frozen since stays as the run gave it.
+    own = {i: array for i, array in ema["weights"].items() if i in train_state.trained}
+    in_training = _poured(own, {i: like[i] for i in own}, path)
+    return (
+        with_leaves(weights, in_training),
+        with_leaves(weights, ema["averages"]),
+        ema["n_updates"],
+    )
 
 
 def _rule_state(

@@ -17,7 +17,8 @@ from trax_ring.shapes import Signature
 from trax_ring.storage import shards, weight_files
 from trax_ring.storage.files import PathLike
 from trax_ring.support.types import Fields, Key, Tree
-from trax_ring.train import memory, placement, steps
+from trax_ring.train import masks, memory, placement, steps
+from trax_ring.train.averaging import MovingAverage
 from trax_ring.train.batches import Batch, refuse_ids_as_weights
 from trax_ring.train.plan import Plan
 from trax_ring.train.rules.base import Objective, Variables
@@ -27,7 +28,8 @@ class TrainState:
     """Initialises and updates. The tasks share the model's weights and state.
 
     Whole arrays are handed out as copies. Sharded ones are lent as they are, and the next step
-    leaves them to whoever still holds them; the plan's layers then have only their shapes.
+    leaves them to whoever still holds them; the plan's layers then have only their shapes. If there
+    is a moving average, it stands for the weights everywhere but in `current`.
 
     Attributes:
       layers: `Serial(model, loss)` for each task.
@@ -35,6 +37,8 @@ class TrainState:
       objectives: What each task's rule is given.
       templates: The shapes of each task's variables.
       specs: How they lie on the devices.
+      trained: The indices, among the leaves of the model's weights, of those that any task trains.
+      average: Their moving average, if the plan has one.
     """
 
     _model: tuple[Tree, Tree]
@@ -45,7 +49,8 @@ class TrainState:
         fixed_modes.pair(plan.model, plan.eval_model)
         self.layers = [tl.Serial(plan.model, task.loss) for task in plan.tasks]
         for task in plan.tasks:
-            scorer = task.loss if task.loss.sublayers or task.loss.n_in > 1 else plan.model
+            is_identity = isinstance(task.loss, tl.Serial) and not task.loss.sublayers
+            scorer = plan.model if is_identity else task.loss
             if scorer.n_out != 1:
                 raise ValueError(
                     f"The loss {scorer.name} has {scorer.n_out} outputs, and only one can be "
@@ -88,13 +93,21 @@ class TrainState:
                 self.signature = signature
                 if weights_file:
                     self._load_weights(weights_file)
-            objective = Objective(layer, task.optimizing, n_parts=settings.accumulate)
+            trainable = masks.trainable_mask(layer, task)
+            objective = Objective(layer, task.optimizing, trainable, settings.accumulate)
             self.objectives.append(objective)
             self._starts.append((batch, rule_key))
             self._place_first_variables(i)
             if i not in self._train_steps:
                 self._train_steps[i] = steps.training_step(plan, task, objective, self.specs[i])
         self._set_variables(0, self._placed[0])
+        self.trained = masks.trained_indices(plan, [each.trainable for each in self.objectives])
+        self.average = None
+        if plan.ema:
+            self.average = MovingAverage(
+                plan.ema, self.trained, self.specs[0].weights[0], self._cluster
+            )
+            self.average.start(self._model[0])
         self._is_lent = False
         if self._is_cut:
             self._given = None if given else given
@@ -119,15 +132,22 @@ class TrainState:
         return memory.footprint_of(compiled, variables.weights, variables.rule_state)
 
     def start_step(
-        self, task: int, fields: Fields, key: Key, number: np.int32, schedule: Mapping[str, float]
+        self,
+        task: int,
+        fields: Fields,
+        key: Key,
+        numbers: np.ndarray,
+        schedule: Mapping[str, float],
     ) -> steps.Scalars:
         """Starts one step on the devices, without waiting for it."""
         if self._is_lent:
             self._take_back()
         variables, packed = self._train_steps[task](
-            self.current(task), fields, key, number, schedule
+            self.current(task), fields, key, numbers, schedule
         )
         self._set_variables(task, variables)
+        if self.average:
+            self.average.update(self._model[0], packed)
         return steps.Scalars(packed)
 
     def current(self, task: int = 0) -> Variables:
@@ -142,7 +162,32 @@ class TrainState:
         """
         self._is_lent |= self._is_cut and holds
         with self._plan.types():
-            return self._cluster.fetch(self.current(task), self.templates[task], self._is_cut)
+            weights, state, rule_state = self.current(task)
+            variables = Variables((self._given_weights(), weights[1]), state, rule_state)
+            return self._cluster.fetch(variables, self.templates[task], self._is_cut)
+
+    def fetch_beside_average(self) -> dict[str, Any] | None:
+        """What a resume needs besides the average as `fetch` gives it, if there is one."""
+        if not self.average:
+            return None
+        weights, means = jax.tree.leaves(self._model[0]), self.average.means
+        arrays = {
+            "weights": {i: weights[i] for i in means},
+            "averages": {i: mean for i, mean in means.items() if mean.dtype != weights[i].dtype},
+        }
+        with self._plan.types():
+            fetched = self._cluster.fetch(arrays, leaves_shards=self._is_cut)
+            return fetched | {"n_updates": int(self._cluster.fetch(self.average.n_updates))}
+
+    def put_average(self, weights: Tree, n_updates: int) -> None:
+        """Replaces the average, if there is one."""
+        if self.average:
+            self.average.start(self._on_devices(weights, self.specs[0].weights[0]), n_updates)
+
+    def to_evaluate(self) -> tuple[Tree, Tree]:
+        """The weights and the state on the devices, each as `(model, *losses)`."""
+        weights, states = ([each[field][1] for each in self._placed] for field in (0, 1))
+        return (self._given_weights(), *weights), (self._model[1], *states)
 
     def put(self, task: int, variables: Variables) -> None:
         """Replaces a task's variables."""
@@ -153,11 +198,10 @@ class TrainState:
 
     def fetch_model(self) -> tuple[Tree, Tree]:
         """The model's weights and state, which further steps leave as they are."""
-        if self._is_cut:
-            self._is_lent = True
-            return self._model
+        self._is_lent |= self._is_cut
         with self._plan.types():
-            return jax.device_put(self._cluster.fetch(self._model))
+            model = self._given_weights(), self._model[1]
+            return model if self._is_cut else jax.device_put(self._cluster.fetch(model))
 
     def update_layers(self) -> None:
         """Gives the plan's layers the present weights and state, and has them answer in 'eval'."""
@@ -178,8 +222,10 @@ class TrainState:
         self.update_layers()
 
     def put_model(self, weights: Tree = None, state: Tree = None) -> None:
-        """Replaces the model's weights, its state or both."""
+        """Replaces the model's weights and their average, its state, or both."""
         self._model = self.placed_model(weights, state)
+        if self.average and weights is not None:
+            self.average.start(self._model[0], self.average.n_updates)
 
     def placed_model(self, weights: Tree, state: Tree) -> tuple[Tree, Tree]:
         """Weights and state as they would lie on the devices. None stands for the present ones."""
@@ -189,6 +235,9 @@ class TrainState:
             for i, (old, tree) in enumerate(zip(self._model, (weights, state), strict=True))
         ]
         return new[0], new[1]
+
+    def _given_weights(self) -> Tree:
+        return self.average.in_place_of(self._model[0]) if self.average else self._model[0]
 
     def _set_variables(self, task: int, variables: Variables) -> None:
         self._placed[task] = variables
@@ -204,6 +253,7 @@ class TrainState:
 
     def _rule_init(self, index: int, trainable: Tree) -> Callable[[Tree, Tree], Variables]:
         task, layer = self._plan.tasks[index], self.layers[index]
+        trainable = self.objectives[index].trainable if trainable is None else trainable
         objective = Objective(layer, task.optimizing, trainable, self._plan.settings.accumulate)
         return lambda weights, state: task.rule.init(
             objective, weights, state, *self._starts[index]

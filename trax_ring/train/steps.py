@@ -31,7 +31,10 @@ _ON_A_CPU = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 def training_step(
     plan: Plan, task: Task, objective: Objective, specs: Variables
 ) -> Callable[..., tuple[Variables, Packed]]:
-    """Compiles `(variables, fields, key, step number, schedule values) -> variables, scalars`."""
+    """Compiles `(variables, fields, key, numbers, schedule values) -> variables, scalars`.
+
+    The two numbers are those of the run's step and of the optimizer's update.
+    """
     settings, cluster = plan.settings, plan.settings.cluster
     is_on_cpu = cluster.devices[0].platform == "cpu"
     shares_add_up = cluster.n_devices == 1 or totals.stages_of(task.loss) is not None
@@ -39,9 +42,9 @@ def training_step(
     remat = parts.matching(paths.outline(objective.model), settings.remat or ())
     recomputed = {part.layer for part in remat}
 
-    def train(old: Variables, fields: Fields, key: Key, number: jax.Array, values: Any) -> Any:
+    def train(old: Variables, fields: Fields, key: Key, numbers: jax.Array, values: Any) -> Any:
         batch = plan.batch_for(task.loss, fields)
-        rng, schedule = fastmath.random.fold_in(key, number), _Watched(values)
+        rng, schedule = fastmath.random.fold_in(key, numbers[0]), _Watched(values)
         n_rows = n_rows_of(batch)
 
         def on_share(old: Variables, share: Batch) -> tuple[Variables, Packed]:
@@ -49,7 +52,7 @@ def training_step(
             state = _with_scheduled_state(
                 old.state, schedule, settings.nontrainable_param_map or {}
             )
-            step = Step(number, rng, own_rng, schedule, n_rows)
+            step = Step(numbers[1], rng, own_rng, schedule, n_rows)
             return update_or_discard(old, state, share, step)
 
         with (
@@ -75,7 +78,8 @@ def training_step(
         vector = fastmath.mean_over_devices(vector)
         count = objective.count(batch)
         vector = jnp.where(count == 0, 0, vector)
-        applies = jnp.isfinite(vector).all() & (count != 0)
+        packed = {tuple(metrics): jnp.append(vector, count)}
+        applies = was_applied(packed)
 
         def updated() -> Variables:
             new = finish()
@@ -88,7 +92,6 @@ def training_step(
             new = new._replace(state=jax.tree.map(_agree_across_devices, new.state))
             return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), new, old)
 
-        packed = {tuple(metrics): jnp.append(vector, count)}
         # On a CPU only a branch updates in place; on a GPU a branch would make the host wait.
         if is_on_cpu:
             return jax.lax.cond(applies, updated, lambda: old), packed
@@ -96,6 +99,12 @@ def training_step(
 
     shardings, options = cluster.shardings((specs, WHOLE)), _ON_A_CPU if is_on_cpu else None
     return jax.jit(train, donate_argnums=0, out_shardings=shardings, compiler_options=options)
+
+
+def was_applied(scalars: Packed) -> jax.Array:
+    """Whether a step with these scalars changes anything."""
+    (vector,) = scalars.values()
+    return jnp.isfinite(vector[:-1]).all() & (vector[-1] != 0)
 
 
 class Scalars(collections.UserDict[str, float]):
