@@ -36,7 +36,8 @@ class Case(NamedTuple):
 
     def build(self, layers=layers, models=models):
         # At the top of Trax's layers, a research function hides attention's DotProductAttention.
-        names = {**vars(layers), **vars(layers.attention), **vars(models), "jnp": jax.numpy}
+        names = {**vars(layers), **vars(layers.attention), **vars(models)}
+        names |= {"jax": jax, "jnp": jax.numpy}
         return eval(compile(self.code, __file__, "eval"), names)
 
     def names(self):
@@ -178,6 +179,36 @@ WINDOWS = [
     ),
 ]
 
+NEWER = "Trax has no such layer"
+VOLUME = floats(2, 5, 3, 3, 4)
+EVERYDAY = [
+    *on(
+        IMAGE,
+        "ConvTranspose(3, (3, 4), (2, 2), 'SAME')",
+        "ConvTranspose(3, (2, 2), (3, 1), rhs_dilation=(1, 2))",
+        "ConvTranspose(3, (3, 2), (2, 3), ((0, 3), (1, 0)), None, ('NCHW', 'OIHW', 'NCHW'))",
+    ),
+    *on(
+        SEQUENCE,
+        "Conv1d(4, 2, padding='SAME', dilation=2, groups=2)",
+        "CausalConv(8, dilation=2, groups=4)",
+        "ConvTranspose(4, (3,), 2, 1, output_padding=1, groups=2, use_bias=False)",
+        "Upsample(3, 'linear')",
+        "Reshape((2, -1))",
+        "Residual(Dense(4), StochasticDepth(0.5))",
+        "RandomFn('Noise', lambda key, x: x + jax.random.normal(key, x.shape))",
+        unlike_trax=NEWER,
+    ),
+    *on(
+        IMAGE,
+        "Conv(4, (3, 3), 2, 1, groups=4)",
+        "Upsample((2, 3))",
+        "GroupNorm(2)",
+        unlike_trax=NEWER,
+    ),
+    *on(VOLUME, "Conv(2, (3, 2, 2))", "ConvTranspose(2, (2, 2, 2), 2)", unlike_trax=NEWER),
+]
+
 RECURRENT = [
     *on((ROWS, STATE), "LSTMCell(4)"),
     *on((STATE, ROWS), "GRUCell(4, forget_bias=0.5)"),
@@ -210,7 +241,6 @@ ATTENTION = [
     *on(TOKENS, "ShiftRight(2)", "ShiftRight(mode='predict')", "PaddingMask()"),
 ]
 
-NEWER = "Trax has no such layer"
 LANGUAGE = [
     *on(
         SEQUENCE,
@@ -308,6 +338,7 @@ CASES = [
     *ACTIVATIONS,
     *INITIALIZERS,
     *WINDOWS,
+    *EVERYDAY,
     *RECURRENT,
     *ATTENTION,
     *METRICS,

@@ -12,6 +12,7 @@ from trax_ring import optimizers
 from trax_ring.optimizers import base, sm3
 
 RATES = {"SGD": 0.1, "Momentum": 0.02, "RMSProp": 0.05, "Adam": 0.1, "Adafactor": 0.05, "SM3": 0.5}
+RATES["AdamW"] = 0.1
 
 
 @pytest.mark.parametrize("name", RATES)

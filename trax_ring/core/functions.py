@@ -32,10 +32,20 @@ class PureLayer(Layer):
                 raise TypeError(f"Expected input to be a tuple or list of {self.n_in} items.")
             if len(inputs) != self.n_in:
                 raise ValueError(f"Got {len(inputs)} inputs, but the layer takes {self.n_in}.")
-        outputs = self._forward_fn(inputs)
+        outputs = self._apply(inputs)
         if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
             raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
         return () if outputs is None else outputs
+
+    def _apply(self, inputs: Tree) -> Tree:
+        return self._forward_fn(inputs)
+
+
+class _RandomLayer(PureLayer):
+    """Its function gets the key on top of the inputs."""
+
+    def _apply(self, inputs: Tree) -> Tree:
+        return self._forward_fn((self.rng, inputs) if self.n_in == 1 else (self.rng, *inputs))
 
 
 @factory
@@ -44,6 +54,31 @@ def Fn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
 
     Keyword-only parameters keep their defaults, as do those that `functools.partial` has bound.
     """
+    n_in = _n_parameters(name, f)
+    layer = PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
+    fixed_modes.note_held(layer, f)
+    return layer
+
+
+@factory
+def RandomFn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
+    """Like `Fn`, but `f` gets a random key first and then the stack items. Random in every mode.
+
+    Training gives it a new key at each step. A plain call repeats its numbers unless it is given
+    another `rng`.
+
+        RandomFn("Noise", lambda key, x: x + jax.random.normal(key, x.shape))
+    """
+    n_in = _n_parameters(name, f) - 1
+    if n_in < 0:
+        raise ValueError(f"The function of {name} must take a key first, as in lambda key, x: ...")
+    layer = _RandomLayer(lambda items: f(*items), n_in, n_out, name)
+    fixed_modes.note_held(layer, f)
+    return layer
+
+
+def _n_parameters(name: str, f: Callable[..., Tree]) -> int:
+    """How many arguments `f` needs, if that is certain."""
     parameters = [
         parameter
         for parameter in inspect.signature(f).parameters.values()
@@ -62,7 +97,4 @@ def Fn(name: str, f: Callable[..., Tree], n_out: int = 1) -> Layer:
             f"Function has {problem} (not allowed): {name} needs one plain parameter per input. "
             "Wrap it, as in lambda x: f(x)."
         )
-    n_in = len(parameters)
-    layer = PureLayer(f if n_in == 1 else lambda items: f(*items), n_in, n_out, name)
-    fixed_modes.note_held(layer, f)
-    return layer
+    return len(parameters)

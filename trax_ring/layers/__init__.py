@@ -20,6 +20,7 @@ from trax_ring.layers import (
     metrics,
     normalization,
     pooling,
+    reshaping,
     reversible,
     rnn,
     totals,
@@ -40,6 +41,7 @@ from trax_ring.layers.language import *
 from trax_ring.layers.metrics import *
 from trax_ring.layers.normalization import *
 from trax_ring.layers.pooling import *
+from trax_ring.layers.reshaping import *
 from trax_ring.layers.reversible import *
 from trax_ring.layers.rnn import *
 from trax_ring.layers.totals import *
@@ -63,6 +65,7 @@ __all__ += language.__all__
 __all__ += metrics.__all__
 __all__ += normalization.__all__
 __all__ += pooling.__all__
+__all__ += reshaping.__all__
 __all__ += reversible.__all__
 __all__ += rnn.__all__
 __all__ += totals.__all__

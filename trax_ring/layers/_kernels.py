@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from trax_ring import fastmath
 from trax_ring.core.layer import Layer
+from trax_ring.layers._arguments import check_initializers
 from trax_ring.layers.initializers import Initializer
 
 
@@ -24,6 +25,9 @@ class Affine(Layer):
         use_bfloat16: bool = False,
         name: str | None = None,
     ) -> None:
+        check_initializers(kernel_initializer=kernel_initializer)
+        if use_bias:
+            check_initializers(bias_initializer=bias_initializer)
         super().__init__(name=name)
         self._kernel_initializer = kernel_initializer
         self._bias_initializer = bias_initializer

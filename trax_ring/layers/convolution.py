@@ -1,7 +1,6 @@
 """Convolutions."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +12,10 @@ from trax_ring.core import modes
 from trax_ring.core.factories import factory
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
+from trax_ring.layers import _windows
+from trax_ring.layers._arguments import check_initializers, check_no_input_size, is_size
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
+from trax_ring.layers._windows import Layouts, Padding, Sizes, per_axis
 from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.initializers import (
     GLOROT_UNIFORM,
@@ -22,74 +24,116 @@ from trax_ring.layers.initializers import (
     Initializer,
 )
 from trax_ring.shapes import ShapeDtype
+from trax_ring.support.checks import check_choice, check_counts, check_unset
 from trax_ring.support.config import configurable
+from trax_ring.support.recipes import incidental
 from trax_ring.support.types import Array, Tree
 
-__all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d"]
+__all__ = ["CausalConv", "CausalDepthwiseConv", "Conv", "Conv1d", "ConvTranspose"]
 
-Padding = str | Sequence[tuple[int, int]]
-
-_SEQUENCE_LAYOUT = ("NWC", "WIO", "NWC")
+_IMAGE_LAYOUTS = _windows.channels_last(2)
 
 
 @configurable
 class Conv(Affine):
-    """`[B, H, W, C] -> [B, H', W', filters]`: a convolution, as `jax.lax` defines it.
+    """`[B, ..., C] -> [B, ..., filters]`: a convolution over one, two or three spatial axes.
 
-    `dimension_numbers` gives the layouts of input, kernel and output, and so the number of spatial
-    axes. Further leading axes count as batch. The weights are `(w [kh, kw, C, filters], b)`, or
-    the bare `w` without `use_bias`. Strides default to one and the kernel to Glorot normal.
+    The weights are `(w [*kernel_size, C / groups, filters], b)`, or the bare `w` without
+    `use_bias`. PyTorch's `weight` becomes `w` by `np.moveaxis(weight, (0, 1), (-1, -2))`.
+
+    Args:
+      filters: The number of output channels.
+      kernel_size: The window's size along each spatial axis, such as `(3,)` or `(3, 3)`. Further
+        leading axes of the input count as batch.
+      strides: The step between windows: one number, or one for each axis. By default one.
+      padding: 'VALID' for none, or 'SAME' to keep the size when the strides are one. Or the number
+        of zeros at both ends, as in PyTorch, or a pair `(before, after)` for each axis.
+      dimension_numbers: The layouts of input, kernel and output, as `jax.lax` writes them. The
+        default stands for channels last, with any number of spatial axes.
+      kernel_initializer: By default Glorot normal.
+      bias_initializer: Draws `b`.
+      use_bias: Whether to add `b`.
+      dilation: The step between the cells of a window: one number, or one for each axis.
+      groups: Splits the channels and the filters into this many separate convolutions. With one
+        group for each input channel, the convolution is depthwise.
     """
 
     def __init__(
         self,
         filters: int,
         kernel_size: Sequence[int],
-        strides: Sequence[int] | None = None,
+        strides: Sizes | None = None,
         padding: Padding = "VALID",
-        dimension_numbers: tuple[str, str, str] = ("NHWC", "HWIO", "NHWC"),
+        dimension_numbers: Layouts = _IMAGE_LAYOUTS,
         kernel_initializer: Initializer | None = None,
         bias_initializer: Initializer = NEARLY_ZERO,
         use_bias: bool = True,
+        dilation: Sizes = 1,
+        groups: int = 1,
     ) -> None:
-        input_layout, kernel_layout, output_layout = dimension_numbers
-        n_spatial = len(kernel_layout) - 2
-        if isinstance(kernel_size, int) or len(kernel_size) != n_spatial:
+        if not isinstance(kernel_size, Iterable):
+            raise ValueError(_advice_on_sizes(type(self).__name__, filters, kernel_size, strides))
+        n_axes, layouts = len(kernel_size), tuple(dimension_numbers)
+        if layouts == _IMAGE_LAYOUTS and n_axes in (1, 3):
+            layouts = _windows.channels_last(n_axes)
+        input_layout, kernel_layout, output_layout = layouts
+        if len(kernel_layout) != n_axes + 2:
             raise ValueError(
-                f"The layout {kernel_layout} needs a kernel_size like {(3,) * n_spatial}; got "
-                f"{kernel_size}. For sequences, use Conv1d."
+                f"The layout {kernel_layout} needs a kernel_size like "
+                f"{(3,) * (len(kernel_layout) - 2)}; got {kernel_size}."
             )
+        check_counts(filters=filters, groups=groups)
+        if filters % groups:
+            raise ValueError(f"filters={filters} must be a multiple of groups={groups}.")
         if kernel_initializer is None:
             kernel_initializer = GlorotNormalInitializer(*map(kernel_layout.index, "OI"))
         super().__init__(kernel_initializer, bias_initializer, use_bias)
         self._filters = filters
-        self._kernel_size = tuple(kernel_size)
-        self._strides = tuple(strides or (1,) * n_spatial)
-        self._padding = padding
+        self._kernel_size = per_axis("kernel_size", kernel_size, n_axes)
+        self._strides = per_axis("strides", strides or 1, n_axes)
+        self._dilation = per_axis("dilation", dilation, n_axes)
+        self._padding = _windows.checked_padding(padding, n_axes)
+        self._groups = groups
         self._layouts = input_layout, kernel_layout, output_layout
+
+    @property
+    def _spans(self) -> list[int]:
+        """The size of the window with its gaps."""
+        return [(n - 1) * d + 1 for n, d in zip(self._kernel_size, self._dilation, strict=True)]
 
     def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
         input_layout, kernel_layout, output_layout = self._layouts
         n_channels = input_shape[self._n_extra_axes(input_shape) + input_layout.index("C")]
+        if n_channels % self._groups:
+            raise ValueError(
+                f"groups={self._groups} must divide the input's {n_channels} channels. The axes of "
+                f"its shape {input_shape} are read as {input_layout}."
+            )
         spatial_axes = [axis for axis in kernel_layout if axis not in "IO"]
         sizes = dict(zip(spatial_axes, self._kernel_size, strict=True))
-        sizes.update(I=n_channels, O=self._filters)
+        sizes.update(I=n_channels // self._groups, O=self._filters)
         bias_shape = (self._filters,) + (1,) * len(output_layout.partition("C")[2])
         return tuple(sizes[axis] for axis in kernel_layout), bias_shape
 
-    def _apply_kernel(self, x: Any, kernel: Any) -> jax.Array:
+    def _apply_kernel(self, x: Array, kernel: Array) -> jax.Array:
         n_leading = self._n_extra_axes(x.shape) + 1
         dtype = jnp.result_type(x, kernel)
-        convolve = functools.partial(
-            jax.lax.conv_general_dilated,
-            window_strides=self._strides,
-            padding=self._padding,
-            dimension_numbers=self._layouts,
-        )
         batch = jax.lax.collapse(jnp.asarray(x, dtype), 0, n_leading)
-        outputs = product(batch, jnp.asarray(kernel, dtype), convolve)
+        outputs = product(batch, jnp.asarray(kernel, dtype), self._convolve)
         return (
             outputs.reshape(*x.shape[:n_leading], *outputs.shape[1:]) if n_leading > 1 else outputs
+        )
+
+    def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return jax.lax.conv_general_dilated(
+            x,
+            kernel,
+            self._strides,
+            self._padding,
+            None,
+            self._dilation,
+            self._layouts,
+            self._groups,
         )
 
     def _n_extra_axes(self, shape: tuple[int, ...]) -> int:
@@ -97,6 +141,90 @@ class Conv(Affine):
         if len(shape) < len(layout):
             raise ValueError(f"Expected the axes {layout}, but the input has shape {shape}.")
         return len(shape) - len(layout)
+
+
+@configurable
+@incidental("kernel_initialzer")
+class ConvTranspose(Conv):
+    """`[B, ..., C] -> [B, ..., filters]`: a transposed convolution, which enlarges by `strides`.
+
+    It puts `strides - 1` zeros between the input's cells, and convolves the result. The arguments
+    and weights are those of `Conv`; `rhs_dilation` and `kernel_initialzer` are Trax's names for
+    `dilation` and `kernel_initializer`. With `span = dilation * (kernel_size - 1) + 1`, an axis of
+    size `n` gets the size below, plus `output_padding` at its end:
+
+    - `padding='SAME'`: `n * strides`.
+    - `padding='VALID'`: `(n - 1) * strides + max(span, strides)`.
+    - A number `p`, or one for each axis, as in PyTorch: `(n - 1) * strides + span - 2 * p`.
+    - A pair for each axis, as in Trax, gives the zeros around the spread-out input. PyTorch's `p`
+      is the pair `(span - 1 - p, span - 1 - p)`.
+
+    PyTorch's `weight [C, filters / groups, *kernel_size]` runs the other way along each spatial
+    axis. It becomes `w` by
+
+        w = np.concatenate(np.split(weight, groups), axis=1)
+        w = np.moveaxis(np.flip(w, range(2, w.ndim)), (0, 1), (-2, -1))
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sequence[int],
+        strides: Sizes | None = None,
+        padding: Padding = "VALID",
+        rhs_dilation: Sizes | None = None,
+        dimension_numbers: Layouts = _IMAGE_LAYOUTS,
+        kernel_initialzer: Initializer | None = None,
+        bias_initializer: Initializer = NEARLY_ZERO,
+        use_bias: bool = True,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        output_padding: Sizes = 0,
+        kernel_initializer: Initializer | None = None,
+    ) -> None:
+        if rhs_dilation is not None:
+            check_unset(ConvTranspose, "beside rhs_dilation", dilation=dilation)
+        if kernel_initialzer is not None:
+            check_unset(
+                ConvTranspose, "beside kernel_initialzer", kernel_initializer=kernel_initializer
+            )
+        super().__init__(
+            filters,
+            kernel_size,
+            strides,
+            padding,
+            dimension_numbers,
+            kernel_initializer if kernel_initialzer is None else kernel_initialzer,
+            bias_initializer,
+            use_bias,
+            dilation if rhs_dilation is None else rhs_dilation,
+            groups,
+        )
+        given, spans = self._padding, self._spans
+        if isinstance(given, str):
+            check_choice("padding", given, ("VALID", "SAME"))
+            pairs = list(
+                map(_windows.transposed_padding, [given] * len(spans), spans, self._strides)
+            )
+        elif _windows.is_symmetric(padding):
+            pairs = [(n - 1 - p, n - 1 - p) for n, (p, _) in zip(spans, given, strict=True)]
+        else:
+            pairs = list(given)
+        extra = per_axis("output_padding", output_padding, len(spans), 0)
+        self._padding = tuple((a, b + n) for (a, b), n in zip(pairs, extra, strict=True))
+
+    def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        ones = (1,) * len(self._strides)
+        return jax.lax.conv_general_dilated(
+            x,
+            kernel,
+            ones,
+            self._padding,
+            self._strides,
+            self._dilation,
+            self._layouts,
+            self._groups,
+        )
 
 
 @factory
@@ -108,6 +236,8 @@ def Conv1d(
     kernel_initializer: Initializer | None = None,
     bias_initializer: Initializer = NEARLY_ZERO,
     use_bias: bool = True,
+    dilation: int = 1,
+    groups: int = 1,
 ) -> Layer:
     """`[B, L, C] -> [B, L', filters]`: `Conv` on sequences, with `w [kernel_size, C, filters]`."""
     return Conv(
@@ -115,10 +245,27 @@ def Conv1d(
         (kernel_size,),
         (stride,),
         padding,
-        _SEQUENCE_LAYOUT,
+        _windows.channels_last(1),
         kernel_initializer,
         bias_initializer,
         use_bias,
+        dilation,
+        groups,
+    )
+
+
+def _advice_on_sizes(kind: str, filters: int, size: int, third: Sizes | None) -> str:
+    """What to write for a bare `kernel_size`, which after PyTorch's habit may count the outputs."""
+    if third is None:
+        return (
+            f"{kind} needs a size for each spatial axis: write {kind}({filters}, {(size, size)}) "
+            f"for images. For sequences, write {(size,)} or use Conv1d."
+        )
+    window = tuple(third) if isinstance(third, Iterable) else (third, third)
+    return (
+        f"{kind} takes only the number of output channels, and then a size for each spatial axis: "
+        f"write {kind}({size}, {window}) for PyTorch's ({filters}, {size}, {third}); init finds "
+        "the number of input channels."
     )
 
 
@@ -144,8 +291,9 @@ class _Windowed(SequenceLayer):
 class CausalConv(Conv, _Windowed):
     """`[B, L, C] -> [B, L, filters]`: a convolution in which no position sees a later one.
 
-    In 'predict' mode the state holds the last inputs, so that each call goes on where the one
-    before ended. In a model for that mode it must be given a `mode`.
+    `dilation` and `groups` are as in `Conv`. In 'predict' mode the state holds the last inputs, so
+    that each call goes on where the one before ended. In a model for that mode it must be given a
+    `mode`.
     """
 
     def __init__(
@@ -156,22 +304,26 @@ class CausalConv(Conv, _Windowed):
         bias_initializer: Initializer = NEARLY_ZERO,
         use_bias: bool = True,
         mode: str | None = None,
+        dilation: int = 1,
+        groups: int = 1,
     ) -> None:
+        check_no_input_size("CausalConv", kernel_initializer, kernel_width, kernel_initializer)
         super().__init__(
             filters,
             (kernel_width,),
             strides=None,
             padding="VALID",
-            dimension_numbers=_SEQUENCE_LAYOUT,
             kernel_initializer=kernel_initializer,
             bias_initializer=bias_initializer,
             use_bias=use_bias,
+            dilation=dilation,
+            groups=groups,
         )
         self._mode = mode and modes.checked(mode)
 
     def forward(self, inputs: Array) -> Array:
         self._n_extra_axes(inputs.shape)
-        return super().forward(self._with_earlier(inputs, self._kernel_size[0] - 1))
+        return super().forward(self._with_earlier(inputs, self._spans[0] - 1))
 
     def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         super().init_weights_and_state(input_signature)
@@ -195,6 +347,12 @@ class CausalDepthwiseConv(_Windowed):
         use_bfloat16: bool = False,
         mode: str | None = None,
     ) -> None:
+        if is_size(kernel_initializer):
+            raise ValueError(
+                "CausalDepthwiseConv takes only the kernel's size: write "
+                f"CausalDepthwiseConv({kernel_initializer}); init finds the number of channels."
+            )
+        check_initializers(kernel_initializer=kernel_initializer)
         super().__init__(mode=mode)
         self._kernel_size = kernel_size
         self._kernel_initializer = kernel_initializer

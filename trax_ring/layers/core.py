@@ -12,11 +12,12 @@ from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type, summable, widened
 from trax_ring.core.factories import factory
-from trax_ring.core.functions import Fn, PureLayer
+from trax_ring.core.functions import Fn, PureLayer, RandomFn
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import as_rows, product
 from trax_ring.core.stack import as_items
+from trax_ring.layers._arguments import check_initializers, check_no_input_size
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
 from trax_ring.layers._probability import (
     log_gaussian_diag_pdf,
@@ -36,6 +37,7 @@ from trax_ring.layers.initializers import (
 from trax_ring.layers.totals import monotonic
 from trax_ring.support.checks import check_choice
 from trax_ring.support.config import configurable
+from trax_ring.support.types import Array
 
 __all__ = [
     "ArgMax",
@@ -51,8 +53,10 @@ __all__ = [
     "Min",
     "Negate",
     "PrintShape",
+    "RandomFn",
     "RandomUniform",
     "Softmax",
+    "StochasticDepth",
     "StopGradient",
     "Sum",
     "SummaryScalar",
@@ -86,6 +90,7 @@ class Dense(Affine):
         use_bias: bool = True,
         use_bfloat16: bool = False,
     ) -> None:
+        check_no_input_size("Dense", kernel_initializer)
         super().__init__(
             kernel_initializer, bias_initializer, use_bias, use_bfloat16, f"Dense_{n_units}"
         )
@@ -119,6 +124,9 @@ class LocallyConnected1d(Affine):
         use_bias: bool = True,
         padding: str = "VALID",
     ) -> None:
+        check_no_input_size(
+            "LocallyConnected1d", kernel_initializer, kernel_size, kernel_initializer
+        )
         if kernel_size % 2 != 1:
             raise ValueError(f"kernel_size must be odd; got {kernel_size}.")
         check_choice("padding", padding, ("VALID", "SAME", "WRAP"))
@@ -167,6 +175,7 @@ class Embedding(Layer):
         use_bfloat16: bool = False,
         kernel_initializer: Initializer = _UNIT_ROWS,
     ) -> None:
+        check_initializers(kernel_initializer=kernel_initializer)
         super().__init__(name=f"Embedding_{vocab_size}_{d_feature}")
         self._shape = vocab_size, d_feature
         self._use_bfloat16 = use_bfloat16
@@ -227,6 +236,24 @@ class Dropout(Layer):
 
 
 @configurable
+class StochasticDepth(Layer):
+    """In 'train' mode, zeroes a share `rate` of the examples whole and scales up the rest.
+
+    As the last layer in a `Residual`, it makes those examples skip the block. This is torchvision's
+    'row' mode, also known as drop path. See Huang et al., arXiv:1603.09382.
+    """
+
+    def __init__(self, rate: float, mode: str = "train") -> None:
+        super().__init__(mode=mode)
+        self._rate = checked_rate(rate)
+
+    def forward(self, inputs: Array) -> Array:
+        if self.mode != "train" or not self._rate:
+            return inputs
+        return dropped(inputs, self._rate, self.rng, range(1, inputs.ndim))
+
+
+@configurable
 class Weights(Layer):
     """Takes nothing and pushes its weights, one learnt array of this `shape`."""
 
@@ -235,6 +262,7 @@ class Weights(Layer):
     def __init__(
         self, initializer: Initializer, shape: Sequence[int] = (), use_bfloat16: bool = False
     ) -> None:
+        check_initializers(initializer=initializer)
         super().__init__(n_in=0, name=f"Weights_{shape}")
         self._initializer = initializer
         self._shape = shape

@@ -11,12 +11,14 @@ import numpy as np
 from trax_ring.core.dtypes import float_type, wide_type, widened
 from trax_ring.core.layer import Layer
 from trax_ring.fastmath import mean_over_devices
+from trax_ring.layers._arguments import check_no_depth, is_size
 from trax_ring.layers._kernels import check_fit
 from trax_ring.shapes import ShapeDtype
+from trax_ring.support.checks import check_counts
 from trax_ring.support.config import configurable
 from trax_ring.support.types import Array
 
-__all__ = ["BatchNorm", "FilterResponseNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["BatchNorm", "FilterResponseNorm", "GroupNorm", "LayerNorm", "RMSNorm"]
 
 _SPANS_PER_RUN = 10
 
@@ -43,6 +45,12 @@ class BatchNorm(Layer):
         momentum: float = 0.999,
         mode: str = "train",
     ) -> None:
+        if is_size(axis):
+            raise ValueError(
+                "Write BatchNorm() for images, or BatchNorm(axis=(0,)) for rows: init finds the "
+                f"number of channels, and {axis} would be taken as the axis to average over. If "
+                f"you mean that, write axis=({axis},)."
+            )
         super().__init__(mode=mode)
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must be between 0 and 1; got {momentum}.")
@@ -110,6 +118,7 @@ class LayerNorm(Layer):
     _weight_names = ("scale", "bias")
 
     def __init__(self, center: bool = True, epsilon: float = 1e-6) -> None:
+        check_no_depth("LayerNorm()", center=center)
         super().__init__()
         self._center = center
         self._epsilon = epsilon
@@ -126,6 +135,48 @@ class LayerNorm(Layer):
 
 
 @configurable
+class GroupNorm(Layer):
+    """Standardizes each example of `[B, ..., C]` within `n_groups` groups of adjacent channels.
+
+    The statistics span all spatial axes. Then it applies the weights `(scale [C], bias [C])`.
+    With one group for each channel it is instance normalization. See Wu and He, arXiv:1803.08494.
+    """
+
+    _weight_names = ("scale", "bias")
+
+    def __init__(self, n_groups: int = 32, epsilon: float = 1e-5) -> None:
+        check_counts(n_groups=n_groups)
+        check_no_depth(f"GroupNorm({n_groups})", epsilon=epsilon)
+        super().__init__()
+        self._n_groups = n_groups
+        self._epsilon = epsilon
+
+    def forward(self, inputs: Array) -> Array:
+        scale, bias = self.weights
+        check_fit(inputs, np.shape(scale))
+        x = widened(inputs)
+        centered = x - self._group_means(x)
+        gain = jax.lax.rsqrt(self._group_means(centered * centered) + self._epsilon)
+        return (centered * (gain * scale) + bias).astype(float_type(inputs))
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        shape, dtype = input_signature.shape, wide_type(input_signature)
+        if len(shape) < 2 or shape[-1] % self._n_groups:
+            raise ValueError(
+                f"GroupNorm({self._n_groups}) needs an input [batch, ..., channels] whose channels "
+                f"are a multiple of {self._n_groups}; got shape {shape}."
+            )
+        self.weights = jnp.ones(shape[-1], dtype), jnp.zeros(shape[-1], dtype)
+
+    def _group_means(self, x: jax.Array) -> jax.Array:
+        """`[B, 1, ..., C]`: for each channel, the mean of its group."""
+        by_channel = jnp.mean(x, tuple(range(1, x.ndim - 1)), keepdims=True)
+        groups = by_channel.reshape(x.shape[0], self._n_groups, x.shape[-1] // self._n_groups)
+        means = jnp.broadcast_to(groups.mean(-1, keepdims=True), groups.shape)
+        return means.reshape(by_channel.shape)
+
+
+@configurable
 class RMSNorm(Layer):
     """Divides the last axis by its root mean square, then applies the learnt weights `scale [D]`.
 
@@ -135,6 +186,7 @@ class RMSNorm(Layer):
     _weight_names = ("scale",)
 
     def __init__(self, epsilon: float = 1e-6) -> None:
+        check_no_depth("RMSNorm()", epsilon=epsilon)
         super().__init__()
         self._epsilon = epsilon
 

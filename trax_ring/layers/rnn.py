@@ -16,6 +16,7 @@ from trax_ring.core.factories import factory
 from trax_ring.core.functions import Fn
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
+from trax_ring.layers._arguments import check_initializers, check_no_input_size
 from trax_ring.layers.activation_fns import Sigmoid, Tanh
 from trax_ring.layers.combinators import (
     Branch,
@@ -51,6 +52,8 @@ __all__ = [
 ]
 
 _SMALL_UNIFORM = RandomUniformInitializer(0.01)
+_LARGEST_FORGET_BIAS = 5
+"""Past this a gate is saturated, so a whole number is more likely PyTorch's hidden size."""
 
 
 class _Cell(Layer):
@@ -63,6 +66,9 @@ class _Cell(Layer):
         kernel_initializer: Initializer,
         bias_initializer: Initializer,
     ) -> None:
+        if forget_bias > _LARGEST_FORGET_BIAS:
+            check_no_input_size(type(self).__name__, forget_bias)
+        check_initializers(kernel_initializer=kernel_initializer, bias_initializer=bias_initializer)
         super().__init__(n_in=2, n_out=2)
         self._n_units = n_units
         self._forget_bias = forget_bias
@@ -176,6 +182,7 @@ def LSTM(
     With `initial_state` the state `[B, 2 * n_units]` is a second input instead; with
     `return_state` the last state is a second output.
     """
+    check_no_input_size("LSTM", mode)
     return Serial(
         [] if initial_state else Branch([], MakeZeroState(2, n_units)),
         Scan(LSTMCell(n_units), axis=1, mode=mode),
@@ -188,6 +195,7 @@ def LSTM(
 @factory
 def GRU(n_units: int, mode: str = "train") -> Layer:
     """`[B, L, D] -> [B, L, n_units]`: `GRUCell` along time, from a state of zeros."""
+    check_no_input_size("GRU", mode)
     return Serial(
         Branch([], MakeZeroState(1, n_units)),
         Scan(GRUCell(n_units), axis=1, mode=mode),
@@ -256,6 +264,7 @@ def SRU(n_units: int, activation: Layer | None = None, mode: str = "train") -> L
     One dense layer gives the gates `r`, `f` and the value `y` for all steps at once. Then
     `c = f * c + (1 - f) * y`, and the output is `activation(c) * r + x * (1 - r) * sqrt(3)`.
     """
+    check_no_input_size("SRU", activation)
     sigmoid = Sigmoid()
     return Serial(
         Branch(Dense(3 * n_units), []),
