@@ -1,10 +1,11 @@
-"""Keras, exported formats and real Trax. None of those libraries is imported until it is used."""
+"""Keras, exported formats, Flax, Equinox and real Trax. None is imported until it is used."""
 
 from typing import TYPE_CHECKING
 
 from trax_ring.core.stored_names import storable
 from trax_ring.interop._single_step import SingleStep, single_step
 from trax_ring.interop.exporting import Interface, export_model
+from trax_ring.interop.modules import FromModule
 from trax_ring.interop.real_trax import FromTrax, import_trax
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsKeras",
+    "FromModule",
     "FromTrax",
     "Interface",
     "SingleStep",

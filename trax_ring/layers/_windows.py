@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from trax_ring.support.checks import check_choice, check_counts
 
 Sizes = int | Sequence[int]
@@ -28,6 +30,11 @@ def per_axis(name: str, sizes: Sizes, n_axes: int, least: int = 1) -> tuple[int,
     for size in each:
         check_counts(least, **{name: size})
     return tuple(map(int, each))
+
+
+def spans(kernel_size: Sequence[int], dilation: Sequence[int]) -> np.ndarray:
+    """The sizes of a window with its gaps."""
+    return (np.array(kernel_size) - 1) * dilation + 1
 
 
 def is_symmetric(padding: Padding) -> bool:

@@ -1,5 +1,6 @@
 """Convolutions."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from trax_ring.core.layer import Layer
 from trax_ring.core.products import product
 from trax_ring.layers import _windows
 from trax_ring.layers._arguments import check_initializers, check_no_input_size, is_size
+from trax_ring.layers._convolve import Convolution
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
 from trax_ring.layers._windows import Layouts, Padding, Sizes, per_axis
 from trax_ring.layers.caches import SequenceLayer
@@ -90,16 +92,17 @@ class Conv(Affine):
         super().__init__(kernel_initializer, bias_initializer, use_bias)
         self._filters = filters
         self._kernel_size = per_axis("kernel_size", kernel_size, n_axes)
-        self._strides = per_axis("strides", strides or 1, n_axes)
-        self._dilation = per_axis("dilation", dilation, n_axes)
-        self._padding = _windows.checked_padding(padding, n_axes)
         self._groups = groups
         self._layouts = input_layout, kernel_layout, output_layout
-
-    @property
-    def _spans(self) -> list[int]:
-        """The size of the window with its gaps."""
-        return [(n - 1) * d + 1 for n, d in zip(self._kernel_size, self._dilation, strict=True)]
+        self._convolve = Convolution(
+            strides=per_axis("strides", strides or 1, n_axes),
+            padding=_windows.checked_padding(padding, n_axes),
+            spread=(1,) * n_axes,
+            dilation=per_axis("dilation", dilation, n_axes),
+            layouts=self._layouts,
+            groups=groups,
+        )
+        self._spans = _windows.spans(self._kernel_size, self._convolve.dilation)
 
     def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
         input_layout, kernel_layout, output_layout = self._layouts
@@ -122,18 +125,6 @@ class Conv(Affine):
         outputs = product(batch, jnp.asarray(kernel, dtype), self._convolve)
         return (
             outputs.reshape(*x.shape[:n_leading], *outputs.shape[1:]) if n_leading > 1 else outputs
-        )
-
-    def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        return jax.lax.conv_general_dilated(
-            x,
-            kernel,
-            self._strides,
-            self._padding,
-            None,
-            self._dilation,
-            self._layouts,
-            self._groups,
         )
 
     def _n_extra_axes(self, shape: tuple[int, ...]) -> int:
@@ -200,30 +191,21 @@ class ConvTranspose(Conv):
             dilation if rhs_dilation is None else rhs_dilation,
             groups,
         )
-        given, spans = self._padding, self._spans
-        if isinstance(given, str):
-            check_choice("padding", given, ("VALID", "SAME"))
-            pairs = list(
-                map(_windows.transposed_padding, [given] * len(spans), spans, self._strides)
-            )
+        plain, n_axes = self._convolve, len(self._kernel_size)
+        if isinstance(plain.padding, str):
+            check_choice("padding", plain.padding, ("VALID", "SAME"))
+            axes = zip(self._spans, plain.strides, strict=True)
+            pairs = np.array([_windows.transposed_padding(plain.padding, *each) for each in axes])
         elif _windows.is_symmetric(padding):
-            pairs = [(n - 1 - p, n - 1 - p) for n, (p, _) in zip(spans, given, strict=True)]
+            pairs = self._spans[:, None] - 1 - np.array(plain.padding)
         else:
-            pairs = list(given)
-        extra = per_axis("output_padding", output_padding, len(spans), 0)
-        self._padding = tuple((a, b + n) for (a, b), n in zip(pairs, extra, strict=True))
-
-    def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        ones = (1,) * len(self._strides)
-        return jax.lax.conv_general_dilated(
-            x,
-            kernel,
-            ones,
-            self._padding,
-            self._strides,
-            self._dilation,
-            self._layouts,
-            self._groups,
+            pairs = np.array(plain.padding)
+        pairs[:, 1] += per_axis("output_padding", output_padding, n_axes, 0)
+        self._convolve = dataclasses.replace(
+            plain,
+            strides=plain.spread,
+            spread=plain.strides,
+            padding=tuple(map(tuple, pairs.tolist())),
         )
 
 
@@ -323,7 +305,7 @@ class CausalConv(Conv, _Windowed):
 
     def forward(self, inputs: Array) -> Array:
         self._n_extra_axes(inputs.shape)
-        return super().forward(self._with_earlier(inputs, self._spans[0] - 1))
+        return super().forward(self._with_earlier(inputs, int(self._spans[0]) - 1))
 
     def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
         super().init_weights_and_state(input_signature)

@@ -1,0 +1,243 @@
+"""Modules of Flax and Equinox inside our models. Neither library is needed until one is wrapped."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from trax_ring.core.layer import Layer
+from trax_ring.core.stack import as_items
+from trax_ring.shapes import Signature
+from trax_ring.support.config import configurable
+from trax_ring.support.types import Array, Key, Tree
+
+__all__ = ["FromModule"]
+
+Arrays = dict[str, Array]
+"""Arrays by their path in a module."""
+
+
+@configurable
+class FromModule(Layer):
+    """A module of Flax (NNX or linen) or Equinox as a layer. The module itself never changes.
+
+    The weights are a dict of its parameters by path, and `init` gives the module's own. The state
+    is a dict of its other arrays, such as BatchNorm's statistics. Dropout and BatchNorm follow the
+    mode, as does a parameter of `__call__` named `train`, `training`, `is_training`,
+    `deterministic` or `inference`. Random keys come from the call's. An Equinox module is written
+    for one example, and is mapped over the batch.
+
+    Args:
+      module: The module.
+      state: For Equinox, the state from `eqx.nn.make_with_state`. For linen, the variables to
+        start from; without them, `init` draws new ones.
+      n_in: How many arrays the module takes.
+      n_out: How many it returns, besides Equinox's state.
+      mode: The mode of calls that name none.
+    """
+
+    def __init__(
+        self, module: Any, state: Tree = None, n_in: int = 1, n_out: int = 1, mode: str = "train"
+    ) -> None:
+        super().__init__(n_in, n_out, type(module).__name__, mode=mode)
+        self._library = _library_of(module)(module, state)
+        if self._library.has_arrays:
+            self.weights, self.state = self._library.initial((), self.rng)
+
+    def init_weights_and_state(self, input_signature: Signature) -> None:
+        self.weights, self.state = self._library.initial(input_signature, self.rng)
+
+    def forward(self, inputs: Tree) -> Tree:
+        items = jax.tree.map(jnp.asarray, [inputs] if self.n_in == 1 else list(inputs))
+        is_typed = jnp.issubdtype(self.rng.dtype, jax.dtypes.prng_key)
+        key = self.rng if is_typed else jax.random.wrap_key_data(self.rng)
+        outputs, self.state = self._library.apply(*self._arrays(), items, key, self.mode == "train")
+        if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
+            raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
+        return outputs
+
+    def to_module(self) -> Any:
+        """A copy of the module with the layer's present weights and state.
+
+        For linen, and for an Equinox module that has a state, it is the pair `(module, state)`.
+        """
+        return self._library.filled(*jax.tree.map(jnp.asarray, self._arrays()))
+
+    def _arrays(self) -> tuple[Arrays, Arrays]:
+        return dict(self.weights), dict(self.state)
+
+
+class _Library(Protocol):
+    """One library's module, as pure functions of its weights and state."""
+
+    has_arrays: bool
+    """Whether `initial` needs no signature."""
+
+    def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]: ...
+    def filled(self, weights: Arrays, state: Arrays) -> Any: ...
+    def apply(
+        self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
+    ) -> tuple[Tree, Arrays]: ...
+
+
+class _Nnx:
+    has_arrays = True
+
+    def __init__(self, module: Any, state: None) -> None:
+        if state is not None:
+            raise ValueError("An NNX module holds its own state: write FromModule(module).")
+        self._graph, *variables = self._split(module)
+        self._params, self._keys, self._counts, self._others = jax.tree.map(lambda x: x, variables)
+
+    def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]:
+        return _by_path(self._params, "/value"), _by_path(self._others, "/value")
+
+    def filled(self, weights: Arrays, state: Arrays, keys: Tree = None) -> Any:
+        from flax import nnx
+
+        params = _filled(self._params, weights, "/value")
+        others = _filled(self._others, state, "/value")
+        return nnx.merge(self._graph, params, keys or self._keys, self._counts, others, copy=True)
+
+    def apply(
+        self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
+    ) -> tuple[Tree, Arrays]:
+        from flax import nnx
+
+        # Not `nnx.reseed`, which would give all dropout layers one key.
+        old, structure = jax.tree.flatten(self._keys)
+        last, *new = jax.random.split(key, 1 + len(old))
+        new = [jax.random.split(k, like.shape) for k, like in zip(new, old, strict=True)]
+        module = self.filled(weights, state, jax.tree.unflatten(structure, new))
+        (module.train if trains else module.eval)()
+        outputs = module(*inputs, **_keywords(module, trains, key=last, rngs=nnx.Rngs(last)))
+        after = _by_path(self._split(module)[-1], "/value")
+        return outputs, {path: after[path] for path in state}
+
+    @staticmethod
+    def _split(module: Any) -> Sequence[Tree]:
+        from flax import nnx
+
+        return nnx.split(module, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
+
+
+class _Linen:
+    def __init__(self, module: Any, variables: Tree) -> None:
+        self._module, self._variables = module, variables
+        self.has_arrays = variables is not None
+
+    def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]:
+        if self.has_arrays:
+            return self._split(self._variables)
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), as_items(signature))
+        return self._split(self._module.init(key, *zeros, **_keywords(self._module, True)))
+
+    def filled(self, weights: Arrays, state: Arrays) -> Any:
+        from flax.traverse_util import unflatten_dict
+
+        variables = {"params": unflatten_dict(weights, "/"), **unflatten_dict(state, "/")}
+        return self._module, variables
+
+    def apply(
+        self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
+    ) -> tuple[Tree, Arrays]:
+        module, variables = self.filled(weights, state)
+        mutable = [collection for collection in variables if collection != "params"]
+        keywords = _keywords(module, trains, key=key)
+        outputs, changed = module.apply(variables, *inputs, rngs=key, mutable=mutable, **keywords)
+        return outputs, _by_path(changed)
+
+    @staticmethod
+    def _split(variables: Tree) -> tuple[Arrays, Arrays]:
+        others = dict(variables)
+        return _by_path(others.pop("params", {})), _by_path(others)
+
+
+class _Equinox:
+    has_arrays = True
+
+    def __init__(self, module: Any, state: Any) -> None:
+        import equinox as eqx
+
+        self._indices = _parts(module, eqx.nn.StateIndex)
+        if state is None and any(not jax.tree.leaves(i) for i in self._indices.values()):
+            raise ValueError(
+                "Pass the state that make_with_state gave too: write FromModule(module, state)."
+            )
+        self._state = eqx.nn.State(module) if state is None else jax.tree.map(lambda x: x, state)
+        self._module = eqx.nn.delete_init_state(module)
+        self._axis_name = next(
+            (n.axis_name for n in _parts(module, eqx.nn.BatchNorm).values()), "batch"
+        )
+
+    def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]:
+        import equinox as eqx
+
+        weights = eqx.filter(self._module, eqx.is_inexact_array)
+        return _by_path(weights), _by_path(self._values(self._state))
+
+    def filled(self, weights: Arrays, state: Arrays) -> Any:
+        module = _filled(self._module, weights)
+        new_state = jax.tree.map(lambda x: x, self._state)  # `set` uses up the old one
+        for path, value in _filled(self._values(self._state), state).items():
+            new_state = new_state.set(self._indices[path], value)
+        return (module, new_state) if self._indices else module
+
+    def apply(
+        self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
+    ) -> tuple[Tree, Arrays]:
+        import equinox as eqx
+
+        def one_example(inputs: Sequence[Tree], key: Key) -> tuple[Tree, Arrays]:
+            filled = self.filled(weights, state)
+            module, *states = filled if self._indices else [filled]
+            module = eqx.nn.inference_mode(module, not trains)
+            result = module(*inputs, *states, **_keywords(module, trains, key=key))
+            return (result[0], _by_path(self._values(result[1]))) if states else (result, {})
+
+        keys = jax.random.split(key, jax.tree.leaves(inputs)[0].shape[0])
+        return jax.vmap(one_example, out_axes=(0, None), axis_name=self._axis_name)(inputs, keys)
+
+    def _values(self, state: Any) -> dict[str, Tree]:
+        return {path: state.get(index) for path, index in self._indices.items()}
+
+
+def _library_of(module: object) -> Callable[[Any, Any], _Library]:
+    for name, library in ("flax.nnx", _Nnx), ("flax.linen", _Linen), ("equinox", _Equinox):
+        if name in sys.modules and isinstance(module, sys.modules[name].Module):
+            return library
+    raise ValueError(
+        "FromModule wraps an instance of nnx.Module, linen.Module or eqx.Module, not "
+        f"{module!r:.60}. For a plain function use tl.Fn; our own layers need no wrapping."
+    )
+
+
+def _keywords(module: Any, trains: bool, **others: object) -> dict[str, object]:
+    """The mode under its usual names, and `others`, as far as the module's call takes them."""
+    offered = dict.fromkeys(("train", "training", "is_training"), trains) | others
+    offered |= dict.fromkeys(("deterministic", "inference"), not trains)
+    parameters = inspect.signature(type(module).__call__).parameters
+    return {name: value for name, value in offered.items() if name in parameters}
+
+
+def _path(keys: jax.tree_util.KeyPath, suffix: str = "") -> str:
+    return jax.tree_util.keystr(keys, simple=True, separator="/").removesuffix(suffix)
+
+
+def _by_path(tree: Tree, suffix: str = "") -> Arrays:
+    """The arrays of a tree. `suffix` is a last step that their paths leave out."""
+    return {_path(keys, suffix): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _filled(tree: Tree, arrays: Arrays, suffix: str = "") -> Tree:
+    """`tree` with `arrays` in place of its own."""
+    return jax.tree.map_with_path(lambda keys, old: arrays.get(_path(keys, suffix), old), tree)
+
+
+def _parts(tree: Tree, kind: type) -> dict[str, Any]:
+    """The nodes of this class, by path."""
+    nodes = jax.tree.leaves_with_path(tree, is_leaf=lambda node: isinstance(node, kind))
+    return {_path(keys): node for keys, node in nodes if isinstance(node, kind)}
