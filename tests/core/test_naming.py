@@ -13,8 +13,8 @@ from trax_ring import layers as tl
 from trax_ring import shapes
 from trax_ring.core import recipes
 
-# Their first argument is their name.
-NAMED_FIRST = ("Fn", "Metric", "Named", "RandomFn", "SummaryScalar")
+# Their name is an argument of their own, which mostly says what they do.
+NAMED_OTHERWISE = ("Fn", "Metric", "Named", "PureLayer", "RandomFn", "Select", "SummaryScalar")
 
 
 def named(case):
@@ -27,7 +27,7 @@ def named(case):
 def test_every_layer_takes_a_name_and_is_found_by_it():
     first_of_kind = {case.code.partition("(")[0]: case for case in reversed(table.CASES)}
     for kind, case in first_of_kind.items():
-        if kind not in NAMED_FIRST:
+        if kind not in NAMED_OTHERWISE:
             layer = named(case).build()
             assert layer.name == "mine", kind
             assert tl.find(tl.Serial(tl.Relu(), layer), "mine") is layer, kind

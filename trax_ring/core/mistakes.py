@@ -23,16 +23,14 @@ def check_signature(signature: Signature) -> None:
 
 def check_second_argument(layer: Node, x: Tree, weights: Tree) -> None:
     """Refuses a second input where the weights go, as in `model(x, y)`."""
-    if not _is_array(weights):
+    if not isinstance(weights, np.ndarray | jax.Array):
         return
     if layer.n_in > 1 and not isinstance(x, tuple | list):
         raise ValueError(
             f"Pass the {layer.n_in} inputs of {layer.name} as one tuple, as in layer((x, y)): "
             "the second argument of a call is the weights."
         )
-    own = layer.weights
-    may_be_one_array = _is_array(own) or (isinstance(own, tuple) and not own)
-    if info_of(layer).is_function or not may_be_one_array:
+    if info_of(layer).is_function or jax.tree.structure(layer.weights).children():
         raise ValueError(
             f"Call {layer.name} with its inputs alone, as in layer(x), and a loss as in "
             "loss((outputs, targets)): the second argument of a call is the weights."
@@ -51,7 +49,3 @@ def advice_for(item: object) -> str:
             "builds a layer."
         )
     return ""
-
-
-def _is_array(tree: Tree) -> bool:
-    return isinstance(tree, np.ndarray | jax.Array)

@@ -28,7 +28,9 @@ def taking_name(builder: Builder, give: Callable[[str, Any, list[Any]], Node | N
         built = builder(*args, **kwargs)
         return built if name is None else give(name, built, [*args, *kwargs.values()])
 
-    build.__signature__ = signature.replace(parameters=[*parameters, _NAME])  # type: ignore[attr-defined]
+    signature = signature.replace(parameters=[*parameters, _NAME])
+    for function in (build, inspect.unwrap(builder)):  # Gin reads the innermost one.
+        function.__signature__ = signature  # type: ignore[union-attr]
     return cast(Builder, build)
 
 
