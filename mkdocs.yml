@@ -44,6 +44,7 @@ nav:
       - docs/fit.md
       - docs/tables.md
       - docs/tour.md
+      - docs/gallery.md
       - docs/faq.md
       - docs/migration.md
   - Train a model:

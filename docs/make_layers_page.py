@@ -10,6 +10,8 @@ from trax_ring.support.recipes import recipe_of
 
 PAGE = Path(__file__).with_name("layers.md")
 
+_NAME = "name", inspect.Parameter.KEYWORD_ONLY, None
+
 SECTIONS = {
     "layers.base": "Layer",
     "layers.combinators": "Combinators",
@@ -31,6 +33,7 @@ SECTIONS = {
     "layers.assert_shape": "Shape checks",
     "layers.acceleration": "Acceleration",
     "core.parts": "Parts by path",
+    "core.probing": "Probing",
     "core.freezing": "Freezing",
     "layers.adapters": "Adapters",
     "core.summary": "Summary table",
@@ -55,7 +58,7 @@ Each entry gives the arguments and says in one line what it does. `help(tl.Dense
 Layers are in `trax_ring.layers`, models in `trax_ring.models`, and decoding in
 `trax_ring.supervised.decoding`. In a shape such as `[B, L, D]`, the letters stand for the batch
 size, the sequence length and the number of features. `a, b -> c` means that a layer takes `a` from
-the top of the stack and `b` from below it, and puts `c` back.
+the top of the stack and `b` from below it, and puts `c` back. Every layer also takes `name=`.
 """
 
 
@@ -79,7 +82,7 @@ def _arguments(item: Any) -> str:
     shown = [
         parameter.replace(annotation=parameter.empty, default=_as_written(parameter.default))
         for parameter in signature.parameters.values()
-        if parameter.name != "self"
+        if parameter.name != "self" and (parameter.name, parameter.kind, parameter.default) != _NAME
     ]
     return str(inspect.Signature(shown))[1:-1]
 

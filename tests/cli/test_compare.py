@@ -110,6 +110,17 @@ def test_compare_shows_just_what_differs_and_the_scores(capsys):
     assert Path("compare.png").read_bytes() == before
 
 
+def test_compare_tells_apart_functions_that_differ_only_in_a_constant(capsys):
+    def with_factor(factor):
+        return tl.Serial(tl.Dense(4), tl.Fn("Scale", lambda x: factor * x))
+
+    for name, factor in zip("abc", (1, 2, 1), strict=True):
+        train(name, model=with_factor(factor))
+    rows = compared(capsys, "a", "b", "c")
+    assert rows["model: what it computes"] == ["version 1", "version 2", "version 1"]
+    assert "(no recorded difference)" in compared(capsys, "a", "c")
+
+
 def test_compare_reads_older_runs_and_gins_bindings(capsys):
     shutil.copytree(Path(__file__).parents[1] / "format_2/frozen_trunk", "old/run")
     gin.parse_config("Adam.b2 = 0.9")

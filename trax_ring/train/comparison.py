@@ -9,12 +9,14 @@ from typing import Self
 
 from trax_ring.storage import weight_files
 from trax_ring.support import gin_state
-from trax_ring.train import curves
+from trax_ring.train import curves, definition
+from trax_ring.train.definition import Definition
 from trax_ring.train.history import History
 from trax_ring.train.record import Entry, Record, as_text
 
 Row = Sequence[str]
 _ABSENT = "-"
+_MOST_LAYERS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +24,7 @@ class StoredRun:
     """What a checkpoint tells of its run, without the arrays."""
 
     record: Record
+    definition: Definition
     step: int
     history: History
     directions: Mapping[str, bool | None]
@@ -37,17 +40,46 @@ class StoredRun:
             for key, line in gin_state.statements(contents["gin_config"]).items()
         }
         history = History.from_dict(contents["history"])
-        return cls(contents["record"] | bindings, contents["step"], history, contents["directions"])
+        record = contents["record"] | bindings
+        return cls(
+            record, contents["definition"], contents["step"], history, contents["directions"]
+        )
 
 
-def differences(runs: Sequence[StoredRun]) -> Iterator[Row]:
+def differences(runs: Sequence[StoredRun]) -> list[Row]:
     """A row for each setting that differs, with its value in each run."""
-    for subject in _in_order([list(run.record) for run in runs]):
+    recorded = list(_recorded_differences(runs))
+    layers = [row for row in recorded if row[0].startswith("model/")]
+    rows = [row for row in recorded if row not in layers[_MOST_LAYERS:]]
+    if n_more := len(layers[_MOST_LAYERS:]):
+        rows.insert(rows.index(layers[_MOST_LAYERS - 1]) + 1, [f"({n_more} more; see config.gin)"])
+    # Users' functions and optax's transformations are known only by what they compute.
+    for kind in ("model", "loss", "optimizer"):
+        if not any(row[0].startswith(kind) for row in rows):
+            versions = _versions([run.definition for run in runs], kind)
+            if max(versions) > 1:
+                rows.append([f"{kind}: what it computes", *(f"version {n}" for n in versions)])
+    return rows
+
+
+def _versions(definitions: Sequence[Definition], kind: str) -> list[int]:
+    """A number for each run, the same for those whose subjects of this kind compute the same."""
+
+    def are_same(a: Definition, b: Definition) -> bool:
+        return not any(subject.startswith(kind) for subject, _ in definition.differences(a, b))
+
+    firsts = [next(i for i, a in enumerate(definitions) if are_same(a, b)) for b in definitions]
+    return [sorted(set(firsts)).index(first) + 1 for first in firsts]
+
+
+def _recorded_differences(runs: Sequence[StoredRun]) -> Iterator[Row]:
+    subjects = dict.fromkeys(subject for run in runs for subject in run.record)
+    for subject in sorted(subjects, key=lambda subject: not subject.startswith("model")):
         entries: list[Entry] = [run.record.get(subject, (_ABSENT, {})) for run in runs]
         if len({name for name, _ in entries}) > 1:
             yield subject, *map(as_text, entries)
             continue
-        for key in _in_order([list(arguments) for _, arguments in entries]):
+        for key in dict.fromkeys(key for _, arguments in entries for key in arguments):
             values = [arguments.get(key, _ABSENT) for _, arguments in entries]
             if len(set(values)) > 1:
                 yield f"{subject}: {key}", *values
@@ -83,15 +115,3 @@ def metrics_of(runs: Sequence[StoredRun], wanted: Sequence[str]) -> list[str]:
 def _best(points: Sequence[tuple[int, float]], is_higher: bool) -> tuple[int, float] | None:
     finite = [point for point in points if math.isfinite(point[1])]
     return (max if is_higher else min)(finite, key=lambda point: point[1], default=None)
-
-
-def _in_order(lists: Sequence[Sequence[str]]) -> list[str]:
-    """All their items, with each that only a later list has after its neighbour there."""
-    merged: list[str] = []
-    for items in lists:
-        place = 0
-        for item in items:
-            if item not in merged:
-                merged.insert(place, item)
-            place = merged.index(item) + 1
-    return merged

@@ -46,14 +46,14 @@ def record_of(plan: Plan, train_state: TrainState, seed: int) -> Record:
         "ema": plan.ema,
         "random_seed": seed,
         "n_devices": settings.cluster.n_devices,
+        "callbacks": ", ".join(map(_text, plan.callbacks)) or None,
         **(settings.defined_by or {}),
     }
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if field.name not in _UNRECORDED_SETTINGS and value != field.default:
             facts[field.name] = _text(value)
-    record |= {name: (str(fact), {}) for name, fact in facts.items() if fact is not None}
-    return record | {f"callback {type(each).__name__}": _entry(each) for each in plan.callbacks}
+    return record | {name: (str(fact), {}) for name, fact in facts.items() if fact is not None}
 
 
 def schedule_of(plan: Plan, last_step: int | None) -> Record:
