@@ -41,6 +41,14 @@ def test_the_arange_of_jax2onnx_fails_on_a_free_size():
     jax.clear_caches()
 
 
+def test_jax2onnx_has_no_convolution_of_volumes():
+    jax2onnx = pytest.importorskip("jax2onnx")
+    inputs = [jax.ShapeDtypeStruct((1, 1, 2, 2, 2), np.float32)]
+    with _workarounds.current_functions(), pytest.raises(NotImplementedError, match="layouts"):
+        jax2onnx.to_onnx(lambda x: jax.lax.conv(x, x, (1, 1, 1), "VALID"), inputs)
+    jax.clear_caches()
+
+
 def test_jax2onnx_leaves_its_cumsum_in_place_and_an_export_does_not(tmp_path):
     pytest.importorskip("jax2onnx")
     code = f"""

@@ -146,3 +146,18 @@ def test_an_argument_that_would_do_nothing_is_refused(build):
 def test_clipping_float16_does_not_overflow():
     (clipped,) = base.clip_grads([np.float16([300, 400])], 5)
     np.testing.assert_array_equal(clipped, np.float16([3, 4]), strict=True)
+
+
+def test_adamw_decays_by_the_rate_of_each_step():
+    optimizer, random = optimizers.AdamW(weight_decay=0.5), np.random.default_rng(0)
+    exact, m, v = random.normal(size=4), 0, 0
+    weights = (np.float32(exact),)
+    slots, opt_params = optimizer.tree_init(weights)
+    for step, rate in enumerate([0.1, 0.3, 0.0, 0.02]):
+        g = random.normal(size=4)
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        direction = m / (1 - 0.9 ** (step + 1)) / (np.sqrt(v / (1 - 0.999 ** (step + 1))) + 1e-8)
+        exact = exact * (1 - rate * 0.5) - rate * direction
+        scheduled = opt_params | {"learning_rate": rate}
+        weights, slots, _ = optimizer.tree_update(step, (np.float32(g),), weights, slots, scheduled)
+    np.testing.assert_allclose(weights[0], exact, atol=1e-5)

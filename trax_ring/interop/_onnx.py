@@ -11,6 +11,7 @@ import jax
 from jax.interpreters import partial_eval
 
 from trax_ring.interop import _free_axes, _workarounds
+from trax_ring.layers.convolution import keeps_convolutions
 from trax_ring.shapes import ShapeDtype
 from trax_ring.support.extras import import_extra
 
@@ -64,14 +65,18 @@ def _converted(
 
     def without_dead_code(*arrays: Any) -> list[Any]:
         """Leaves out what no output needs: above all the keys that each combinator splits."""
-        with genuine_functions:
+        with genuine_functions, keeps_convolutions(True):
             traced = jax.make_jaxpr(function)(list(arrays))
         used = [True] * len(traced.out_avals)
         jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, used, instantiate=True)
         return jax.core.eval_jaxpr(jaxpr, traced.consts, *arrays)
 
     specs = [jax.ShapeDtypeStruct(item.shape, item.dtype) for item in inputs.values()]
-    with _without_notes_on_types(), _workarounds.current_functions():
+    with (
+        _without_notes_on_types(),
+        _workarounds.current_functions(),
+        _workarounds.onnx_convolutions_of_volumes(),
+    ):
         model = jax2onnx.to_onnx(without_dead_code, specs, input_names=list(inputs))
     # An output may be an input handed through, which cannot have a second name.
     for output, name in zip(model.graph.output, output_names, strict=True):

@@ -5,8 +5,8 @@ for a `with` block. For each, tests/interop/test_workarounds.py fails once it is
 """
 
 import inspect
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -38,6 +38,34 @@ def current_functions() -> AbstractContextManager[object]:
     Its cumsum takes no positional axis, and stays in place for good.
     """
     return mock.patch.multiple(jnp, arange=jnp.arange, cumsum=jnp.cumsum)
+
+
+@contextmanager
+def onnx_convolutions_of_volumes() -> Iterator[None]:
+    """Lets jax2onnx convert convolutions over three axes, whose layouts its tables lack."""
+    from jax2onnx.plugins.jax.lax import conv
+
+    if not hasattr(conv, "_canonical_kernel_layout"):  # Other models must export all the same.
+        yield
+        return
+
+    def channels_first(layout: str) -> str:
+        return "NC" + "DHW"[2 - len(layout) :]
+
+    def kernel_first(layout: str, *, is_transpose: bool) -> str:
+        return ("IO" if is_transpose else "OI") + "DHW"[2 - len(layout) :]
+
+    arrays = {(0, 1, 2, 3, 4): "NCDHW", (0, 4, 1, 2, 3): "NDHWC"}
+    kernels = {(0, 1, 2, 3, 4): "OIDHW", (4, 3, 0, 1, 2): "DHWIO"}
+    with mock.patch.multiple(
+        conv,
+        _LAYOUT_MAP=conv._LAYOUT_MAP | arrays,
+        _OUTPUT_LAYOUT_MAP=conv._OUTPUT_LAYOUT_MAP | arrays,
+        _FILTER_LAYOUT_MAP=conv._FILTER_LAYOUT_MAP | kernels,
+        _canonical_input_layout=channels_first,
+        _canonical_kernel_layout=kernel_first,
+    ):
+        yield
 
 
 def no_gin_registration() -> AbstractContextManager[object]:

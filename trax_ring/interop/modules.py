@@ -167,7 +167,7 @@ class _Equinox:
             raise ValueError(
                 "Pass the state that make_with_state gave too: write FromModule(module, state)."
             )
-        self._state = eqx.nn.State(module) if state is None else jax.tree.map(lambda x: x, state)
+        self._state = _strongly_typed(eqx.nn.State(module) if state is None else state)
         self._module = eqx.nn.delete_init_state(module)
         self._axis_name = next(
             (n.axis_name for n in _parts(module, eqx.nn.BatchNorm).values()), "batch"
@@ -181,8 +181,8 @@ class _Equinox:
 
     def filled(self, weights: Arrays, state: Arrays) -> Any:
         module = _filled(self._module, weights)
-        new_state = jax.tree.map(lambda x: x, self._state)  # `set` uses up the old one
-        for path, value in _filled(self._values(self._state), state).items():
+        new_state = _strongly_typed(self._state)  # a copy, since `set` uses it up
+        for path, value in _filled(self._values(self._state), _strongly_typed(state)).items():
             new_state = new_state.set(self._indices[path], value)
         return (module, new_state) if self._indices else module
 
@@ -217,9 +217,9 @@ def _library_of(module: object) -> Callable[[Any, Any], _Library]:
 
 def _keywords(module: Any, trains: bool, **others: object) -> dict[str, object]:
     """The mode under its usual names, and `others`, as far as the module's call takes them."""
-    offered = dict.fromkeys(("train", "training", "is_training"), trains) | others
-    offered |= dict.fromkeys(("deterministic", "inference"), not trains)
     parameters = inspect.signature(type(module).__call__).parameters
+    offered = dict.fromkeys(("train", "training", "is_training"), trains) | others
+    offered["inference" if "inference" in parameters else "deterministic"] = not trains
     return {name: value for name, value in offered.items() if name in parameters}
 
 
@@ -235,6 +235,11 @@ def _by_path(tree: Tree, suffix: str = "") -> Arrays:
 def _filled(tree: Tree, arrays: Arrays, suffix: str = "") -> Tree:
     """`tree` with `arrays` in place of its own."""
     return jax.tree.map_with_path(lambda keys, old: arrays.get(_path(keys, suffix), old), tree)
+
+
+def _strongly_typed(tree: Tree) -> Tree:
+    """Equinox compares the weak types of old and new states, and a stored state has none."""
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)
 
 
 def _parts(tree: Tree, kind: type) -> dict[str, Any]:

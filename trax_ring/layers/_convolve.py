@@ -21,6 +21,9 @@ _FEWEST_CHANNELS = 16
 _MOST_TAPS = 49
 """For a larger window, a product for each of its cells would take long to compile."""
 
+keeps_convolutions = jax.make_user_context(False)
+"""Whether the traced program is for another runtime, which has fast forms of its own."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Convolution:
@@ -35,13 +38,12 @@ class Convolution:
     groups: int
 
     def __call__(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        # Open sizes are those of an export, whose runtime has fast forms of its own.
-        is_cpu = jax.default_backend() == "cpu" and all(isinstance(n, int) for n in x.shape)
         (n, c, *axes), (o, i, *taps), (m, f, *places) = jax.lax.conv_dimension_numbers(
             x.shape, kernel.shape, self.layouts
         )
         form = self._fast_form([kernel.shape[axis] for axis in taps], kernel.shape[i])
-        if not (is_cpu and form):
+        is_for_cpu = jax.default_backend() == "cpu" and not keeps_convolutions.value
+        if not (form and is_for_cpu and all(isinstance(size, int) for size in x.shape)):
             geometry = self.strides, self.padding, self.spread, self.dilation
             return jax.lax.conv_general_dilated(x, kernel, *geometry, self.layouts, self.groups)
         x, kernel = x.transpose(n, *axes, c), kernel.transpose(*taps, i, o)
@@ -61,7 +63,7 @@ class Convolution:
 
 
 def _padded_first(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """If the output is larger than the input, XLA has only a slow loop for the kernel's gradient."""
+    """With an output larger than the input, XLA takes a slow loop for the kernel's gradient."""
     before, after = np.transpose(conv.padding)
     x = _padded(x, 1, before, after, 0 * before)
     return dataclasses.replace(conv, padding="VALID")(x, kernel)

@@ -16,6 +16,7 @@ from trax_ring.core.products import product
 from trax_ring.layers import _windows
 from trax_ring.layers._arguments import check_initializers, check_no_input_size, is_size
 from trax_ring.layers._convolve import Convolution
+from trax_ring.layers._convolve import keeps_convolutions as keeps_convolutions
 from trax_ring.layers._kernels import Affine, check_fit, stored_as
 from trax_ring.layers._windows import Layouts, Padding, Sizes, per_axis
 from trax_ring.layers.caches import SequenceLayer

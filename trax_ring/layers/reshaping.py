@@ -38,7 +38,7 @@ def Reshape(shape: Sizes) -> Layer:
                 f"An example of shape {x.shape[1:]} cannot take the shape {sizes}. Reshape keeps "
                 "the batch axis, so leave that out."
             )
-        return jnp.reshape(x, (x.shape[0], *new_shape))
+        return jax.lax.reshape(x, (x.shape[0], *new_shape))
 
     return Fn("Reshape", reshape)
 
