@@ -41,10 +41,10 @@ class EquinoxNet(eqx.Module):
     dropout: eqx.nn.Dropout
     head: eqx.nn.Linear
 
-    def __init__(self, key):
+    def __init__(self, key, mode="batch"):
         first, last = jax.random.split(key)
         self.hidden, self.head = eqx.nn.Linear(3, 8, key=first), eqx.nn.Linear(8, 1, key=last)
-        self.norm = eqx.nn.BatchNorm(8, "examples", momentum=0.5, mode="batch")
+        self.norm = eqx.nn.BatchNorm(8, "examples", momentum=0.5, mode=mode)
         self.dropout = eqx.nn.Dropout(0.1)
 
     def __call__(self, x, state, key=None):
@@ -57,7 +57,9 @@ def arguments(library):
         return (NnxNet(nnx.Rngs(0)),)
     if library == "linen":
         return LinenNet(), LinenNet().init(KEY, X, False)
-    return eqx.nn.make_with_state(EquinoxNet)(jax.random.key(0))
+    return eqx.nn.make_with_state(EquinoxNet)(
+        jax.random.key(0), library.partition("-")[2] or "batch"
+    )
 
 
 def evaluated(module, state=None):
@@ -96,7 +98,7 @@ def assert_close(found, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
-each_library = pytest.mark.parametrize("library", ["nnx", "linen", "equinox"])
+each_library = pytest.mark.parametrize("library", ["nnx", "linen", "equinox", "equinox-ema"])
 
 
 @each_library

@@ -70,6 +70,22 @@ print(changed())
     assert processes.run("-c", code).splitlines()[-2:] == ["[]", "['cumsum']"]
 
 
+def test_equinox_refuses_a_constant_as_new_state_under_shard_map():
+    eqx = pytest.importorskip("equinox")
+    index, whole = eqx.nn.StateIndex(jnp.array(True)), jax.sharding.PartitionSpec()
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ("devices",))
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    def lowered(state):
+        return state.set(index, jnp.array(False)).get(index)
+
+    with pytest.raises(ValueError, match="different structures"):
+        lowered(eqx.nn.State(index))
+    with _workarounds.constants_in_equinox_states():
+        assert not lowered(eqx.nn.State(index))
+
+
 def test_gin_refuses_a_name_of_two_packages_and_cannot_forget_one():
     for package in ("one_package", "another_package"):
         gin.external_configurable(lambda size: size, "defined_twice", package)

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import gin
+import jax
 import jax.numpy as jnp
 from jaxlib.mlir.dialects import stablehlo
 
@@ -66,6 +67,24 @@ def onnx_convolutions_of_volumes() -> Iterator[None]:
         _canonical_kernel_layout=kernel_first,
     ):
         yield
+
+
+def constants_in_equinox_states() -> AbstractContextManager[object]:
+    """Lets an Equinox module put a constant into its state under `shard_map`, as BatchNorm does.
+
+    `State.set` refuses a value whose sharding is not the old one's, and a constant has none.
+    """
+    from equinox.nn import State
+
+    strict_set = State.set
+
+    def set_like_old(state: Any, index: Any, value: Any) -> Any:
+        alike = jax.tree.map(
+            lambda new, old: jax.lax.select(True, new, old), value, state.get(index)
+        )
+        return strict_set(state, index, alike)
+
+    return mock.patch.object(State, "set", set_like_old)
 
 
 def no_gin_registration() -> AbstractContextManager[object]:

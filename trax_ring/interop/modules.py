@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
+from trax_ring.interop import _workarounds
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
 from trax_ring.support.types import Array, Key, Tree
@@ -64,10 +65,10 @@ class FromModule(Layer):
 
         For linen, and for an Equinox module that has a state, it is the pair `(module, state)`.
         """
-        return self._library.filled(*jax.tree.map(jnp.asarray, self._arrays()))
+        return self._library.filled(*self._arrays())
 
     def _arrays(self) -> tuple[Arrays, Arrays]:
-        return dict(self.weights), dict(self.state)
+        return jax.tree.map(jnp.asarray, (dict(self.weights), dict(self.state)))
 
 
 class _Library(Protocol):
@@ -162,29 +163,29 @@ class _Equinox:
     def __init__(self, module: Any, state: Any) -> None:
         import equinox as eqx
 
-        self._indices = _parts(module, eqx.nn.StateIndex)
-        if state is None and any(not jax.tree.leaves(i) for i in self._indices.values()):
+        indices = _parts(module, eqx.nn.StateIndex)
+        if state is None and not all(map(jax.tree.leaves, indices.values())):
             raise ValueError(
                 "Pass the state that make_with_state gave too: write FromModule(module, state)."
             )
-        self._state = _strongly_typed(eqx.nn.State(module) if state is None else state)
         self._module = eqx.nn.delete_init_state(module)
-        self._axis_name = next(
-            (n.axis_name for n in _parts(module, eqx.nn.BatchNorm).values()), "batch"
-        )
+        self._state = eqx.nn.State(module) if state is None else jax.tree.map(lambda x: x, state)
+        # A state has no paths, so each array gets that of the index which leads to it.
+        structure = jax.tree.structure(self._state)
+        numbered = jax.tree.unflatten(structure, range(structure.num_leaves))
+        numbers = _by_path({path: numbered.get(index) for path, index in indices.items()})
+        self._state_paths = sorted(numbers, key=lambda path: int(numbers[path]))
+        norms = _parts(module, eqx.nn.BatchNorm).values()
+        self._axis_name = next((norm.axis_name for norm in norms), "batch")
 
     def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]:
         import equinox as eqx
 
-        weights = eqx.filter(self._module, eqx.is_inexact_array)
-        return _by_path(weights), _by_path(self._values(self._state))
+        return _by_path(eqx.filter(self._module, eqx.is_inexact_array)), self._named(self._state)
 
     def filled(self, weights: Arrays, state: Arrays) -> Any:
-        module = _filled(self._module, weights)
-        new_state = _strongly_typed(self._state)  # a copy, since `set` uses it up
-        for path, value in _filled(self._values(self._state), _strongly_typed(state)).items():
-            new_state = new_state.set(self._indices[path], value)
-        return (module, new_state) if self._indices else module
+        module, arrays = _filled(self._module, weights), [state[p] for p in self._state_paths]
+        return (module, jax.tree.structure(self._state).unflatten(arrays)) if arrays else module
 
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
@@ -193,16 +194,17 @@ class _Equinox:
 
         def one_example(inputs: Sequence[Tree], key: Key) -> tuple[Tree, Arrays]:
             filled = self.filled(weights, state)
-            module, *states = filled if self._indices else [filled]
+            module, *states = filled if state else [filled]
             module = eqx.nn.inference_mode(module, not trains)
-            result = module(*inputs, *states, **_keywords(module, trains, key=key))
-            return (result[0], _by_path(self._values(result[1]))) if states else (result, {})
+            with _workarounds.constants_in_equinox_states():
+                result = module(*inputs, *states, **_keywords(module, trains, key=key))
+            return (result[0], self._named(result[1])) if state else (result, {})
 
         keys = jax.random.split(key, jax.tree.leaves(inputs)[0].shape[0])
         return jax.vmap(one_example, out_axes=(0, None), axis_name=self._axis_name)(inputs, keys)
 
-    def _values(self, state: Any) -> dict[str, Tree]:
-        return {path: state.get(index) for path, index in self._indices.items()}
+    def _named(self, state: Any) -> Arrays:
+        return dict(zip(self._state_paths, jax.tree.leaves(state), strict=True))
 
 
 def _library_of(module: object) -> Callable[[Any, Any], _Library]:
@@ -235,11 +237,6 @@ def _by_path(tree: Tree, suffix: str = "") -> Arrays:
 def _filled(tree: Tree, arrays: Arrays, suffix: str = "") -> Tree:
     """`tree` with `arrays` in place of its own."""
     return jax.tree.map_with_path(lambda keys, old: arrays.get(_path(keys, suffix), old), tree)
-
-
-def _strongly_typed(tree: Tree) -> Tree:
-    """Equinox compares the weak types of old and new states, and a stored state has none."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)
 
 
 def _parts(tree: Tree, kind: type) -> dict[str, Any]:
