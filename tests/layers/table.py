@@ -185,7 +185,7 @@ EVERYDAY = [
     *on(
         IMAGE,
         "ConvTranspose(3, (3, 4), (2, 2), 'SAME')",
-        "ConvTranspose(3, (2, 2), (3, 1), rhs_dilation=(1, 2))",
+        "ConvTranspose(1, (2, 2), (3, 1), rhs_dilation=(1, 2))",
         "ConvTranspose(3, (3, 2), (2, 3), ((0, 3), (1, 0)), None, ('NCHW', 'OIHW', 'NCHW'))",
     ),
     *on(

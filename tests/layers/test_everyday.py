@@ -102,7 +102,7 @@ def test_a_transposed_convolution_scatters_them_as_pytorchs_does(geometry):
     layer = tl.ConvTranspose(
         filters, window, strides, padding, dilation=dilation, groups=groups, output_padding=extra
     )
-    weights = floats(*window, depth, filters) / 4, floats(filters)
+    weights = floats(*window, depth, filters) / 4, floats(filters).squeeze()
     assert_matches(layer, formula, floats(2, *sizes, groups * depth), weights)
 
 

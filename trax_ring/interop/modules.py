@@ -54,7 +54,7 @@ class FromModule(Layer):
     def forward(self, inputs: Tree) -> Tree:
         items = jax.tree.map(jnp.asarray, [inputs] if self.n_in == 1 else list(inputs))
         is_typed = jnp.issubdtype(self.rng.dtype, jax.dtypes.prng_key)
-        key = self.rng if is_typed else jax.random.wrap_key_data(self.rng)
+        key = self.rng if is_typed else jax.random.wrap_key_data(jnp.asarray(self.rng))
         outputs, self.state = self._library.apply(*self._arrays(), items, key, self.mode == "train")
         if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
             raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
@@ -171,8 +171,8 @@ class _Equinox:
         self._module = eqx.nn.delete_init_state(module)
         self._state = eqx.nn.State(module) if state is None else jax.tree.map(lambda x: x, state)
         # A state has no paths, so each array gets that of the index which leads to it.
-        structure = jax.tree.structure(self._state)
-        numbered = jax.tree.unflatten(structure, range(structure.num_leaves))
+        arrays, self._structure = jax.tree.flatten(self._state)
+        numbered = jax.tree.unflatten(self._structure, range(len(arrays)))
         numbers = _by_path({path: numbered.get(index) for path, index in indices.items()})
         self._state_paths = sorted(numbers, key=lambda path: int(numbers[path]))
         norms = _parts(module, eqx.nn.BatchNorm).values()
@@ -185,7 +185,7 @@ class _Equinox:
 
     def filled(self, weights: Arrays, state: Arrays) -> Any:
         module, arrays = _filled(self._module, weights), [state[p] for p in self._state_paths]
-        return (module, jax.tree.structure(self._state).unflatten(arrays)) if arrays else module
+        return (module, jax.tree.unflatten(self._structure, arrays)) if arrays else module
 
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool

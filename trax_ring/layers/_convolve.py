@@ -1,7 +1,7 @@
 """Convolutions in the forms that XLA computes quickly on a CPU.
 
-There it takes up to hundreds of times as long for the gradients of transposed and of grouped
-convolutions as for those of plain ones. So these are written in terms of plain ones.
+There it takes up to hundreds of times too long for transposed, grouped and three-dimensional
+convolutions or their gradients. So these are written in terms of plain ones.
 """
 
 import dataclasses
@@ -56,6 +56,8 @@ class Convolution:
             return _by_phases
         if self.groups > 1:
             return _by_taps if depth == 1 and math.prod(window) <= _MOST_TAPS else _by_bundles
+        if len(window) == 3:
+            return _by_planes
         if isinstance(self.padding, str):
             return None
         enlarges = np.sum(self.padding, 1) >= _windows.spans(window, self.dilation)
@@ -64,9 +66,20 @@ class Convolution:
 
 def _padded_first(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
     """With an output larger than the input, XLA takes a slow loop for the kernel's gradient."""
-    before, after = np.transpose(conv.padding)
-    x = _padded(x, 1, before, after, 0 * before)
-    return dataclasses.replace(conv, padding="VALID")(x, kernel)
+    return dataclasses.replace(conv, padding="VALID")(_with_padding(conv, x, kernel), kernel)
+
+
+def _by_planes(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A convolution of volumes as one of images, whose channels hold the planes in a window."""
+    x, n_planes = _with_padding(conv, x, kernel), len(kernel)
+    length = max(0, x.shape[1] - (n_planes - 1) * conv.dilation[0])
+    starts = np.arange(n_planes) * conv.dilation[0]
+    images = jnp.concatenate([x[:, i : i + length : conv.strides[0]] for i in starts], -1)
+    flat = Convolution(
+        conv.strides[1:], "VALID", (1, 1), conv.dilation[1:], _windows.channels_last(2), 1
+    )
+    y = flat(jax.lax.collapse(images, 0, 2), jnp.concatenate(list(kernel), -2))
+    return y.reshape(*images.shape[:2], *y.shape[1:])
 
 
 def _by_phases(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -98,11 +111,8 @@ def _by_phases(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def _by_taps(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A depthwise convolution, as a sum of shifted copies of the input."""
-    dtype, spans, padding = x.dtype, _windows.spans(kernel.shape[:-2], conv.dilation), conv.padding
-    if isinstance(padding, str):
-        padding = tuple(jax.lax.padtype_to_pads(x.shape[1:-1], list(spans), conv.strides, padding))
-    before, after = np.transpose(padding)
-    x = _padded(summable(x), 1, before, after, 0 * spans)
+    dtype, spans = x.dtype, _windows.spans(kernel.shape[:-2], conv.dilation)
+    x = _with_padding(conv, jnp.asarray(summable(x)), kernel)
     x = jnp.repeat(x, kernel.shape[-1] // conv.groups, -1)
     lengths = np.maximum(0, x.shape[1:-1] - spans + 1)
 
@@ -127,8 +137,16 @@ def _by_bundles(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array
     return jnp.concatenate(list(map(dataclasses.replace(conv, groups=1), inputs, kernels)), -1)
 
 
+def _with_padding(conv: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    spans, padding = _windows.spans(kernel.shape[:-2], conv.dilation), conv.padding
+    if isinstance(padding, str):
+        padding = tuple(jax.lax.padtype_to_pads(x.shape[1:-1], list(spans), conv.strides, padding))
+    before, after = np.transpose(padding)
+    return _padded(x, 1, before, after, 0 * spans)
+
+
 def _padded(
-    x: jax.Array | np.ndarray, axis: int, before: np.ndarray, after: np.ndarray, within: np.ndarray
+    x: jax.Array, axis: int, before: np.ndarray, after: np.ndarray, within: np.ndarray
 ) -> jax.Array:
     """`x` with zeros along `axis` and the next axes. A negative number crops."""
     widths = np.zeros((x.ndim, 3), int)

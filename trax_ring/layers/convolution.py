@@ -209,6 +209,10 @@ class ConvTranspose(Conv):
             padding=tuple(map(tuple, pairs.tolist())),
         )
 
+    def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
+        kernel_shape, bias_shape = super()._shapes(input_shape)
+        return kernel_shape, bias_shape if self._filters > 1 else ()  # as in Trax's files
+
 
 @factory
 def Conv1d(
