@@ -5,6 +5,7 @@ import sys
 from jax import checkpoint as remat
 from jax import device_count as global_device_count
 from jax import grad, jit, local_device_count, numpy, pmap, value_and_grad, vjp, vmap
+from jax import local_device_count as device_count
 from jax.lax import (
     cond,
     dynamic_slice,
@@ -39,6 +40,7 @@ from trax_ring.fastmath.signatures import abstract_eval
 __all__ = [
     "abstract_eval",
     "cond",
+    "device_count",
     "dynamic_slice",
     "dynamic_slice_in_dim",
     "dynamic_update_slice",

@@ -2,19 +2,23 @@
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 __all__ = [
     "DEVICE_AXIS",
     "Backend",
     "backend_name",
     "custom_vjp",
+    "dataset_as_numpy",
     "device_index",
     "index_add",
+    "index_max",
+    "index_min",
     "index_update",
     "is_backend",
     "mean_over_devices",
@@ -125,3 +129,20 @@ def index_update(x: Any, idx: Any, y: Any) -> jax.Array:
 def index_add(x: Any, idx: Any, y: Any) -> jax.Array:
     """Returns `x` with `y` added to `x[idx]`."""
     return jnp.asarray(x).at[idx].add(y)
+
+
+def index_min(x: Any, idx: Any, y: Any) -> jax.Array:
+    """Returns `x` with `x[idx]` lowered to `y` where that is less."""
+    return jnp.asarray(x).at[idx].min(y)
+
+
+def index_max(x: Any, idx: Any, y: Any) -> jax.Array:
+    """Returns `x` with `x[idx]` raised to `y` where that is more."""
+    return jnp.asarray(x).at[idx].max(y)
+
+
+def dataset_as_numpy(dataset: Iterable[Any]) -> Iterator[Any]:
+    """Yields the examples of a `tf.data.Dataset`, or of any iterable, with NumPy's arrays."""
+    if hasattr(dataset, "as_numpy_iterator"):
+        return iter(dataset.as_numpy_iterator())
+    return (jax.tree.map(np.asarray, example) for example in dataset)

@@ -16,20 +16,26 @@ from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.core import checked_rate, dropped
 from trax_ring.layers.positions import check_initialized, check_room
 from trax_ring.support.config import configurable
-from trax_ring.support.types import Array, Tree
+from trax_ring.support.types import Array, Key, Tree
 
 Visible = Callable[[jax.Array, int], Array | None]
 """The mask `[..., m, n]` for the queries at `m` positions and the first `n` keys."""
 
 
-class _Attending(SequenceLayer):
+class Attending(SequenceLayer):
     """Mixes values by how well their keys match each query."""
 
     _groups_queries = False
+    _shares_dropout = False
+    """Whether one dropout mask serves all examples and heads."""
 
     def __init__(self, n_in: int, n_out: int, dropout: float, mode: str) -> None:
         super().__init__(n_in, n_out, mode=mode)
         self._dropout = checked_rate(dropout)
+
+    @property
+    def _dropout_key(self) -> Key:
+        return self.rng
 
     def _attend(self, queries: Array, keys: Array, values: Array, mask: Array | None) -> jax.Array:
         def visible(positions: jax.Array, n_keys: int) -> Array | None:
@@ -43,7 +49,7 @@ class _Attending(SequenceLayer):
         self, queries: Array, keys: Array, values: Array, visible: Visible, causal: bool = False
     ) -> jax.Array:
         """Queries with one more axis than the keys are groups `[..., G, M, d]` that share them."""
-        mode, rng = self.mode, self.rng
+        mode, rng = self.mode, self._dropout_key
         is_grouped = self._groups_queries and queries.ndim > keys.ndim
 
         def block(positions: jax.Array, own: jax.Array, keys: Array, values: Array) -> jax.Array:
@@ -54,7 +60,8 @@ class _Attending(SequenceLayer):
                 positions, own = jnp.tile(positions, shape[-2]), jax.lax.collapse(own, -3, -1)
             strengths = strengths_of(own, keys, visible(positions, keys.shape[-2]))
             if mode == "train" and self._dropout:
-                strengths = dropped(strengths, self._dropout, key)
+                shared = range(strengths.ndim - 2) if self._shares_dropout else ()
+                strengths = dropped(strengths, self._dropout, key, shared)
             if mode == "viz":
                 self.state = (
                     strengths.reshape(-1, shape[-1], shape[-1]) if is_grouped else strengths
@@ -70,7 +77,7 @@ class _Attending(SequenceLayer):
 
 
 @configurable
-class DotProductAttention(_Attending):
+class DotProductAttention(Attending):
     """`q [..., M, d], k [..., L, d], v [..., L, e], mask -> [..., M, e]`, on split heads.
 
     A query ignores the keys where `mask`, broadcast to `[..., M, L]`, is zero, and gives zeros if
@@ -87,7 +94,7 @@ class DotProductAttention(_Attending):
 
 
 @configurable
-class PureAttention(_Attending):
+class PureAttention(Attending):
     """`q [B, M, D], k [B, L, D], v [B, L, D], mask -> [B, M, D], mask`, without weights.
 
     It is `DotProductAttention` on `n_heads` consecutive slices of the depth.
@@ -106,51 +113,32 @@ class PureAttention(_Attending):
         return merge_heads(self._attend(queries, keys, values, mask)), mask
 
 
-@configurable
-class DotProductCausalAttention(_Attending):
-    """`q, k, v [B * H, L, d] -> [B * H, L, d]`: attention to the same and earlier positions.
-
-    With fewer heads of keys and values, each serves a run of consecutive query heads.
-
-    In 'predict' mode each call continues the sequence. The state is then `(keys, values, length)`
-    with room for `max_inference_length` positions; while empty, it adapts to the batch size. A
-    fourth entry `[B]` says how many positions of each row are padding on the left.
-    """
+class Caching(Attending):
+    """Attention that keeps the keys and values `[B * H, L, d]` of earlier calls as its state."""
 
     skips_padding = True
-    _groups_queries = True
-
-    def __init__(
-        self, dropout: float = 0.0, max_inference_length: int = 2048, mode: str = "train"
-    ) -> None:
-        super().__init__(3, 1, dropout, mode)
-        self._max_length = max_inference_length
-
-    def forward(self, inputs: Any) -> Any:
-        queries, keys, values = inputs
-        grouped = queries
-        if queries.shape[0] != keys.shape[0]:
-            grouped = jnp.reshape(queries, (keys.shape[0], -1, *queries.shape[1:]))
-        if self.mode == "predict":
-            mixed = self._go_on(grouped, keys, values)
-        else:
-            mixed = self._mix(grouped, keys, values, _earlier, causal=True)
-        return mixed.reshape(*queries.shape[:-1], -1)
+    _max_length: int
+    _length_argument = "max_inference_length"
 
     def _go_on(self, queries: Array, keys: Array, values: Array) -> jax.Array:
         _, _, used, *n_padding = self.state
         keys, values = self._extended(keys, values)
 
         def visible(positions: jax.Array, n_keys: int) -> Array:
-            mask = _earlier(used + positions, n_keys)
+            own, other = used + positions[:, None], jnp.arange(n_keys)
             for counts in n_padding:
                 of_heads = jnp.repeat(counts, len(keys) // len(counts))
-                mask &= jnp.arange(n_keys) >= jnp.expand_dims(of_heads, range(1, keys.ndim))
-            return mask
+                first = jnp.expand_dims(of_heads, range(1, keys.ndim))
+                own, other = own - first, other - first
+            return self._cache_mask(own, other, keys)
 
         # Compiled code cannot raise once the cache is full, so it must not look right.
         fits = used + jnp.arange(queries.shape[-2])[:, None] < keys.shape[-2]
         return self._mix(jnp.where(fits, queries, jnp.nan), keys, values, visible)
+
+    def _cache_mask(self, own: Array, other: Array, keys: Array) -> Array:
+        """Which of the cached `keys` each query sees, by the positions of both in their row."""
+        return (other >= 0) & (other <= own)
 
     def init_weights_and_state(self, input_signature: Any) -> None:
         if self.mode == "predict":
@@ -176,7 +164,7 @@ class DotProductCausalAttention(_Attending):
         """Adds to the cache, and returns all of its keys and values."""
         keys, values, used, *n_padding = self.state
         size = keys.shape[-2]
-        check_room(used, new_keys.shape[-2], size, "max_inference_length")
+        check_room(used, new_keys.shape[-2], size, self._length_argument)
         if keys.shape[:-2] != new_keys.shape[:-2]:
             if len(keys) and (scopes.is_traced(used) or used > 0):
                 raise ValueError(
@@ -193,6 +181,37 @@ class DotProductCausalAttention(_Attending):
         )
         self.state = keys, values, used + new_keys.shape[-2], *n_padding
         return keys, values
+
+
+@configurable
+class DotProductCausalAttention(Caching):
+    """`q, k, v [B * H, L, d] -> [B * H, L, d]`: attention to the same and earlier positions.
+
+    With fewer heads of keys and values, each serves a run of consecutive query heads.
+
+    In 'predict' mode each call continues the sequence. The state is then `(keys, values, length)`
+    with room for `max_inference_length` positions; while empty, it adapts to the batch size. A
+    fourth entry `[B]` says how many positions of each row are padding on the left.
+    """
+
+    _groups_queries = True
+
+    def __init__(
+        self, dropout: float = 0.0, max_inference_length: int = 2048, mode: str = "train"
+    ) -> None:
+        super().__init__(3, 1, dropout, mode)
+        self._max_length = max_inference_length
+
+    def forward(self, inputs: Any) -> Any:
+        queries, keys, values = inputs
+        grouped = queries
+        if queries.shape[0] != keys.shape[0]:
+            grouped = jnp.reshape(queries, (keys.shape[0], -1, *queries.shape[1:]))
+        if self.mode == "predict":
+            mixed = self._go_on(grouped, keys, values)
+        else:
+            mixed = self._mix(grouped, keys, values, _earlier, causal=True)
+        return mixed.reshape(*queries.shape[:-1], -1)
 
 
 def split_heads(x: Any, n_heads: int) -> jax.Array:

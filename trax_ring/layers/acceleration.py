@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from trax_ring.core import running
 from trax_ring.core.info import info_of
@@ -10,8 +11,18 @@ from trax_ring.core.layer import Layer
 from trax_ring.layers.control import Wrapper
 from trax_ring.parallel.devices import for_n_devices, jit_forward, reshape_by_device, unreplicate
 from trax_ring.support.config import configurable
+from trax_ring.support.types import Array, Tree
 
-__all__ = ["Accelerate", "for_n_devices", "jit_forward", "reshape_by_device", "unreplicate"]
+__all__ = [
+    "Accelerate",
+    "for_n_devices",
+    "jit_forward",
+    "mean_or_pmean",
+    "on_accelerator",
+    "on_cpu",
+    "reshape_by_device",
+    "unreplicate",
+]
 
 
 @configurable
@@ -54,3 +65,18 @@ class Accelerate(Wrapper):
     @state.setter
     def state(self, state: Any) -> None:
         self.replicate_state(unreplicate(state, self._n_devices))
+
+
+def mean_or_pmean(n_devices: int, x: Array, axis: int | None = None) -> jax.Array:
+    """The mean of `x`, or with `axis=0` that over its leading axis, wherever its parts lie."""
+    return jnp.mean(jnp.asarray(x), axis)
+
+
+def on_cpu(x: Tree) -> Tree:
+    """The arrays of `x` in the CPU's memory."""
+    return jax.device_put(x, jax.local_devices(backend="cpu")[0])
+
+
+def on_accelerator(x: Tree) -> Tree:
+    """The arrays of `x` on this process's first device."""
+    return jax.device_put(x, jax.local_devices()[0])

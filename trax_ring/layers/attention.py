@@ -21,6 +21,7 @@ from trax_ring.layers.combinators import Branch, Cache, Parallel, Select, Serial
 from trax_ring.layers.convolution import CausalDepthwiseConv
 from trax_ring.layers.core import Dense
 from trax_ring.layers.positions import (
+    AxialPositionalEncoding,
     EncoderDecoderMask,
     PaddingMask,
     PositionalEncoding,
@@ -31,6 +32,7 @@ from trax_ring.layers.positions import (
 __all__ = [
     "Attention",
     "AttentionQKV",
+    "AxialPositionalEncoding",
     "CausalAttention",
     "ConfigurableAttention",
     "DotProductAttention",

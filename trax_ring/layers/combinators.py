@@ -21,6 +21,7 @@ from trax_ring.core.parts import Named
 from trax_ring.core.stack import as_items, as_values
 from trax_ring.layers.control import BatchLeadingAxes, Cache, Cond, Remat, Scan, carry_state
 from trax_ring.support.config import configurable
+from trax_ring.support.types import Tree
 
 __all__ = [
     "Add",
@@ -47,6 +48,8 @@ __all__ = [
     "SubtractTop",
     "Swap",
     "carry_state",
+    "inputs_from_stack",
+    "outputs_onto_stack",
 ]
 
 
@@ -327,6 +330,16 @@ class Split(Layer):
 
     def forward(self, inputs: Any) -> Any:
         return as_values(jnp.split(inputs, self.n_out, self._axis))
+
+
+def inputs_from_stack(stack: Tree, n: int) -> Tree:
+    """The top `n` items, as a layer takes them."""
+    return as_values(as_items(stack)[:n])
+
+
+def outputs_onto_stack(outputs: Tree, stack: Tree, n: int) -> Tree:
+    """The stack with a layer's `outputs` in place of its top `n` items."""
+    return as_values(as_items(outputs) + as_items(stack)[n:])
 
 
 def _outputs_after_init(layer: Layer, signature: Any) -> Any:

@@ -1,5 +1,6 @@
 """Layers that deal with where tokens stand in a sequence: encodings, shifts and masks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,12 +18,13 @@ from trax_ring.layers._kernels import check_fit, stored_as
 from trax_ring.layers.assert_shape import AssertFunction
 from trax_ring.layers.caches import SequenceLayer
 from trax_ring.layers.core import checked_rate, dropped
-from trax_ring.layers.initializers import GLOROT_UNIFORM
+from trax_ring.layers.initializers import GLOROT_UNIFORM, Initializer, RandomNormalInitializer
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
 from trax_ring.support.types import Array, Tree
 
 _LONGEST_WAVELENGTH = 10000.0
+_STANDARD_NORMAL = RandomNormalInitializer(1.0)
 
 
 class Counting(SequenceLayer):
@@ -34,6 +36,7 @@ class Counting(SequenceLayer):
 
     reads = "own"
     skips_padding = True
+    _length_argument = "max_len"
 
     def __init__(self, max_len: int, mode: str, n_items: int = 1) -> None:
         super().__init__(n_items, n_items, mode=mode)
@@ -56,7 +59,7 @@ class Counting(SequenceLayer):
     def _advance(self, length: int) -> jax.Array:
         """The positions `[1 or B, length]` of this call's inputs."""
         start = self.state if self.mode == "predict" else 0
-        check_room(start, length, self._max_len, "max_len")
+        check_room(start, length, self._max_len, self._length_argument)
         if self.mode == "predict":
             self.state = start + length
         return jnp.maximum(jnp.reshape(start, (-1, 1)) + jnp.arange(length), 0)
@@ -135,6 +138,70 @@ class PositionalEncoding(Counting):
         return jnp.where(
             fastmath.random.uniform(choice_key) < self._start_from_zero_prob, 0, offset
         )
+
+
+@configurable
+class AxialPositionalEncoding(Counting):
+    """`[B, L, D]` to the same: adds learnt vectors for each position's place in a grid.
+
+    The positions fill a grid of `shape` row by row. Each axis has a table, and a position's vector
+    joins one row of each, so a long sequence needs few weights (Ho et al., arXiv:1912.12180).
+
+    Args:
+      shape: The sizes of the axes. Their product is the longest sequence.
+      d_embs: The depth of each axis's table. They add up to `D`.
+      kernel_initializer: Draws the tables; by default from the standard normal distribution.
+      dropout: The dropout on the added vectors, in 'train' mode.
+      dropout_broadcast_dims: The axes of `[B, *shape, D]` along which it shares its mask.
+      mode: 'train', 'eval' or 'predict'.
+    """
+
+    _length_argument = "shape"
+
+    def __init__(
+        self,
+        shape: Sequence[int] = (64, 64, 3),
+        d_embs: Sequence[int] = (384, 384, 256),
+        kernel_initializer: Initializer = _STANDARD_NORMAL,
+        dropout: float = 0.0,
+        dropout_broadcast_dims: Sequence[int] = (),
+        mode: str = "train",
+    ) -> None:
+        if not shape or len(shape) != len(d_embs):
+            raise ValueError(f"Give one depth for each axis; got {d_embs} for the shape {shape}.")
+        super().__init__(math.prod(shape), mode)
+        self._shape, self._depths = tuple(shape), tuple(d_embs)
+        self._weight_names = [f"axis_{i}" for i in range(len(shape))]
+        self._initializer = kernel_initializer
+        self._dropout = checked_rate(dropout)
+        self._dropout_shared_axes = dropout_broadcast_dims
+
+    def forward(self, inputs: Array) -> Array:
+        check_fit(inputs, (None, None, sum(self._depths)))
+        positions, rows = self._advance(inputs.shape[1]), []
+        for axis, table in enumerate(self.weights):
+            places = positions // math.prod(self._shape[axis + 1 :])
+            places = places % self._shape[axis] if axis else places  # NaN past the end
+            rows.append(jnp.take(table.reshape(self._shape[axis], -1), places, 0, mode="fill"))
+        vectors = jnp.concatenate(rows, -1)
+        if self.mode == "train" and self._dropout:
+            grid = jnp.ones((inputs.shape[0], *self._shape, inputs.shape[-1]), vectors.dtype)
+            scales = dropped(grid, self._dropout, self.rng, self._dropout_shared_axes)
+            vectors *= jnp.take(jax.lax.collapse(scales, 1, -1), positions[0], 1)
+        return inputs + vectors
+
+    def init_weights_and_state(self, input_signature: Signature) -> None:
+        if sum(self._depths) != input_signature.shape[-1]:
+            raise ValueError(
+                f"The depths {self._depths} must add up to the input's, {input_signature.shape[-1]}."
+            )
+        keys = fastmath.random.split(self.rng, len(self._shape))
+        sizes = np.maximum(np.diag(self._shape), 1).tolist()
+        self.weights = tuple(
+            self._initializer((1, *size, depth), key)
+            for size, depth, key in zip(sizes, self._depths, keys, strict=True)
+        )
+        super().init_weights_and_state(input_signature)
 
 
 @configurable
