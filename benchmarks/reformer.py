@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import turns
@@ -35,10 +36,10 @@ def tokens_of(length: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1, VOCABULARY, (1, length), np.int32)
 
 
-def gradient_of(model):
+def gradient_of(model: Any) -> Any:
     import jax
 
-    def loss(weights, state, x, key):
+    def loss(weights: Any, state: Any, x: Any, key: Any) -> jax.Array:
         return sum((y**2).mean() for y in jax.tree.leaves(model.pure_fn(x, weights, state, key)[0]))
 
     return jax.jit(jax.grad(loss))
@@ -128,7 +129,7 @@ def main() -> None:
         for attention in ATTENTIONS:
             commands = {name: command("speed", name, attention) for name in ("trax_ring", "trax")}
             for name, seconds in turns.take_turns(commands, 5).items():
-                print(f"{attention}, {name}: {np.median(seconds[1:]):.2f} s", flush=True)
+                print(f"{attention}, {name}: {turns.typical(seconds):.2f} s", flush=True)
 
 
 if __name__ == "__main__":

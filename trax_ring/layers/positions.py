@@ -191,10 +191,8 @@ class AxialPositionalEncoding(Counting):
         return inputs + vectors
 
     def init_weights_and_state(self, input_signature: Signature) -> None:
-        if sum(self._depths) != input_signature.shape[-1]:
-            raise ValueError(
-                f"The depths {self._depths} must add up to the input's, {input_signature.shape[-1]}."
-            )
+        if sum(self._depths) != (d_model := input_signature.shape[-1]):
+            raise ValueError(f"The depths {self._depths} must add up to the input's, {d_model}.")
         keys = fastmath.random.split(self.rng, len(self._shape))
         sizes = np.maximum(np.diag(self._shape), 1).tolist()
         self.weights = tuple(

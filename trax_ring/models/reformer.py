@@ -236,7 +236,7 @@ def Reformer(
 
     def positioned(side: _Parts, embedding: list[tl.Layer]) -> tl.Layer:
         positions = side.positions(pos_type, max_len, pos_axial_shape, pos_d_axial_embs)
-        return tl.AssertFunction("...->...d", [*embedding, positions])
+        return tl.Serial(tl.AssertShape("bl"), embedding, positions, tl.AssertShape("bld"))
 
     def encoder_block(path: str) -> list[tl.Layer]:
         """`x1, x2, mask` to the same."""

@@ -2,7 +2,6 @@
 
 import random
 
-import jax
 import numpy as np
 
 from trax_ring import fastmath
@@ -12,18 +11,13 @@ from trax_ring.support.types import Key, Tree
 
 
 def init_random_number_generators(seed: int | None = None) -> Key:
-    """Seeds `random` and `np.random`, and so the layers built from now on. Returns the seed's key."""
+    """Seeds `random` and `np.random`, and so all layers built later. Returns the seed's key."""
     random.seed(seed)
     seed = random.randint(0, 2**31 - 1) if seed is None else seed
     np.random.seed(seed)
     return fastmath.random.get_prng(seed)
 
 
-def num_devices(value: int | None = None) -> int:
-    """`value`, or else the number of this process's devices."""
-    return value or jax.local_device_count()
-
-
 def unpickle_from_file(file_path: PathLike, gzip: bool = False) -> Tree:
-    """Reads a pickle of plain containers and arrays. It finds out by itself whether it is `gzip`."""
+    """Reads a pickle of plain containers and arrays. The file tells whether it is `gzip`."""
     return pickles.load(file_path)
