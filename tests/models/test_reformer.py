@@ -228,6 +228,7 @@ def test_same_as_trax(case, trax, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:GzipFile was opened")  # by Trax
 def test_traxs_file_loads_with_its_state_or_without(trax, tmp_path):
     hashing = functools.partial(trax.layers.LSHSelfAttention, chunk_len=8, n_chunks_before=0)
     theirs = language_model(hashing, home=trax.models, mode="eval")

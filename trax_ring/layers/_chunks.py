@@ -54,8 +54,9 @@ class Chunks:
     def padded(self, x: Array, value: int = 0) -> jax.Array:
         """`x` with axis 1 filled up to whole chunks."""
         widths = [(0, 0)] * x.ndim
-        widths[1] = 0, (x.shape[1] + self.length - 1) // self.length * self.length - x.shape[1]
-        return jnp.pad(x, widths, constant_values=value)
+        widths[1] = 0, self.length  # and then cut, as ONNX pads only by a known width
+        end = (x.shape[1] + self.length - 1) // self.length * self.length
+        return jax.lax.slice_in_dim(jnp.pad(x, widths, constant_values=value), 0, end, axis=1)
 
     def _one_head(
         self, head: Sequence[Array], mask: Array, orders: Array | None, rate: float, rng: Key
@@ -132,7 +133,7 @@ def permute_via_gather(
     val: Array, permutation: Array, inverse_permutation: Array, axis: int = 0
 ) -> jax.Array:
     """`val` in the order of `permutation`. The gradient has no need of the inverse."""
-    return jnp.take(val, permutation, axis)
+    return jnp.take(val, permutation, axis=axis)
 
 
 def permute_via_sort(val: Array, keys: Array, inverse_keys: Array, axis: int = 0) -> jax.Array:

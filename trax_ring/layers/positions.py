@@ -182,12 +182,13 @@ class AxialPositionalEncoding(Counting):
         for axis, table in enumerate(self.weights):
             places = positions // math.prod(self._shape[axis + 1 :])
             places = places % self._shape[axis] if axis else places  # NaN past the end
-            rows.append(jnp.take(table.reshape(self._shape[axis], -1), places, 0, mode="fill"))
+            table = jnp.reshape(table, (self._shape[axis], -1))
+            rows.append(jnp.take(table, places, axis=0, mode="fill"))
         vectors = jnp.concatenate(rows, -1)
         if self.mode == "train" and self._dropout:
             grid = jnp.ones((inputs.shape[0], *self._shape, inputs.shape[-1]), vectors.dtype)
             scales = dropped(grid, self._dropout, self.rng, self._dropout_shared_axes)
-            vectors *= jnp.take(jax.lax.collapse(scales, 1, -1), positions[0], 1)
+            vectors *= jnp.take(jax.lax.collapse(scales, 1, -1), positions[0], axis=1)
         return inputs + vectors
 
     def init_weights_and_state(self, input_signature: Signature) -> None:
