@@ -53,6 +53,7 @@ nav:
       - docs/training.md
       - docs/optimizers.md
       - docs/weights.md
+      - docs/reformer.md
       - docs/checkpoints.md
       - docs/devices.md
       - docs/export.md

@@ -7,8 +7,10 @@ import pytest
 
 from tests.pretrained.tiny_models import stand_in_for_the_hub
 from tests.processes import ROOT
+from trax_ring.supervised import checkpoints
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+GALLERY = ROOT / "docs/gallery.md"
 NOTEBOOKS = sorted((ROOT / "colab").glob("*.ipynb"))
 # The optional packages that the Python examples of a page or notebook need.
 NEEDS = {
@@ -37,9 +39,21 @@ def run_in_order(blocks, name, folder, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [p for p in PAGES if python_blocks(p)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if python_blocks(p) and p != GALLERY], ids=lambda p: p.name
+)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     run_in_order(python_blocks(page), page.stem, tmp_path, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("number", range(len(python_blocks(GALLERY))))
+def test_each_program_of_the_gallery_runs_alone_when_shortened(number, tmp_path, monkeypatch):
+    program, n_shortened = re.subn(r"\bsteps=\d+", "steps=2", python_blocks(GALLERY)[number])
+    assert n_shortened == 1
+    run_in_order([program], GALLERY.stem, tmp_path, monkeypatch)
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert checkpoints.read(folder)["step"] == 2
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -160,7 +160,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _no_plots_and_no_end_by_sigterm(monkeypatch):
-    monkeypatch.setattr(curves, "draw", lambda history, path: path.touch())
+    monkeypatch.setattr(curves, "draw", lambda histories, names, path: path.touch())
     usual = signal.signal(signal.SIGTERM, lambda *_: None)
     yield
     signal.signal(signal.SIGTERM, usual)

@@ -82,10 +82,21 @@ def frozen_trunk(folder, length):
     return state.opt_state.weights[0]
 
 
+def turns_and_average(folder, length):
+    model = tl.Serial(tl.Dense(2, name="first"), tl.Tanh(), tl.Dense(1, name="second"))
+    trainer_lib.train(
+        folder, model, {"first": tl.L2Loss(), "second": tl.SmoothL1Loss()},
+        data.Inputs(lambda _: [BATCH]), optimizers.Adam(0.1), steps=length, ema=0.9, random_seed=0,
+        turns=["first", "second", "second"], n_devices=1, loggers=[],
+    )  # fmt: skip
+    return model.weights
+
+
 JOBS = {
     1: [em, em_with_restarts, meta_learning, policy_gradient, two_tasks, frozen_trunk],
     2: [em, meta_learning, policy_gradient, ppo, two_tasks, frozen_trunk],
     3: [em, meta_learning, policy_gradient, ppo, two_tasks, frozen_trunk],
+    4: [em, ppo, two_tasks, frozen_trunk, turns_and_average],
 }
 
 

@@ -29,7 +29,7 @@ def last(state, name):
 
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
-    monkeypatch.setattr(callbacks.curves, "draw", lambda history, path: None)
+    monkeypatch.setattr(callbacks.curves, "draw", lambda histories, names, path: path.touch())
 
 
 def test_epochs_set_the_steps_and_the_evaluations():

@@ -80,6 +80,7 @@ ANOTHER = {
     "class_weights": [1, 2, 3],
     "defined_by": {"data": "of March"},
     "devices": jax.devices()[:2],
+    "ema": 0.5,
     "epochs": 2,
     "eval_at": lambda step: step == 2,
     "eval_frequency": 2,
@@ -124,6 +125,8 @@ ANOTHER = {
     "tasks": training.TrainTask(OTHERS, LOSS(), optimizers.SGD()),
     "tensor_parallel": 2,
     "trainer_class": Doubled,
+    "trains": "kernel",
+    "turns": ["absent"],
     "update_rule": rules.EvolutionStrategies(population_size=2),
     "use_loop": True,
     "use_memory_efficient_trainer": True,
@@ -171,7 +174,7 @@ def keywords_of(api):
 
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
-    monkeypatch.setattr(callbacks.curves, "draw", lambda history, path: path.touch())
+    monkeypatch.setattr(callbacks.curves, "draw", lambda histories, names, path: path.touch())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Parts of one model with a loss and an optimizer each."""
 
 import contextlib
+import os
+import signal
 
 import gin
 import hypothesis
@@ -10,10 +12,11 @@ import optax
 import pytest
 from hypothesis import strategies as st
 
+from tests import processes
 from tests.layers.table import assert_trees_close
 from trax_ring import data, optimizers, shapes
 from trax_ring import layers as tl
-from trax_ring.supervised import checkpoints, trainer_lib, training
+from trax_ring.supervised import callbacks, checkpoints, trainer_lib, training
 from trax_ring.supervised._turns import Turns
 
 X = np.random.default_rng(0).normal(size=(6, 8, 3)).astype(np.float32)
@@ -93,6 +96,34 @@ def test_a_resume_within_a_round_is_exact_even_on_a_running_iterator(first_stop,
     turns = ["critic", "generator"]
     with pytest.raises(ValueError, match="another order of turns"):
         run(tmp_path, 9)
+
+
+def noisy_gan(folder, kill_at=None):
+    class Kill(callbacks.Callback):
+        def should_stop(self, run):
+            if run.step == kill_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    noise = tl.RandomFn("Noise", lambda key, x: jax.random.normal(key, x.shape))
+    model = gan(noise, tl.Dense(5), tl.BatchNorm((0,)), tl.Dropout(0.2))
+    trainer_lib.train(
+        folder, model, losses(), data.IndexedInputs(X.reshape(-1, 3), None, 10), optax.adam(0.01),
+        steps=30, eval_frequency=7, ema=0.9, callbacks=[Kill()], **QUIET,
+    )  # fmt: skip
+
+
+@pytest.mark.slow
+def test_a_killed_gan_resumes_bit_for_bit(tmp_path):
+    code = f"import sys; from {__name__} import noisy_gan; noisy_gan(sys.argv[1], 11)"
+    with processes.started("-c", code, tmp_path / "killed") as process:
+        assert process.wait(processes.TIMEOUT) == -signal.SIGKILL
+    assert checkpoints.read(tmp_path / "killed")["step"] == 7
+    ends = []
+    for folder in (tmp_path / "killed", tmp_path / "whole"):
+        noisy_gan(folder)
+        keys = "flat_weights", "flat_state", "slots", "other_tasks", "ema", "history"
+        ends.append([checkpoints.read(folder)[key] for key in keys])
+    assert_trees_close(*ends, 0)
 
 
 def test_an_epoch_shows_each_part_all_rows_of_an_array():

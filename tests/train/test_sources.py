@@ -51,7 +51,7 @@ INPUTS = {
 
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
-    monkeypatch.setattr(callbacks.curves, "draw", lambda history, path: None)
+    monkeypatch.setattr(callbacks.curves, "draw", lambda histories, names, path: path.touch())
 
 
 def train(inputs, folder=None, model=None, **options):

@@ -30,7 +30,8 @@ def check_second_argument(layer: Node, x: Tree, weights: Tree) -> None:
             f"Pass the {layer.n_in} inputs of {layer.name} as one tuple, as in layer((x, y)): "
             "the second argument of a call is the weights."
         )
-    if info_of(layer).is_function or jax.tree.structure(layer.weights).children():
+    is_tree = isinstance(own := layer.weights, tuple | list | dict) and len(own) > 0
+    if is_tree or info_of(layer).is_function:
         raise ValueError(
             f"Call {layer.name} with its inputs alone, as in layer(x), and a loss as in "
             "loss((outputs, targets)): the second argument of a call is the weights."

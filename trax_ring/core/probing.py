@@ -73,8 +73,6 @@ def observed_calls(whole: Part, x: Tree, *edits: tuple[Part, Edit]) -> dict[int,
     uses: dict[Node, collections.deque[Part]] = collections.defaultdict(collections.deque)
     for part in whole.walk():
         uses[part.layer].append(part)
-    edited = {id(part) for part, _ in edits}
-    around_edits = {p.layer for p in whole.walk() if any(id(q) in edited for q in _below(p))}
     calls: dict[int, tuple[Tree, Tree]] = {}
 
     def observe(layer: Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
@@ -82,8 +80,6 @@ def observed_calls(whole: Part, x: Tree, *edits: tuple[Part, Edit]) -> dict[int,
         uses[layer].rotate(-1)
         if info_of(layer).is_wrapper:  # It would trace its sublayer, whose outputs are wanted too.
             forward = functools.partial(running.run, layer.sublayers[0], rng=layer.rng)
-        elif layer.has_backward and layer in around_edits:  # Its gradient knows nothing of them.
-            forward = layer.forward
         outputs = forward(inputs)
         for edit in (edit for place, edit in edits if place is part):
             outputs = edit(outputs)
@@ -93,10 +89,6 @@ def observed_calls(whole: Part, x: Tree, *edits: tuple[Part, Edit]) -> dict[int,
     with scopes.intercepting(set(uses), observe):
         running.run(whole.layer, x, None)
     return calls
-
-
-def _below(part: Part) -> list[Part]:
-    return list(part.walk())[1:]
 
 
 def _replaced(path: str, new: Tree | Edit, outputs: Tree) -> Tree:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core.errors import LayerError
-from trax_ring.core.functions import Fn, PureLayer
+from trax_ring.core.functions import Fn, PureLayer, RandomFn
 from trax_ring.core.layer import Layer
 from trax_ring.core.trees import GET_STATE_FROM_CACHE, GET_WEIGHTS_FROM_CACHE
 from trax_ring.support.types import Tree
@@ -20,6 +20,7 @@ __all__ = [
     "Layer",
     "LayerError",
     "PureLayer",
+    "RandomFn",
     "flatten_weights_and_state",
     "to_list",
     "unflatten_weights_and_state",

@@ -12,7 +12,7 @@ from trax_ring import fastmath
 from trax_ring.core import scopes
 from trax_ring.core.dtypes import float_type, summable, widened
 from trax_ring.core.factories import factory
-from trax_ring.core.functions import Fn, PureLayer, RandomFn
+from trax_ring.core.functions import Fn, PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.products import as_rows, product
@@ -53,7 +53,6 @@ __all__ = [
     "Min",
     "Negate",
     "PrintShape",
-    "RandomFn",
     "RandomUniform",
     "Softmax",
     "StochasticDepth",

@@ -115,6 +115,8 @@ def _fit(array: Any, expected: Any, what: str) -> Any:
     has_extra_axis = array.ndim > 0 and array.shape[1:] == tuple(expected.shape)
     if has_extra_axis and (len(array) == 1 or (what == "state" and len(array) > 1)):
         array = array[0]
+    if array.shape == () and tuple(expected.shape) == (1,):  # Trax's bias of a single filter
+        array = array[None]
     if array.shape != tuple(expected.shape) or array.dtype.kind in "OSU":
         return None
     return np.asarray(array, expected.dtype)

@@ -21,6 +21,7 @@ from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
+from trax_ring.supervised._helpers import init_random_number_generators
 from trax_ring.supervised._trainer_state import OptState, TrainerState, state_of
 from trax_ring.supervised._turns import ByPart, Turns
 from trax_ring.support import gin_state
@@ -46,7 +47,15 @@ from trax_ring.train.plan import (
 )
 from trax_ring.train.run import LastStep, Run
 
-__all__ = ["OptState", "Trainer", "TrainerState", "epochs", "plan_keywords", "train"]
+__all__ = [
+    "OptState",
+    "Trainer",
+    "TrainerState",
+    "epochs",
+    "init_random_number_generators",
+    "plan_keywords",
+    "train",
+]
 
 LAYERS_FILE = "layers.txt"
 USUAL_FILES = LAYERS_FILE, *JsonLines().output_files, *LearningCurve.output_files

@@ -14,6 +14,7 @@ from trax_ring.data.streamed import StreamSource
 from trax_ring.storage import run_folder
 from trax_ring.storage.files import PathLike
 from trax_ring.supervised import _arguments
+from trax_ring.supervised._helpers import unpickle_from_file
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
 from trax_ring.support.seeding import restoring_random
@@ -25,7 +26,7 @@ from trax_ring.train.optimizing import AnyOptimizer, adapt
 from trax_ring.train.plan import Calendar, Evaluation, Plan, Settings, Task, When, every
 from trax_ring.train.run import Run
 
-__all__ = ["EvalTask", "Loop", "TrainTask"]
+__all__ = ["EvalTask", "Loop", "TrainTask", "unpickle_from_file"]
 
 LabeledData = data.Source | Iterable[Tree] | Callable[[], Iterable[Tree]]
 
