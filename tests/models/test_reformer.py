@@ -139,17 +139,17 @@ def test_a_run_with_hashing_resumes_exactly_and_loads_for_decoding(tmp_path):
 
 @pytest.mark.slow
 def test_the_trainers_step_is_flat_in_depth_and_linear_in_length(monkeypatch):
-    class Compiled(Exception):
-        pass
+    found = []
 
     def stop(footprint, _):
-        raise Compiled(footprint.activations - footprint.weights)  # without the gradients
+        found.append(footprint.activations - footprint.weights)  # without the gradients
+        raise MemoryError
 
     def activations(attention, n_layers, length):
         model = language_model(attention, n_layers, max_len=length)
-        with pytest.raises(Compiled) as caught:
+        with pytest.raises(MemoryError):
             trained(model, tokens=np.ones((1, length), np.int32))
-        return caught.value.args[0]
+        return found.pop()
 
     monkeypatch.setattr(memory, "refuse_if_too_large", stop)
     hashing = tl.LSHSelfAttention
@@ -158,16 +158,17 @@ def test_the_trainers_step_is_flat_in_depth_and_linear_in_length(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("attention", [tl.SelfAttention, LOCAL])
-def test_decoding_with_caches_gives_what_eval_mode_gives(attention):
-    whole, cached = (ready(language_model(attention, mode=m, **AXIAL)) for m in ("eval", "predict"))
+@pytest.mark.parametrize("options", [{"ff_chunk_size": 2}, {"attention": LOCAL, **AXIAL}])
+def test_decoding_with_caches_gives_what_eval_mode_gives(options):
+    whole, cached = (ready(language_model(mode=m, **options)) for m in ("eval", "predict"))
     sample = functools.partial(
         decoding.autoregressive_sample, temperature=0, eos_id=-1, max_length=6
     )
     prompts = [TOKENS[:1, :2], TOKENS[1:2, :7]]
     expected = [sample(whole, prompt, eval_mode=True)[0].tolist() for prompt in prompts]
     assert [sample(cached, prompt)[0].tolist() for prompt in prompts] == expected
-    assert text.generate_tokens(whole, [p[0].tolist() for p in prompts], 6, 0) == expected
+    for model in (whole, cached):
+        assert text.generate_tokens(model, [p[0].tolist() for p in prompts], 6, 0) == expected
     tokens, score = decoding.beam_search(cached, prompts[0], n_beams=3, eos_id=-1, max_length=4)[0]
     logits = whole(np.hstack([prompts[0], tokens]))
     scores = np.take_along_axis(jax.nn.log_softmax(logits[:, 2:]), tokens[..., None], -1)
@@ -252,18 +253,31 @@ EXPORTED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", EXPORTED)
-@pytest.mark.parametrize("format", ["onnx", "keras"])
+@pytest.mark.parametrize(
+    ("name", "format"),
+    sorted({*itertools.product(EXPORTED, ["onnx", "keras"])} - {("hashing", "onnx")}),
+)
 def test_an_exported_model_gives_the_same_logits(name, format, tmp_path):
     runtime = pytest.importorskip({"onnx": "onnxruntime", "keras": "keras"}[format])
     model, example = EXPORTED[name]()
     path = tmp_path / f"model.{format}"
-    interop.export_model(ready(model, example), example, path, format)
+    interface = interop.export_model(ready(model, example), example, path, format)
     inputs = jax.tree.map(lambda _: TOKENS[:3, :7], example)
     if format == "onnx":
-        feed = {f"input_{i}": x for i, x in enumerate(jax.tree.leaves(inputs))}
+        feed = dict(zip(interface.inputs, jax.tree.leaves(inputs), strict=True))
         found = runtime.InferenceSession(path).run(None, feed)
     else:
         found = runtime.saving.load_model(path)(inputs)
     expected = model(inputs, mode="eval")
     assert_trees_close(np.asarray(jax.tree.leaves(found)[0]), jax.tree.leaves(expected)[0])
+
+
+@pytest.mark.slow
+def test_hashing_has_no_onnx_form_but_is_a_saved_model(tmp_path):
+    tf, _ = map(pytest.importorskip, ("tensorflow", "jax2onnx"))
+    model = ready(language_model(LSH, mode="eval"))
+    with pytest.raises(ValueError, match="no ONNX form"):
+        interop.export_model(model, TOKENS, tmp_path / "model.onnx", "onnx")
+    interop.export_model(model, TOKENS, tmp_path / "model", "savedmodel")
+    found = tf.saved_model.load(str(tmp_path / "model"))(TOKENS[:3, :7])
+    assert_trees_close(np.asarray(found), model(TOKENS[:3, :7]))

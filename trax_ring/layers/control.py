@@ -1,7 +1,7 @@
 """Combinators that decide when, how often and on which slices a layer runs."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from trax_ring.core.functions import PureLayer
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items, as_values
-from trax_ring.layers.caches import SequenceLayer
+from trax_ring.layers.caches import SequenceLayer, sequence_layers
 from trax_ring.support.config import configurable
 
 
@@ -57,6 +57,7 @@ class Scan(Wrapper, SequenceLayer):
         remat: bool = False,
         mode: str = "train",
     ) -> None:
+        self._is_map = not (n_carry or sequence_layers(layer))
         super().__init__(layer, mode=mode)
         if not 0 <= n_carry <= min(layer.n_in - 1, layer.n_out):
             raise ValueError(
@@ -67,6 +68,14 @@ class Scan(Wrapper, SequenceLayer):
         self._axis = axis
         self._n_carry = n_carry
         self._remat = remat
+
+    @property
+    def reads(self) -> Literal["own", "earlier"]:  # type: ignore[override]
+        return "own" if self._is_map else "earlier"
+
+    @property
+    def skips_padding(self) -> bool:  # type: ignore[override]
+        return self._is_map
 
     @running.passes_keys
     def forward(self, inputs: Any) -> Any:

@@ -350,7 +350,7 @@ class LSHSelfAttention(SelfAttention, Choosing):
 
         def choose() -> jax.Array:
             _, key = self.state or (None, self.rng)  # The weights may have been assigned.
-            keys = jax.vmap(fastmath.random.fold_in, (None, 0))(key, jnp.arange(n_rows))
+            keys = fastmath.random.split(key, n_rows)
             if self.mode == "train":
                 self.state = None, fastmath.random.split(keys[0])[0]
             return jax.vmap(of_head)(queries, is_token, keys)

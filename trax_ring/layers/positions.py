@@ -178,10 +178,12 @@ class AxialPositionalEncoding(Counting):
 
     def forward(self, inputs: Array) -> Array:
         check_fit(inputs, (None, None, sum(self._depths)))
-        positions, rows = self._advance(inputs.shape[1]), []
+        positions = rest = self._advance(inputs.shape[1])
+        rows = []
         for axis, table in enumerate(self.weights):
-            places = positions // math.prod(self._shape[axis + 1 :])
-            places = places % self._shape[axis] if axis else places  # NaN past the end
+            stride = jnp.asarray(math.prod(self._shape[axis + 1 :]), rest.dtype)
+            places = jax.lax.div(rest, stride)  # `divmod` has no ONNX form for a free length
+            rest = rest - places * stride
             table = jnp.reshape(table, (self._shape[axis], -1))
             rows.append(jnp.take(table, places, axis=0, mode="fill"))
         vectors = jnp.concatenate(rows, -1)
