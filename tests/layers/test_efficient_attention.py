@@ -103,6 +103,7 @@ def test_the_state_has_one_shape_and_only_training_draws_new_hashes():
     assert_trees_close(last_state, state, 0)
 
 
+@pytest.mark.slow
 def test_heads_in_turns_give_what_all_at_once_give(monkeypatch):
     layer = ready(tl.LSHSelfAttention(2, 3, 5, chunk_len=3, n_hashes=2, attention_dropout=0.3))
 

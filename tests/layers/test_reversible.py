@@ -112,13 +112,14 @@ def test_the_gradient_has_the_mode_and_precision_of_its_call():
             with products.mixed_precision(mixed):
                 return sum(layer.pure_fn(PAIR, weights, layer.state, KEY, mode="eval")[0]).sum()
 
-        return jax.grad(total)(layer.weights)
+        return jax.jit(jax.grad(total))(layer.weights)
 
     assert_trees_close(gradient(reversible), gradient(tl.Serial(layers)))
     with pytest.raises(AssertionError):
         assert_trees_close(gradient(reversible), gradient(reversible, mixed=False))
 
 
+@pytest.mark.slow
 def test_gradients_of_gradients_of_each_example_and_for_a_closure():
     dense = tl.Dense(4)
 
@@ -152,6 +153,7 @@ def test_the_gradient_uses_the_buckets_of_the_forward_pass(wrapper):
     assert_plain_gradients(layers, (SEQUENCE, 1e-9 * SECOND))
 
 
+@pytest.mark.slow
 def test_a_shared_hashing_layer_repeats_the_buckets_of_each_use():
     half = Half(attention_layer=tl.LSHSelfAttention(1, 4, 4, chunk_len=1, n_buckets=4))
     assert_plain_gradients([half, Swap(), tl.ReversibleSerial(half)])

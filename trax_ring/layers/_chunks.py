@@ -11,7 +11,7 @@ import numpy as np
 from trax_ring import fastmath
 from trax_ring.core.products import product
 from trax_ring.layers.core import dropped
-from trax_ring.support.types import Array, Key
+from trax_ring.support.types import Array, Key, Tree
 
 _SELF_PENALTY = 1e5  # so that a token attends to itself only if it sees no other
 _HIDDEN = -1e9
@@ -41,7 +41,7 @@ class Chunks:
         n_queries = mask.shape[1] * (1 if orders is None else orders.shape[1])
         n_scores = n_queries * self.length * (self.n_before + 1 + self.n_after)
 
-        def one(row: Sequence[jax.Array]) -> jax.Array:
+        def one(row: Tree) -> jax.Array:
             return self._one_head(row[:3], row[3], row[4], rate, rng)
 
         rows = *heads, mask, orders
@@ -119,7 +119,7 @@ def look_adjacent(x: Array, n_chunks_before: int, n_chunks_after: int) -> jax.Ar
     return jnp.concatenate([jnp.roll(x, shift, 0) for shift in shifts], 1)
 
 
-def length_normalized(x: Array, epsilon: float = 1e-6) -> jax.Array:
+def length_normalized(x: Array, epsilon: float = 1e-6) -> Array:
     """`x` with a mean square of one along its last axis."""
     return x / jnp.sqrt(jnp.mean(jnp.square(x), -1, keepdims=True) + epsilon)
 

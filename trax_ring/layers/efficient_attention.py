@@ -96,7 +96,7 @@ class _Heads(Attending):
 
         self.weights = jax.vmap(head)(fastmath.random.split(self.rng, self._n_heads))
 
-    def _into_heads(self, x: Array, source: Array) -> list[jax.Array]:
+    def _into_heads(self, x: Array, source: Array) -> list[Array]:
         """Queries from `x`, and keys and values from `source`, each `[B * H, L, d]`."""
         if not jax.tree.leaves(self.weights):
             raise ValueError(f"{self.name} has no weights yet. Call init(signature) first.")

@@ -53,7 +53,8 @@ class ReversibleLayer(Layer):
     ) -> Tree:
         """The inputs of the call that gave `output` and turned `state` into `new_state`.
 
-        Weights, state and key default to the layer's own.
+        Weights, state and key default to the layer's present ones. Pass the earlier state if the
+        call has changed it, as hashing does in 'train' mode.
         """
         raise NotImplementedError(f"{type(self).__name__} must define reverse(output, ...).")
 
@@ -220,7 +221,7 @@ class ReversibleSerial(ReversibleLayer, Serial):
 
     @running.passes_keys
     def forward(self, inputs: Tree) -> Tree:
-        stack, steps = as_items(inputs), list(self._steps(self.rng))
+        stack, steps = as_items(inputs), list(_steps(self, self.rng))
         weights = [layer.weights for layer, _ in steps]
         may_be_differentiated = scopes.is_traced((stack, weights))
         if not may_be_differentiated or len(stack) < self.n_in or _needs_activations(self):
@@ -270,17 +271,10 @@ class ReversibleSerial(ReversibleLayer, Serial):
         x, (for_x, for_each) = _undone(layers, [None] * len(layers), each, calls, output, grad)
         return x, (for_x, *add_up(for_each))
 
-    def _steps(self, rng: Key) -> Iterator[tuple[Any, Key]]:
-        """Each layer with the key that `Serial` gives it. Nested ones come layer by layer."""
-        keys = fastmath.random.split(rng, len(self.sublayers))
-        for layer, key in zip(self.sublayers, keys, strict=True):
-            is_nested = type(layer) is ReversibleSerial
-            yield from ReversibleSerial._steps(layer, key) if is_nested else [(layer, key)]
-
     def _calls(
         self, state: Tree, new_state: Tree, rng: Key | None
     ) -> tuple[list[Any], list[_Call]]:
-        steps = list(self._steps(_or_own(self, rng, "rng")))
+        steps = list(_steps(self, _or_own(self, rng, "rng")))
         layers = [layer for layer, _ in steps]
         states = (self._spread(layers, "state", tree) for tree in (state, new_state))
         return layers, list(map(_Call, *states, [key for _, key in steps]))
@@ -290,6 +284,13 @@ class ReversibleSerial(ReversibleLayer, Serial):
         with scopes.opened():
             setattr(self, field, _or_own(self, tree, field))
             return [getattr(layer, field) for layer in layers]
+
+
+def _steps(serial: Layer, rng: Key) -> Iterator[tuple[Any, Key]]:
+    """Each layer with the key that `Serial` gives it. Nested ones come layer by layer."""
+    keys = fastmath.random.split(rng, len(serial.sublayers))
+    for layer, key in zip(serial.sublayers, keys, strict=True):
+        yield from _steps(layer, key) if type(layer) is ReversibleSerial else [(layer, key)]
 
 
 def _with_gradient(undo: Callable[..., Undone], *arguments: Tree) -> Tree:
