@@ -331,6 +331,32 @@ MODELS = [
     ),
 ]
 
+REVERSIBLE = [
+    *on(
+        (SEQUENCE, SECOND),
+        "ReversibleHalfResidual(LayerNorm(), attention_layer=SelfAttention(2, 3, 2))",
+        "ReversibleSerial(ReversibleHalfResidual(Dense(4), Dropout(0.5)), ReversibleSwap())",
+        "ReversibleSelect([1, 0, 1])",
+        "ReversibleConcatenatePair()",
+        "ReversibleReshape((-1,), (-1, 1), 2)",
+        "EncDecAttention(2, 3, 2, masked=False, attention_dropout=0.3)",
+    ),
+    *on(SEQUENCE, "SelfAttention(2, 3, 2, causal=True, output_dropout=0.3)"),
+    *on((SEQUENCE, TOKENS != 0), "SelfAttention(2, 3, 2, True, masked=True, chunk_len=5)"),
+    *on(SEQUENCE, "AxialPositionalEncoding((5, 1), (1, 3), dropout=0.3)"),
+    *on(
+        SEQUENCE,
+        "LSHSelfAttention(2, 3, 2, chunk_len=2, n_buckets=4)",
+        unlike_trax="its state holds no buckets",
+    ),
+    *on(TOKENS, f"ReformerLM(4, d_attention_key=2, d_attention_value=2, n_layers=1, {SIZES})"),
+    *on(
+        (TOKENS, TOKENS[::-1, :3]),
+        f"Reformer(4, n_encoder_layers=1, n_decoder_layers=1, {SIZES})",
+        unlike_trax="Trax's attention to the source ignores its queries",
+    ),
+]
+
 CASES = [
     *LANGUAGE,
     *COMBINATORS,
@@ -341,6 +367,7 @@ CASES = [
     *EVERYDAY,
     *RECURRENT,
     *ATTENTION,
+    *REVERSIBLE,
     *METRICS,
     *MODELS,
 ]

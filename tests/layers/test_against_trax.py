@@ -15,6 +15,7 @@ COMPARABLE = [case for case in table.CASES if not case.unlike_trax]
 TESTED_ELSEWHERE = {
     "Layer",
     "LayerError",
+    "ReversibleLayer",
     "SequenceLayer",
     "Summary",
     "InitializerFromFile",
