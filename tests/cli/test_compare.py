@@ -1,10 +1,13 @@
 """What a run records of itself, and `trax-ring compare`."""
 
+import dataclasses
+import functools
 import re
 import shutil
 from pathlib import Path
 
 import gin
+import jax
 import optax
 import pytest
 from PIL import Image
@@ -12,7 +15,7 @@ from PIL import Image
 from tests.train.test_averaging import INPUTS, QUIET
 from trax_ring import cli, models, optimizers
 from trax_ring import layers as tl
-from trax_ring.supervised import checkpoints, lr_schedules, trainer_lib, training
+from trax_ring.supervised import callbacks, checkpoints, lr_schedules, trainer_lib, training
 
 
 def train(folder, width=8, optimizer=None, model=None, steps=3, **options):
@@ -72,6 +75,27 @@ def test_a_run_from_python_records_what_it_was_given_and_no_defaults(tmp_path):
 def test_each_way_of_giving_a_setting_is_recorded(options, line, tmp_path):
     train(tmp_path, **{"optimizer": optimizers.Adam} | options)
     assert line in (tmp_path / "config.gin").read_text()
+
+
+def test_any_argument_is_recorded_briefly_and_a_users_callback_only_by_name(tmp_path):
+    @dataclasses.dataclass
+    class Notify(callbacks.Callback):
+        token: str
+
+    class Odd(tl.Layer):
+        def __init__(self, *things):
+            super().__init__()
+
+        def forward(self, x):
+            return x
+
+    things = jax.random.key(0), functools.partial(max, 1), list(range(10**4)), "two\nlines"
+    model = tl.Serial(*map(Odd, things), tl.Dense(4))
+    train(tmp_path, model=model, callbacks=[Notify("hush"), callbacks.StopAfter(steps=9)])
+    text = (tmp_path / "config.gin").read_text()
+    assert "# callbacks: Notify, StopAfter(steps=9)" in text and len(text) < 1000
+    assert "hush" not in text + str(checkpoints.read(tmp_path))
+    gin.parse_config(text)
 
 
 def test_a_loop_records_how_far_it_has_been_run(tmp_path):

@@ -194,6 +194,13 @@ def test_each_loss_is_evaluated_with_its_own_learnt_weights(tmp_path):
     assert history.get("train", "metrics/b/loss")[-1][1] == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.parametrize("n_fields", [2, 3])
+def test_labels_do_not_become_the_loss_weights_of_an_autoencoder(n_fields):
+    batch = (X[0], np.arange(8), np.ones(8, np.float32))[:n_fields]
+    with pytest.raises(ValueError, match="labels would become the loss weights"):
+        train(None, tl.Branch(tl.Dense(3), []), 1, lambda _: [batch], loss_fn=tl.L2Loss())
+
+
 SHARED = tl.Serial(tl.Dense(1), tl.Mean(None))
 
 

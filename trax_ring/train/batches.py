@@ -10,6 +10,7 @@ import numpy as np
 from trax_ring import layers as tl
 from trax_ring.core.stack import as_items
 from trax_ring.layers import totals
+from trax_ring.layers.loss_inputs import loss_input
 from trax_ring.support.types import Array, Fields, Tree
 
 
@@ -92,14 +93,24 @@ def make_batch(
 
 
 def refuse_ids_as_weights(batch: Batch, model: tl.Layer, loss: tl.Layer) -> None:
-    """Refuses a field that nothing takes, if it may be ids as well as loss weights."""
-    if batch.has_weights and len(batch) > _n_taken(model, loss):
-        weights = np.asarray(batch.weights)
-        if weights.dtype.kind in "iu" and not np.isin(weights, (0, 1)).all():
-            raise ValueError(
-                f"A batch ends with whole numbers that {loss.name} does not take. Pass "
-                "has_weights=True if they are loss weights, and False if they are not."
-            )
+    """Refuses a field that would serve as loss weights, if it may well hold ids or labels."""
+    if batch.has_weights and len(batch) > _n_taken(model, loss) and _may_be_ids(batch.weights):
+        raise ValueError(
+            f"A batch ends with whole numbers that {loss.name} does not take. Pass "
+            "has_weights=True if they are loss weights, and False if they are not."
+        )
+    takes, before = loss_input(loss)
+    gives_targets = takes and not before and (model.n_out, loss.n_in) == (2, 3)
+    if gives_targets and not batch.has_weights and _may_be_ids(batch[model.n_in]):
+        raise ValueError(
+            f"The model gives {loss.name} its targets, so the batch's labels would become the loss "
+            "weights. Write the loss as tl.Fn of the model's two outputs. If those whole numbers "
+            "are weights, give them as floats."
+        )
+
+
+def _may_be_ids(field: Tree) -> bool:
+    return np.asarray(field).dtype.kind in "iu" and not np.isin(field, (0, 1)).all()
 
 
 def _n_taken(model: tl.Layer, loss: tl.Layer) -> int:

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,8 +18,9 @@ from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import bases, paths, trees
 from trax_ring.core.errors import described
-from trax_ring.support.recipes import Recipe, recipe_of
+from trax_ring.support.recipes import Recipe, is_ours, recipe_of
 from trax_ring.train import probes
+from trax_ring.train.callbacks import Callback
 from trax_ring.train.plan import Plan, Task
 from trax_ring.train.state import TrainState
 
@@ -26,6 +28,7 @@ Entry = tuple[str, dict[str, str]]
 """A value, or the name of a call and its arguments."""
 Record = dict[str, Entry]
 
+_LONGEST_TEXT = 160
 _UNRECORDED_SETTINGS = ("loggers", "n_devices", "devices", "defined_by", "force")
 
 
@@ -46,7 +49,7 @@ def record_of(plan: Plan, train_state: TrainState, seed: int) -> Record:
         "ema": plan.ema,
         "random_seed": seed,
         "n_devices": settings.cluster.n_devices,
-        "callbacks": ", ".join(map(_text, plan.callbacks)) or None,
+        "callbacks": ", ".join(map(_callback, plan.callbacks)) or None,
         **(settings.defined_by or {}),
     }
     for field in dataclasses.fields(settings):
@@ -115,13 +118,18 @@ def _optimizer(task: Task, model: tl.Layer) -> Entry:
     return "optax transformation", {} if update is None else {"first_update": f"{update:.3g}"}
 
 
+def _callback(callback: Callback) -> str:
+    """The fields of a user's own callback may hold a password, so they stay out of the files."""
+    return _text(callback) if is_ours(type(callback)) else _name(callback)
+
+
 def _entry(value: Any) -> Entry:
     recipe = recipe_of(value)
     if isinstance(value, functools.partial):
         recipe = Recipe(value.func, value.args, value.keywords)
     elif recipe is None and dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if field.init]
-        recipe = Recipe(type(value), (), {name: getattr(value, name) for name in names})
+        recipe = Recipe(type(value), (), {name: getattr(value, name, None) for name in names})
     if recipe is None:
         return _name(value), {}
     given = {**_given(recipe), **(recipe.bindings or {})}
@@ -130,8 +138,11 @@ def _entry(value: Any) -> Entry:
 
 def _given(recipe: Recipe) -> dict[str, Any]:
     """The arguments that differ from their defaults."""
-    parameters = inspect.signature(recipe.builder).parameters
     bound = recipe.arguments()
+    try:
+        parameters = inspect.signature(recipe.builder).parameters
+    except ValueError:  # a built-in function
+        return bound
 
     def is_default(name: str) -> bool:
         if name not in parameters or trees.held(bound[name]):
@@ -142,8 +153,17 @@ def _given(recipe: Recipe) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
+    """A long text is cut short, and ends with a checksum that still tells it from others."""
+    text = _whole_text(value)
+    if len(text) > _LONGEST_TEXT:
+        return f"{text[: _LONGEST_TEXT // 2]}... (checksum {zlib.crc32(text.encode()):08x})"
+    return text
+
+
+def _whole_text(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        return _text(value.tolist()) if value.size <= 10 else described(value)
+        is_plain = value.size <= 10 and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+        return _text(value.tolist()) if is_plain else described(value)
     if isinstance(value, float):
         return f"{value:.7g}"
     if value is None or isinstance(value, str | int | range):
