@@ -21,6 +21,7 @@ from trax_ring.cli import demo
 from trax_ring.interop import exporting
 from trax_ring.motion import human, report, tracking
 from trax_ring.supervised import configuration, trainer_lib
+from trax_ring.train import curves
 
 
 class Case(NamedTuple):
@@ -83,6 +84,12 @@ CASES = {
         [],
         ["out/recording.npz", "out/angles.png", "out/report.html"],
         (demo, "_train"),
+    ),
+    "compare": Case(
+        "compare run fitted -o out/curves.png",
+        ["run/model.pkl.gz", "fitted/model.pkl.gz"],
+        ["out/curves.png"],
+        (curves, "draw"),
     ),
     "train": Case(
         "train --config_file mine.gin --output_dir out",

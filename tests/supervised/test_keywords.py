@@ -80,7 +80,6 @@ ANOTHER = {
     "class_weights": [1, 2, 3],
     "defined_by": {"data": "of March"},
     "devices": jax.devices()[:2],
-    "ema": 0.5,
     "epochs": 2,
     "eval_at": lambda step: step == 2,
     "eval_frequency": 2,
@@ -135,6 +134,7 @@ ANOTHER = {
 ELSEWHERE = {
     "data_per_process": "test_distributed, as it needs several processes",
     **dict.fromkeys(["accumulate", "remat", "shard_weights"], "test_sharding: only memory changes"),
+    "ema": "test_averaging, as the first step's average is the weights",
     "force": "test_jobs, as it needs a file in the way",
     "pad_batches": "below",
     "restore_data_position": "below",

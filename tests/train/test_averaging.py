@@ -8,7 +8,7 @@ import pytest
 from tests.layers.table import assert_trees_close
 from trax_ring import data, optimizers, shapes
 from trax_ring import layers as tl
-from trax_ring.supervised import callbacks, checkpoints, trainer_lib
+from trax_ring.supervised import callbacks, checkpoints, trainer_lib, training
 
 X = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
 INPUTS = data.Inputs(lambda _: [(X, np.sin(X))])
@@ -80,6 +80,15 @@ def test_a_resume_may_turn_the_average_off_and_on(path, tmp_path):
             assert_trees_close(running.train(steps).opt_state.weights[0], expected)
     with (running := trainer(tmp_path, ema=0.9)).run:
         assert_trees_close(running.train(12).opt_state.weights[0], averaged(0.9, path[9:12]))
+
+
+def test_a_loop_gives_the_average_too():
+    def path_of(**options):
+        task = training.TrainTask([(X, np.sin(X))], tl.L2Loss(), optimizers.SGD(0.1))
+        loop = training.Loop(network(), task, **QUIET, **options)
+        return [loop.run(1) or loop.model.weights for _ in range(4)]
+
+    assert_trees_close(path_of(ema=0.9)[-1], averaged(0.9, path_of()))
 
 
 def test_a_discarded_step_leaves_the_average_alone(path):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trax_ring.cli import values
-from trax_ring.storage.files import writing
+from trax_ring.storage.files import check_outputs, writing
 from trax_ring.support.progress import progress_bar
 
 _WIDEST_CELL = 44
@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"The plot {plot} must end in {' or '.join(values.PLOT_SUFFIXES)}.")
     given = list(dict.fromkeys(path.resolve() for path in args.runs))
     files, labels = [checkpoints.file_of(path) for path in given], _labels(given)
+    check_outputs([plot], files, args.force)
     runs = [comparison.StoredRun.read(file) for file in progress_bar("Reading", files)]
     names = comparison.metrics_of(runs, args.metric)
     if names:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from trax_ring.core.info import Node, info_of
+from trax_ring.support.recipes import incidental
 from trax_ring.support.types import Builder
 
 _NAME = inspect.Parameter(
@@ -31,7 +32,8 @@ def taking_name(builder: Builder, give: Callable[[str, Any, list[Any]], Node | N
     signature = signature.replace(parameters=[*parameters, _NAME])
     for function in (build, inspect.unwrap(builder)):  # Gin reads the innermost one.
         function.__signature__ = signature  # type: ignore[union-attr]
-    return cast(Builder, build)
+    # A resume compares the names that layers end up with, and older runs lack this argument.
+    return incidental("name")(cast(Builder, build))
 
 
 def rename(layer: Node, name: str) -> None:

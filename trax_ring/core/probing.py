@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_ring.core import modes, paths, running, scopes
+from trax_ring.core import modes, paths, running, scopes, trees
 from trax_ring.core.errors import described
 from trax_ring.core.info import Node, info_of
 from trax_ring.core.layer import Layer
@@ -76,6 +76,8 @@ def observed_calls(whole: Part, x: Tree, *edits: tuple[Part, Edit]) -> dict[int,
     calls: dict[int, tuple[Tree, Tree]] = {}
 
     def observe(layer: Layer, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
+        if not uses[layer]:  # It only serves a combinator, and has no path.
+            return forward(inputs)
         part = uses[layer][0]
         uses[layer].rotate(-1)
         if info_of(layer).is_wrapper:  # It would trace its sublayer, whose outputs are wanted too.
@@ -86,7 +88,7 @@ def observed_calls(whole: Part, x: Tree, *edits: tuple[Part, Edit]) -> dict[int,
         calls.setdefault(id(part), (inputs, outputs))
         return outputs
 
-    with scopes.intercepting(set(uses), observe):
+    with scopes.intercepting(set(trees.walk(whole.layer)), observe):
         running.run(whole.layer, x, None)
     return calls
 

@@ -138,7 +138,7 @@ def _run_from_format_3(contents: Contents) -> Contents:
         subject: (parts[0][0], {k: v for k, v in parts[0][1].items() if isinstance(v, str)})
         for subject, parts in contents["definition"].items()
     }
-    if contents["seed"] is not None:
+    if contents.get("seed") is not None:
         record["random_seed"] = str(contents["seed"]), {}
     return contents | {"task_steps": {}, "ema": None, "record": record, "directions": {}}
 
