@@ -66,7 +66,10 @@ def test_a_run_from_python_records_what_it_was_given_and_no_defaults(tmp_path):
     ("options", "line"),
     [
         ({"lr_schedule": lr_schedules.warmup(5, 0.1)}, "warmup(n_warmup_steps=5, max_value=0.1)"),
-        ({"lr_schedule": lambda step: 1 / (1 + step)}, "schedule(step_0=1, step_1=0.5)"),
+        (
+            {"lr_schedule": lambda step: 1 / (1 + step)},
+            "schedule(step_0=1, step_1=0.5, mean=0.6111111)",
+        ),
         ({"optimizer": optax.adam, "lr_schedule": 0.2}, "# optimizer: adam"),
         ({"optimizer": optax.sgd(0.25)}, "optax transformation(first_update=0.25)"),
         ({"model": models.MLP((5, 4))}, "# model: MLP(layer_widths=(5, 4))"),
@@ -143,6 +146,25 @@ def test_compare_tells_apart_functions_that_differ_only_in_a_constant(capsys):
     rows = compared(capsys, "a", "b", "c")
     assert rows["model: what it computes"] == ["version 1", "version 2", "version 1"]
     assert "(no recorded difference)" in compared(capsys, "a", "c")
+    train("d")
+    assert compared(capsys, "a", "b", "d")["model: what it computes"][:2] == [
+        "version 1",
+        "version 2",
+    ]
+
+
+def test_compare_shows_what_is_frozen_where_the_weights_came_from_and_when_a_rate_drops(capsys):
+    for name, part, drop, start in [("a", "0", 2, None), ("b", "1", 3, "a/model.pkl.gz")]:
+        model = tl.freeze(tl.Serial(tl.Dense(4, use_bias=False), tl.Dense(4, use_bias=False)), part)
+        for steps in (1, 4):  # A resume keeps what it knows of the start.
+            train(
+                name, model=model, steps=steps, init_checkpoint=start,
+                lr_schedule=lambda step, drop=drop: 0.1 * (step < drop),
+            )  # fmt: skip
+    rows = compared(capsys, "a", "b")
+    assert rows["frozen"] == ["('0/kernel')", "('1/kernel')"]
+    assert rows["first weights"] == ["drawn", "model.pkl.gz"]
+    assert rows["learning rate: mean"] == ["0.05", "0.075"]
 
 
 def test_compare_reads_older_runs_and_gins_bindings(capsys):

@@ -102,6 +102,22 @@ def test_the_gradient_at_a_path_is_that_of_the_rest_of_the_model(place, remat):
     assert_trees_close(found, {f"0/{place}": expected})
 
 
+def test_a_replacement_inside_reversible_layers_reaches_the_gradient():
+    half = tl.ReversibleHalfResidual(tl.Dense(4, name="inner"), tl.Tanh())
+    model = initialised(tl.Dense(4), tl.Dup(), tl.ReversibleSerial(half), tl.Add())
+    off = {"inner": lambda y: 0 * y}
+    found = tl.probe(model, ROWS, "0", replace=off, gradient_of=jax.numpy.sum)
+    assert_trees_close(found, {"0": np.full((2, 4), 2.0)})
+
+
+def test_a_named_layer_is_replaced_in_all_its_uses():
+    critic = tl.Dense(1, name="critic")
+    outputs = tl.probe(
+        initialised(tl.Branch(critic, critic)), ROWS, replace={"critic": np.negative}
+    )
+    assert_trees_close(outputs[""], (-critic(ROWS),) * 2)
+
+
 def test_gradients_pass_a_replacement_and_whole_numbers_have_none():
     model = initialised(tl.Dup(), tl.Embedding(4, 2), tl.Exp(), tl.Select([0], n_in=2), x=TOKENS)
     zeros = np.zeros((*TOKENS.shape, 2), np.float32)

@@ -12,6 +12,7 @@ from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
 
 SIGNATURE = shapes.ShapeDtype((2, 3))
+from trax_ring.storage import pickles
 
 
 def model(width=4):
@@ -119,3 +120,23 @@ def test_a_mismatch_names_the_layer_and_changes_nothing(trained, tmp_path, other
     with pytest.raises(ValueError, match=reason):
         layer.init_from_file(tmp_path / "layer.pkl.gz", weights_only=True)
     assert not jax.tree.leaves(layer.weights)
+
+
+@pytest.mark.parametrize("only", [None, "*"])
+def test_loading_only_the_weights_keeps_learnt_statistics_and_empties_caches(only, tmp_path):
+    def build(mode):
+        return tl.Serial(tl.BatchNorm((0, 1), mode=mode), tl.CausalConv(2, mode=mode))
+
+    x, trained, loaded = np.float32([[[3, 9], [5, 1], [7, 4]]]), build("train"), build("predict")
+    trained.init(shapes.signature(x))
+    trained(x)
+    trained.save_to_file(tmp_path / "model.pkl.gz", input_signature=shapes.signature(x))
+    loaded.init_from_file(tmp_path / "model.pkl.gz", weights_only=True, only=only)
+    np.testing.assert_allclose(loaded(x), trained(x, mode="eval"), 1e-5)
+
+
+def test_traxs_bias_of_a_single_filter_loads(tmp_path):
+    conv, kernel = tl.Conv(1, (1, 1)), np.full((1, 1, 1, 1), 2, np.float32)
+    pickles.dump({"flat_weights": [kernel, np.array(3, np.float32)]}, tmp_path / "conv.pkl.gz")
+    conv.init_from_file(tmp_path / "conv.pkl.gz", True, shapes.signature(kernel))
+    assert conv(kernel).item() == 7

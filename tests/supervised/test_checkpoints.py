@@ -129,7 +129,7 @@ def test_a_checkpoint_is_plain_containers_and_numpy_arrays(finished):
 
     with gzip.open(finished / "model.pkl.gz") as file:
         contents = NumpyOnly(file).load()
-    assert (contents["format_version"], contents["step"]) == (3, 2)
+    assert (contents["format_version"], contents["step"]) == (4, 2)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(folder, fill_disk):

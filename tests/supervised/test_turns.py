@@ -74,7 +74,7 @@ def test_the_parts_follow_a_loop_written_by_hand(options):
         parts[name] = optax.apply_updates(parts[name], changes)
 
     adam = {"critic": optimizers.Adam(0.05, 0.0), "generator": optimizers.Adam(0.01, 0.0)}
-    turns = ["critic", "critic", "generator"]
+    turns = {"critic": 2, "generator": 1}
     history = train(None, model, 6, optimizer=adam, turns=turns, **options).history
     assert_trees_close(tl.named_weights(model), parts["critic"] | parts["generator"], 2e-5)
     assert history.get("train", "training/generator/learning_rate")[-1][1] == pytest.approx(0.01)
@@ -212,6 +212,7 @@ SHARED = tl.Serial(tl.Dense(1), tl.Mean(None))
         ({"loss_fn": {"critic": SHARED, "generator": SHARED}}, "Two losses use the weights"),
         ({"loss_fn": {"critic": critic_loss}}, r'^Wrap .* tl.Fn\("critic_loss", critic_loss\)'),
         ({"optimizer": {"critic": optimizers.Adam}}, "optimizer needs the keys of loss_fn"),
+        ({"turns": {"critic": 1, "generator": 0}}, "The turns of 'generator'"),
         ({"turns": ["critic"]}, "turns must list each"),
         ({"loss_fn": tl.Fn("C", critic_loss), "turns": ["critic"]}, "turns needs a loss for each"),
         ({"loss_fn": tl.Fn("C", critic_loss), "optimizer": {"a": 0}}, "optax.multi_transform"),

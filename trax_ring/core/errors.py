@@ -97,6 +97,11 @@ class LayerError(ValueError):
         if self._outermost_layer_id not in (None, id(layer)):
             children = [id(child) for child in layer.sublayers]
             known = self._outermost_layer_id in children
+            if self._advice and not children:
+                self._advice = [
+                    f"{layer.name} must list the layers that it calls, so that they get weights "
+                    "and are trained. Write self._sublayers = [a, b] in its constructor."
+                ]
             position = f"[{children.index(self._outermost_layer_id)}]" if known else ""
             self._path.insert(0, layer.name + position)
             self.args = (self.message,)

@@ -26,10 +26,12 @@ class SourceLine(NamedTuple):
 class LayerInfo:
     """What a layer holds between calls, what it declares, and what was done to it since."""
 
-    # A running call has its own values of these five, so go through `scopes.read` and `write`.
+    # A running call has its own values of these six, so go through `scopes.read` and `write`.
     weights: Tree = ()
     state: Tree = ()
     rng: Key | None = None
+    n_calls: int = 0
+    """How often the `forward` that gave it its key has called it since."""
     origin: object = dataclasses.field(default_factory=object)
     """The same object for layers that got their weights together; see `ownership`."""
     signature: Signature | None = None
@@ -57,6 +59,8 @@ class LayerInfo:
     """Where in its state tuple a combinator keeps an entry that belongs to no sublayer."""
     state_is_setting: bool = False
     """Whether its state only repeats an argument, so that loading a part leaves it alone."""
+    state_is_learnt: bool = False
+    """Whether its state comes from training, and so is loaded with its weights in any case."""
     looks_back: bool = False
     """Whether its output depends on earlier positions, which 'predict' mode must remember."""
 

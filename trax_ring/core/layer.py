@@ -92,7 +92,12 @@ class Layer(Recorded):
         raise NotImplementedError(f"{type(self).__name__} must define forward(inputs).")
 
     def init_weights_and_state(self, input_signature: Signature) -> None:
-        """Assigns `weights` and `state` for inputs of this signature, drawing from `rng`."""
+        """Assigns `weights` and `state` for inputs of this signature, drawing from `rng`.
+
+        By default it initialises the sublayers, each for the inputs that `forward` gives it.
+        """
+        if self.sublayers and any(map(trees.builds_arrays, trees.walk(self))):
+            running.init_as_called(self, input_signature)
 
     @property
     def has_backward(self) -> bool:
@@ -166,6 +171,7 @@ class Layer(Recorded):
         """
         mistakes.check_second_argument(self, x, weights)
         weights = paths.as_tree(self, weights)
+        rng = running.next_key(self) if rng is None else rng
         with modes.of_call(self, mode), Reporting(self, "pure_fn", x), scopes.opened() as scope:
             if not scope.is_running:
                 x = as_inputs(x, self.n_in)
@@ -240,8 +246,9 @@ class Layer(Recorded):
     ) -> tuple[Tree, Tree]:
         """Loads weights and state from a checkpoint or a `save_to_file` file, ours or Trax's.
 
-        With `weights_only` the state is built anew, as a model in 'predict' mode needs. The
-        signature defaults to the stored one. A mismatch raises ValueError and changes nothing.
+        With `weights_only` the state is built anew, as a model in 'predict' mode needs, apart from
+        what was learnt, such as BatchNorm's statistics.
+        The signature defaults to the stored one. A mismatch raises ValueError and changes nothing.
         `only` selects the part to load by path; the rest may differ from the file's model. What was
         loaded answers in 'eval' mode from then on, unless a call names another.
         """

@@ -73,6 +73,8 @@ def load_layer(
         for field, template in zip(fields, templates, strict=False):
             tree = pour_into(layer, field, model_arrays(contents, field), template, file_name)
             setattr(layer, field, jax.tree.map(jnp.asarray, tree))
+        if weights_only:
+            _load_learnt_state(layer, paths.leaves(layer, "state"), contents)
         ownership.mark(layer)
     scope.commit("weights", "state", "origin")
     bases.note_training(layer, bases.Training.of(contents))
@@ -113,6 +115,12 @@ def load_part(
                 }
                 if wanted:
                     _assign(_found(model, field, wanted, contents, file_name), field)
+        if weights_only:
+            owners = {leaves["weights"][path].owner for path in paths.select(model, known, only)}
+            state = paths.leaves(model, "state")
+            _load_learnt_state(
+                model, {p: a for p, a in state.items() if a.owner in owners}, contents
+            )
     scope.commit("weights", "state", "origin", "signature")
     layers = {each.path: each.layer for each in reversed(list(paths.outline(model).walk()))}
     for path in layers.keys() & paths.select(model, [*known, *layers], only):
@@ -145,6 +153,14 @@ def pour_into(
             return next(named, layer.name)
 
     return pour(arrays, template, field, source, owner_of)
+
+
+def _load_learnt_state(model: Node, state: dict[str, Leaf], contents: Contents) -> None:
+    """Without its statistics, a BatchNorm's weights would give other outputs than in training."""
+    learnt = {path: leaf for path, leaf in state.items() if info_of(leaf.owner).state_is_learnt}
+    if learnt and "flat_state" in contents:
+        with contextlib.suppress(ValueError):  # The file's state is of another kind.
+            _assign(_found(model, "state", learnt, contents, ""), "state")
 
 
 def _signature_for(

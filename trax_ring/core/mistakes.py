@@ -43,6 +43,8 @@ def advice_for(item: object) -> str:
     name = getattr(item, "__name__", "")
     if isinstance(item, type) or is_factory(item):
         return f"Call it to build the layer, as in {name}()."
+    if callable(item) and not name:
+        return 'Wrap a module as interop.FromModule(module), and a function as tl.Fn("f", f).'
     if callable(item):
         code = name if name.isidentifier() else "f"
         return (

@@ -45,7 +45,13 @@ def probe(
     """
     whole, x = paths.outline(model), as_inputs(x, model.n_in)
     wanted = matching(whole, pattern)
-    replaced = [(p, new) for key, new in (replace or {}).items() for p in matching(whole, key)]
+    replaced = [
+        (use, new)
+        for key, new in (replace or {}).items()
+        for part in matching(whole, key)
+        for use in whole.walk()  # A named layer has one path for all its uses.
+        if use.layer is part.layer and use.path == part.path
+    ]
     edits = [(part, functools.partial(_replaced, part.path, new)) for part, new in replaced]
 
     def scalar(nudges: dict[str, Tree]) -> Array:

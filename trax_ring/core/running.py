@@ -4,11 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-from trax_ring import fastmath
+import numpy as np
+
+from trax_ring import fastmath, shapes
 from trax_ring.core import fixed_modes, modes, products, scopes, trees
 from trax_ring.core.errors import Reporting
 from trax_ring.core.info import Node, info_of
 from trax_ring.parallel import devices
+from trax_ring.shapes import Signature
 from trax_ring.support.types import Key, Tree
 
 Forward = TypeVar("Forward", bound=Callable[..., Tree])
@@ -40,6 +43,35 @@ def run_on_devices(layer: Node, x: Tree, rng: Key | None, n_devices: int) -> Tre
     return outputs
 
 
+def next_key(layer: Node) -> Key | None:
+    """The key for a call that names none. Within another layer's `forward`, each has a new one."""
+    if not ((scope := scopes.current()) and scope.is_running):
+        return None
+    scopes.write(layer, "n_calls", (n_calls := scopes.read(layer, "n_calls")) + 1)
+    # Counting down keeps these apart from the keys that `split` gives to the layer's parts.
+    return fastmath.random.fold_in(layer.rng, np.uint32(2**32 - n_calls)) if n_calls else layer.rng
+
+
+def init_as_called(layer: Node, signature: Signature) -> None:
+    """Initialises each sublayer for the inputs that `forward` first gives it."""
+    signatures: dict[Node, Signature] = {}
+    watched = set(layer.sublayers)
+
+    def noting(sublayer: Node, forward: Callable[[Tree], Tree], inputs: Tree) -> Tree:
+        watched.remove(sublayer)  # Its own `init` may run it.
+        sublayer.init(signatures.setdefault(sublayer, shapes.signature(inputs)))
+        watched.add(sublayer)
+        return forward(inputs)
+
+    def rehearse(x: Tree) -> None:
+        with scopes.intercepting(watched, noting):
+            run(layer, x, None)
+
+    fastmath.abstract_eval(rehearse)(signature)
+    for sublayer, own in signatures.items():
+        sublayer.init(own, use_cache=True)
+
+
 def passes_keys(forward: Forward) -> Forward:
     """Declares that a combinator's `forward` gives a key to each layer that it runs."""
     forward.passes_keys = True  # type: ignore[attr-defined]
@@ -51,6 +83,7 @@ def _hand_on(layer: Node, rng: Key) -> None:
     if held := layer.sublayers or trees.held(vars(layer)):
         for sublayer, key in zip(held, fastmath.random.split(rng, len(held)), strict=True):
             scopes.write(sublayer, "rng", key)
+            scopes.write(sublayer, "n_calls", 0)
 
 
 def _forward(layer: Node, x: Tree, scope: scopes.Scope | None) -> Tree:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.stack import as_items
 from trax_ring.interop import _workarounds
@@ -45,6 +46,7 @@ class FromModule(Layer):
     ) -> None:
         super().__init__(n_in, n_out, type(module).__name__, mode=mode)
         self._library = _library_of(module)(module, state)
+        info_of(self).state_is_learnt = True
         if self._library.has_arrays:
             self.weights, self.state = self._library.initial((), self.rng)
 
@@ -61,11 +63,11 @@ class FromModule(Layer):
         return outputs
 
     def to_module(self) -> Any:
-        """A copy of the module with the layer's present weights and state.
+        """A copy of the module with the layer's present weights, state and mode.
 
         For linen, and for an Equinox module that has a state, it is the pair `(module, state)`.
         """
-        return self._library.filled(*self._arrays())
+        return self._library.filled(*self._arrays(), self.mode == "train")
 
     def _arrays(self) -> tuple[Arrays, Arrays]:
         return jax.tree.map(jnp.asarray, (dict(self.weights), dict(self.state)))
@@ -78,7 +80,7 @@ class _Library(Protocol):
     """Whether `initial` needs no signature."""
 
     def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]: ...
-    def filled(self, weights: Arrays, state: Arrays) -> Any: ...
+    def filled(self, weights: Arrays, state: Arrays, trains: bool) -> Any: ...
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
     ) -> tuple[Tree, Arrays]: ...
@@ -96,12 +98,14 @@ class _Nnx:
     def initial(self, signature: Signature, key: Key) -> tuple[Arrays, Arrays]:
         return _by_path(self._params, "/value"), _by_path(self._others, "/value")
 
-    def filled(self, weights: Arrays, state: Arrays, keys: Tree = None) -> Any:
+    def filled(self, weights: Arrays, state: Arrays, trains: bool, keys: Tree = None) -> Any:
         from flax import nnx
 
         params = _filled(self._params, weights, "/value")
         others = _filled(self._others, state, "/value")
-        return nnx.merge(self._graph, params, keys or self._keys, self._counts, others, copy=True)
+        module = nnx.merge(self._graph, params, keys or self._keys, self._counts, others, copy=True)
+        (module.train if trains else module.eval)()
+        return module
 
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
@@ -112,8 +116,7 @@ class _Nnx:
         old, structure = jax.tree.flatten(self._keys)
         last, *new = jax.random.split(key, 1 + len(old))
         new = [jax.random.split(k, like.shape) for k, like in zip(new, old, strict=True)]
-        module = self.filled(weights, state, jax.tree.unflatten(structure, new))
-        (module.train if trains else module.eval)()
+        module = self.filled(weights, state, trains, jax.tree.unflatten(structure, new))
         outputs = module(*inputs, **_keywords(module, trains, key=last, rngs=nnx.Rngs(last)))
         after = _by_path(self._split(module)[-1], "/value")
         return outputs, {path: after[path] for path in state}
@@ -136,7 +139,7 @@ class _Linen:
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), as_items(signature))
         return self._split(self._module.init(key, *zeros, **_keywords(self._module, True)))
 
-    def filled(self, weights: Arrays, state: Arrays) -> Any:
+    def filled(self, weights: Arrays, state: Arrays, trains: bool) -> Any:
         from flax.traverse_util import unflatten_dict
 
         variables = {"params": unflatten_dict(weights, "/"), **unflatten_dict(state, "/")}
@@ -145,7 +148,7 @@ class _Linen:
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
     ) -> tuple[Tree, Arrays]:
-        module, variables = self.filled(weights, state)
+        module, variables = self.filled(weights, state, trains)
         mutable = [collection for collection in variables if collection != "params"]
         keywords = _keywords(module, trains, key=key)
         outputs, changed = module.apply(variables, *inputs, rngs=key, mutable=mutable, **keywords)
@@ -183,19 +186,19 @@ class _Equinox:
 
         return _by_path(eqx.filter(self._module, eqx.is_inexact_array)), self._named(self._state)
 
-    def filled(self, weights: Arrays, state: Arrays) -> Any:
-        module, arrays = _filled(self._module, weights), [state[p] for p in self._state_paths]
+    def filled(self, weights: Arrays, state: Arrays, trains: bool) -> Any:
+        import equinox as eqx
+
+        module = eqx.nn.inference_mode(_filled(self._module, weights), not trains)
+        arrays = [state[path] for path in self._state_paths]
         return (module, jax.tree.unflatten(self._structure, arrays)) if arrays else module
 
     def apply(
         self, weights: Arrays, state: Arrays, inputs: Sequence[Tree], key: Key, trains: bool
     ) -> tuple[Tree, Arrays]:
-        import equinox as eqx
-
         def one_example(inputs: Sequence[Tree], key: Key) -> tuple[Tree, Arrays]:
-            filled = self.filled(weights, state)
+            filled = self.filled(weights, state, trains)
             module, *states = filled if state else [filled]
-            module = eqx.nn.inference_mode(module, not trains)
             with _workarounds.constants_in_equinox_states():
                 result = module(*inputs, *states, **_keywords(module, trains, key=key))
             return (result[0], self._named(result[1])) if state else (result, {})

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.core.dtypes import float_type, wide_type, widened
+from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.fastmath import mean_over_devices
 from trax_ring.layers._arguments import check_no_depth, is_size
@@ -30,7 +31,8 @@ class BatchNorm(Layer):
     In 'train' mode it uses the statistics of the batch, over all devices, and updates running
     averages of them; in other modes it uses those averages. They start as the first batch's and
     span about the last tenth of all batches so far, until that is longer than `momentum` asks for.
-    The default axes suit `[B, H, W, C]`.
+    PyTorch's `momentum` is one minus ours. The default axes suit `[B, H, W, C]`; for sequences
+    `[B, L, C]`, give `axis=(0, 1)`.
 
     The weights are `(shift, scale)`, with `()` for one that `center` or `scale` turns off; the
     state is `(mean, variance, number of batches)`.
@@ -60,6 +62,7 @@ class BatchNorm(Layer):
         self._scale = scale
         self._momentum = momentum
         self._weight_names = ["bias"] * center + ["scale"] * scale
+        info_of(self).state_is_learnt = True
 
     def forward(self, inputs: Any) -> Any:
         mean, variance, n_batches = self.state

@@ -22,7 +22,7 @@ __all__ = ["AvgPool", "MaxPool", "SumPool"]
 def MaxPool(
     pool_size: Sequence[int] = (2, 2), strides: Sequence[int] | None = None, padding: str = "VALID"
 ) -> Layer:
-    """The largest value in each window."""
+    """The largest value in each window. The strides default to one."""
 
     def pool(x: Any) -> jax.Array:
         dtype = jnp.result_type(x)
@@ -61,6 +61,12 @@ def AvgPool(
 
 
 def _name(kind: str, pool_size: Sequence[int]) -> str:
+    if not isinstance(pool_size, Sequence | np.ndarray):
+        sizes = pool_size, pool_size
+        raise ValueError(
+            f"Write {kind}({sizes}, strides={sizes}): it takes a size for each spatial axis, and "
+            "its strides are one unless they are given."
+        )
     return f"{kind}{pool_size}".replace(" ", "")
 
 

@@ -10,7 +10,7 @@ import optax
 
 from trax_ring.core.dtypes import widened
 from trax_ring.support.config import configurable
-from trax_ring.support.recipes import Recorded, incidental
+from trax_ring.support.recipes import Recorded, incidental, is_ours
 
 __all__ = ["SGD", "Optimizer", "clip_grads", "l2_norm"]
 
@@ -39,6 +39,12 @@ class Optimizer(Recorded):
     ) -> None:
         if clip_grad_norm is not None and not clip_grad_norm > 0:
             raise ValueError(f"clip_grad_norm must be positive or None, not {clip_grad_norm}.")
+        for name, value in {"learning_rate": learning_rate, **init_opt_params}.items():
+            if isinstance(value, tuple | list | dict) and is_ours(type(self)):
+                raise ValueError(
+                    f"Give {type(self).__name__} one number for each setting, such as "
+                    f"learning_rate=1e-3, and no weights: its {name} got a {type(value).__name__}."
+                )
         self._clip_grad_norm = clip_grad_norm
         self.slots: tuple[Any, ...] | None = None
         self.opt_params: dict[str, Any] = {

@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_ring import layers as tl
 from trax_ring.core.factories import factory
+from trax_ring.core.info import info_of
 from trax_ring.layers.initializers import Initializer
 from trax_ring.rl._spaces import Spaces, in_range
 from trax_ring.shapes import Signature
@@ -33,6 +34,7 @@ class Standardize(tl.Layer):
 
     def __init__(self, where: Any = True, limit: float = 10.0) -> None:
         super().__init__(mode="eval")  # so that calling a trained policy changes nothing
+        info_of(self).state_is_learnt = True
         self._where, self._limit = where, limit
 
     def init_weights_and_state(self, input_signature: Signature) -> None:

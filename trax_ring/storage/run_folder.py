@@ -134,24 +134,16 @@ class Folder:
         if self._path is None:
             return
         first, *copies = (self._path / f"{name}{SUFFIX}" for name in names)
-        try:
-            with self.locked():
-                weight_files.write(contents, first)
-                for copy in copies:
-                    if "shards" in contents:
-                        shards.share(contents["shards"], first, copy)
-                    with atomic_path(copy) as partial:
-                        shutil.copyfile(first, partial)
-                for written in (first, *copies):
-                    shards.remove(written, but=contents.get("shards"))
-                self._known = self._stamp()
-        except NotReplacedError:
-            raise
-        except OSError as error:
-            raise OSError(
-                f"Could not write a checkpoint to {self._path}: {error.strerror or error}. The "
-                "last one is whole; make room and run again to resume from it."
-            ) from error
+        with self.locked(), self._explaining_failure():
+            weight_files.write(contents, first)
+            for copy in copies:
+                if "shards" in contents:
+                    shards.share(contents["shards"], first, copy)
+                with atomic_path(copy) as partial:
+                    shutil.copyfile(first, partial)
+            for written in (first, *copies):
+                shards.remove(written, but=contents.get("shards"))
+            self._known = self._stamp()
 
     def note_configuration(self, text: str, step: int) -> None:
         """Adds `config.gin` to `notes`, under another name if that file must stay.
@@ -178,7 +170,7 @@ class Folder:
         """Writes those of `notes` that are not written yet."""
         while self._path is not None and self.notes:
             name, text = self.notes.popitem()
-            with atomic_path(self._path / name) as partial:
+            with self._explaining_failure(), atomic_path(self._path / name) as partial:
                 partial.write_text(text, encoding="utf-8")
 
     def keep_trax_files(self) -> None:
@@ -189,6 +181,18 @@ class Folder:
             partial.mkdir()
             for file in (*self._path.glob(f"{LAST}.*"), *self._path.glob(CONFIG_FILE)):
                 shutil.copy(file, partial)
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except NotReplacedError:
+            raise
+        except OSError as error:
+            raise OSError(
+                f"Could not write a checkpoint to {self._path}: {error.strerror or error}. The "
+                "last one is whole; make room and run again to resume from it."
+            ) from error
 
     def _stamp(self) -> tuple[int, ...] | None:
         if self._path is None or (path := checkpoint_in(self._path)) is None:

@@ -43,6 +43,11 @@ def layer_from(given: Given[tl.Layer], name: str) -> tl.Layer:
 
 def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> data.Inputs:
     """Builds the inputs, as `model` needs them."""
+    if not (callable(given) or isinstance(given, AnyInputs)):
+        raise ValueError(
+            f"Wrap the data, as in {name}=data.from_arrays(x, y), data.IndexedInputs(examples) or "
+            f"data.Inputs(lambda n_devices: batches); got a bare {type(given).__name__}."
+        )
     inputs = built(given, (data.Inputs, data.Source), name)
     return data.Inputs(inputs) if isinstance(inputs, data.Source) else inputs.suited_to(model)
 

@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from trax_ring.core.paths import Patterns
+from trax_ring.support.checks import check_counts
 
 Value = TypeVar("Value")
 ByPart: TypeAlias = Value | Mapping[Any, Value]
 """One value, or one for each part of the model, under the part's path or a tuple of paths."""
+Order = Sequence[Patterns] | Mapping[Any, int]
+"""The parts of one round, or how many steps each takes in it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,13 +29,16 @@ class Turns:
     order: Sequence[int] = (0,)
 
     @classmethod
-    def of(cls, loss_fn: object, turns: Sequence[Patterns] | None) -> Self:
+    def of(cls, loss_fn: object, turns: Order | None) -> Self:
         """Reads the trainer's arguments of these names."""
         if not isinstance(loss_fn, Mapping):
             if turns is not None:
                 raise ValueError("turns needs a loss for each part: loss_fn={'critic': ..., ...}.")
             return cls()
         parts = list(loss_fn)
+        if isinstance(turns, Mapping):
+            check_counts(**{f"The turns of {part!r}": count for part, count in turns.items()})
+            turns = [part for part, count in turns.items() for _ in range(count)]
         if not parts or (turns is not None and set(turns) != set(parts)):
             raise ValueError(
                 f"turns must list each of loss_fn's parts {parts} at least once, and nothing "

@@ -77,9 +77,9 @@ def _bound_model(contents: Mapping[str, Any], path: Path, mode: str) -> tl.Layer
             return _arguments.model_in_mode(copy.deepcopy(bound["model"]), mode)
         except (KeyError, ValueError) as error:
             raise ValueError(
-                f"{path} does not say how to build its model: train.model was not set through gin, "
-                "or names code of your own that is not imported. Build the model in Python and "
-                "pass it as model=, or call its init_from_file."
+                f"{path} does not say how to build its model, or names code of your own that is "
+                "not imported. Build the model in Python, and call its init_from_file or pass it "
+                "to load_model as model=. interop.export_model can then export it."
             ) from error
 
 

@@ -23,7 +23,7 @@ from trax_ring.supervised import _arguments
 from trax_ring.supervised._arguments import AnyInputs, Auto
 from trax_ring.supervised._helpers import init_random_number_generators
 from trax_ring.supervised._trainer_state import OptState, TrainerState, state_of
-from trax_ring.supervised._turns import ByPart, Turns
+from trax_ring.supervised._turns import ByPart, Order, Turns
 from trax_ring.support import gin_state
 from trax_ring.support.checks import check_counts
 from trax_ring.support.config import Given, built, configurable, passing_keywords_to
@@ -91,7 +91,8 @@ class Trainer:
       class_weights: How much each class counts in the loss: 'balanced', a list, or by name.
       ema: The decay, such as 0.999, of a moving average of the weights. The average is evaluated,
         and is the model that the run gives.
-      turns: The order in which the parts of `loss_fn` take steps; by default one each.
+      turns: How many steps each part of `loss_fn` takes in a round, as a dict, or the parts of a
+        round as a list. By default one each.
       **settings: The fields of `Settings`, such as `loggers` and `mixed_precision`.
 
     Attributes:
@@ -126,7 +127,7 @@ class Trainer:
         eval_inputs: Mapping[str, Given[AnyInputs]] | None = None,
         class_weights: ClassWeights | None = None,
         ema: float | None = None,
-        turns: Sequence[paths.Patterns] | None = None,
+        turns: Order | None = None,
         **settings: Any,
     ) -> None:
         options = Settings(n_devices=n_devices, **settings)
@@ -382,6 +383,8 @@ def train(
     """
     if use_loop:
         raise ValueError("train always returns a TrainerState. For a Loop, build a training.Loop.")
+    if inputs is data.batcher and not gin_state.is_in_use():
+        raise ValueError("Give train its data by keyword, as in inputs=data.from_arrays(x, y).")
     overrides_a_file = "lr_schedule_fn" in gin.get_bindings(train, resolve_references=False)
     if lr_schedule is not None and lr_schedule_fn is not None and not overrides_a_file:
         raise ValueError("Give lr_schedule or lr_schedule_fn, not both.")

@@ -205,16 +205,18 @@ class _Ranking(Callback):
             self._seeks_highest(run)
 
     def _points(self, run: RunView) -> list[tuple[int, float]]:
-        mode = "train" if run.lacks_held_out_data else self.mode
-        points = run.history.get(mode, f"metrics/{self.metric}")
+        points = run.history.get(self._mode_in(run), f"metrics/{self.metric}")
         return points or run.history.get(self.mode, self.metric)
+
+    def _mode_in(self, run: RunView) -> str:
+        return "train" if run.lacks_held_out_data else self.mode
 
     def _best_steps(self, run: RunView) -> list[int]:
         """The steps with a finite value, from the best to the worst."""
         if not (points := self._points(run)):
             raise ValueError(
-                f"Cannot keep the best {self.metric!r}: the {self.mode} metrics are "
-                f"{run.history.metrics_for_mode(self.mode)}."
+                f"Cannot keep the best {self.metric!r}: the {self._mode_in(run)} metrics are "
+                f"{run.history.metrics_for_mode(self._mode_in(run))}."
             )
         sign = -1 if self._seeks_highest(run) else 1
         ranked = sorted((sign * value, step) for step, value in points if math.isfinite(value))

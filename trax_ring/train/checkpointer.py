@@ -1,5 +1,6 @@
 """Resuming a run from its folder, and writing its checkpoints in the background."""
 
+import functools
 import importlib
 import secrets
 from collections.abc import Mapping, Sequence
@@ -54,6 +55,7 @@ class Checkpointer:
         self.saves = path is not None and plan.saves_checkpoints
         self.has_begun = self.has_unsaved_work = self._resumes_from_trax = False
         self.last_step: int | None = None
+        self._schedule_of = functools.lru_cache(1)(functools.partial(record.schedule_of, plan))
         self._writing: Future[None] | None = None
         if path and self.saves and plan.settings.cuts_weights:
             shards.check_folder(path)
@@ -72,6 +74,7 @@ class Checkpointer:
             return {}
         contents = self.read(self.found)
         self._resumes_from_trax = contents["upgraded_from"] == upgrades.TRAX
+        self._stored_start = contents["record"].get(record.START, [None])[0]
         return contents
 
     def define_run(self) -> None:
@@ -82,9 +85,12 @@ class Checkpointer:
     def describe_run(self, progress: snapshots.Progress) -> None:
         """Notes for people how the run is set up, once all its parts are built."""
         self._first_step = progress.step
+        start = self._stored_start if self.found else self._train_state.start
         self._bindings = gin_state.operative_config() if gin_state.is_in_use() else ""
         self._record = (
-            record.record_of(self._plan, self._train_state, progress.seed) if self._path else {}
+            record.record_of(self._plan, self._train_state, progress.seed, start)
+            if self._path
+            else {}
         )
 
     def check_resume(
@@ -134,7 +140,7 @@ class Checkpointer:
             self.folder.keep_trax_files()
         self.has_begun = True
         if self._path:
-            self._record |= record.schedule_of(self._plan, self.last_step)
+            self._record |= self._schedule_of(self.last_step)
             text = "\n".join(filter(None, [record.as_comments(self._record), self._bindings]))
             self.folder.note_configuration(text, self._first_step)
         self.folder.write_notes()

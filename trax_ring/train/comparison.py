@@ -55,10 +55,12 @@ def differences(runs: Sequence[StoredRun]) -> list[Row]:
         rows.insert(rows.index(layers[_MOST_LAYERS - 1]) + 1, [f"({n_more} more; see config.gin)"])
     # Users' functions and optax's transformations are known only by what they compute.
     for kind in ("model", "loss", "optimizer"):
-        if not any(row[0].startswith(kind) for row in rows):
-            versions = _versions([run.definition for run in runs], kind)
-            if max(versions) > 1:
-                rows.append([f"{kind}: what it computes", *(f"version {n}" for n in versions)])
+        versions = _versions([run.definition for run in runs], kind)
+        told = [
+            tuple(r[i + 1] for r in recorded if r[0].startswith(kind)) for i in range(len(runs))
+        ]
+        if len(set(zip(told, versions, strict=True))) > len(set(told)):
+            rows.append([f"{kind}: what it computes", *(f"version {n}" for n in versions)])
     return rows
 
 

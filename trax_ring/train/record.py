@@ -28,12 +28,14 @@ Entry = tuple[str, dict[str, str]]
 """A value, or the name of a call and its arguments."""
 Record = dict[str, Entry]
 
+START = "first weights"
+_N_SAMPLED_RATES = 100
 _LONGEST_TEXT = 160
 _UNRECORDED_SETTINGS = ("loggers", "n_devices", "devices", "defined_by", "force")
 
 
-def record_of(plan: Plan, train_state: TrainState, seed: int) -> Record:
-    """All but what `schedule_of` adds. The layers must be initialised."""
+def record_of(plan: Plan, train_state: TrainState, seed: int, start: str | None) -> Record:
+    """All but what `schedule_of` adds. `start` says where the first weights came from."""
     record = dict(_layers("model", plan.model))
     for task, suffix in _tasks(plan):
         record |= _layers(f"loss{suffix}", task.loss)
@@ -41,10 +43,13 @@ def record_of(plan: Plan, train_state: TrainState, seed: int) -> Record:
         record[f"update rule{suffix}"] = _entry(task.rule)
     sizes = [leaf.size for leaf in jax.tree.leaves(train_state.templates[0].weights[0])]
     settings, base = plan.settings, bases.base_of(plan.model)
+    frozen = [path for path, leaf in paths.leaves(plan.model).items() if leaf.is_frozen]
     facts = {
+        START: start,
         "pretrained": base and base.name,
         "weights": f"{sum(sizes):,}",
         "trained weights": f"{sum(sizes[index] for index in train_state.trained):,}",
+        "frozen": _text(frozen) if frozen else None,
         "batch": described(train_state.signature),
         "ema": plan.ema,
         "random_seed": seed,
@@ -64,12 +69,17 @@ def schedule_of(plan: Plan, last_step: int | None) -> Record:
     record: Record = {} if last_step is None else {"steps": (str(last_step), {})}
     powers = itertools.takewhile(lambda n: n < (last_step or 0), (10**n for n in itertools.count()))
     numbers = sorted({plan.first_step_number, *powers})
+    spread = range(
+        numbers[0], numbers[0] + (last_step or 1), (last_step or 0) // _N_SAMPLED_RATES + 1
+    )
     for task, suffix in _tasks(plan):
         subject = f"learning rate{suffix}"
         if recipe_of(task.schedule):
             record[subject] = _entry(task.schedule)
         elif "learning_rate" in task.parameters(numbers[0]):
             texts = {f"step_{n}": _text(task.parameters(n)["learning_rate"]) for n in numbers}
+            rates = [float(task.parameters(n)["learning_rate"]) for n in spread]
+            texts["mean"] = _text(rates[0] + np.mean(np.subtract(rates, rates[0])))
             first, *others = dict.fromkeys(texts.values())
             record[subject] = ("schedule", texts) if others else (first, {})
     return record

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -37,6 +38,7 @@ class TrainState:
       objectives: What each task's rule is given.
       templates: The shapes of each task's variables.
       specs: How they lie on the devices.
+      start: Where the first weights came from: a file's name, 'given' for any, or 'drawn'.
       trained: The indices, among the leaves of the model's weights, of those that any task trains.
       average: Their moving average, if the plan has one.
     """
@@ -71,6 +73,7 @@ class TrainState:
         plan, settings = self._plan, self._plan.settings
         if (given := self._given) is None:
             raise ValueError("A sharded run keeps no copy of its first weights. Build a new one.")
+        self.start = Path(weights_file).name if weights_file else "given" if given else "drawn"
         self.objectives: list[Objective] = []
         self.templates: list[Variables] = []
         self.specs: list[Variables] = []
