@@ -10,9 +10,9 @@ import pytest
 
 from trax_ring import fastmath, shapes
 from trax_ring import layers as tl
+from trax_ring.storage import pickles
 
 SIGNATURE = shapes.ShapeDtype((2, 3))
-from trax_ring.storage import pickles
 
 
 def model(width=4):
