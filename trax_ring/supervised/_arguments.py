@@ -46,7 +46,8 @@ def inputs_for(model: tl.Layer, given: Given[AnyInputs], name: str) -> data.Inpu
     if not (callable(given) or isinstance(given, AnyInputs)):
         raise ValueError(
             f"Wrap the data, as in {name}=data.from_arrays(x, y), data.IndexedInputs(examples) or "
-            f"data.Inputs(lambda n_devices: batches); got a bare {type(given).__name__}."
+            f"data.Inputs(lambda n_devices: batches): {name} must be an Inputs or Source, not a "
+            f"bare {type(given).__name__}."
         )
     inputs = built(given, (data.Inputs, data.Source), name)
     return data.Inputs(inputs) if isinstance(inputs, data.Source) else inputs.suited_to(model)

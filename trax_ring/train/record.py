@@ -79,7 +79,7 @@ def schedule_of(plan: Plan, last_step: int | None) -> Record:
         elif "learning_rate" in task.parameters(numbers[0]):
             texts = {f"step_{n}": _text(task.parameters(n)["learning_rate"]) for n in numbers}
             rates = [float(task.parameters(n)["learning_rate"]) for n in spread]
-            texts["mean"] = _text(rates[0] + np.mean(np.subtract(rates, rates[0])))
+            texts["mean"] = _text(sum(rates) / len(rates))
             first, *others = dict.fromkeys(texts.values())
             record[subject] = ("schedule", texts) if others else (first, {})
     return record
