@@ -36,8 +36,13 @@ def taking_name(builder: Builder, give: Callable[[str, Any, list[Any]], Node | N
     return incidental("name")(cast(Builder, build))
 
 
+def is_name(name: object) -> bool:
+    """Whether `name` can stand in a path, where digits alone are a position."""
+    return isinstance(name, str) and bool(name.strip("0123456789"))
+
+
 def rename(layer: Node, name: str) -> None:
     """Gives `layer` this name in paths, printouts and errors."""
-    if not isinstance(name, str) or not name.strip("0123456789"):
+    if not is_name(name):
         raise ValueError(f'A layer\'s name must be a word, as in name="head"; got {name!r}.')
     info_of(layer).given_name = vars(layer)["_name"] = name

@@ -7,7 +7,7 @@ from typing import cast
 
 import jax
 
-from trax_ring.core import paths, running, trees
+from trax_ring.core import naming, paths, running, trees
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.paths import Part, Patterns
@@ -24,11 +24,7 @@ class Named(Layer):
     """A finished `layer` under a name. It changes no tree and no number."""
 
     def __init__(self, name: str, layer: Layer) -> None:
-        if (
-            not isinstance(name, str)
-            or not isinstance(layer, Layer)
-            or not name.strip("0123456789")
-        ):
+        if not (naming.is_name(name) and isinstance(layer, Layer)):
             raise ValueError('Named takes a name and a layer, as in Named("head", Dense(2)).')
         super().__init__(layer.n_in, layer.n_out, name)
         self._sublayers = [layer]

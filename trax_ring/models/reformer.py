@@ -24,6 +24,7 @@ from collections.abc import Callable, Sequence
 from trax_ring import layers as tl
 from trax_ring.core.factories import factory
 from trax_ring.core.parts import known_as
+from trax_ring.models.transformer import encoder_mode
 from trax_ring.support.checks import check_choice, check_unset
 
 __all__ = ["Reformer", "ReformerLM"]
@@ -228,8 +229,7 @@ def Reformer(
     check_unset(Reformer, _ABSENT, ff_use_sru=ff_use_sru, ff_sparsity=ff_sparsity)
     rates = dropout, dropout if ff_dropout is None else ff_dropout
     parts = _Parts(d_model, d_ff, n_heads, *rates, ff_activation, ff_chunk_size, mode, "decoder/")
-    encoder_mode = "eval" if mode == "predict" else mode
-    encoder_parts = dataclasses.replace(parts, mode=encoder_mode, side="encoder/")
+    encoder_parts = dataclasses.replace(parts, mode=encoder_mode(mode), side="encoder/")
     source_embedding = target_embedding = encoder_parts.embedding(input_vocab_size)
     if output_vocab_size is not None:
         target_embedding = parts.embedding(output_vocab_size)

@@ -161,7 +161,7 @@ def TransformerEncoder(
 
     Token 0 is padding: neither attention nor the final mean over positions counts it.
     """
-    mode = _encoder_mode(mode)
+    mode = encoder_mode(mode)
     parts = _Parts(
         d_model, d_ff, n_heads, max_len, dropout, dropout_shared_axes, mode, ff_activation
     )
@@ -200,7 +200,7 @@ def Transformer(
         d_model, d_ff, n_heads, max_len, dropout, dropout_shared_axes, mode, ff_activation
     )
     parts = dataclasses.replace(both, side="decoder/")
-    encoder_parts = dataclasses.replace(both, mode=_encoder_mode(mode), side="encoder/")
+    encoder_parts = dataclasses.replace(both, mode=encoder_mode(mode), side="encoder/")
     source_embedding = target_embedding = encoder_parts.embedding(input_vocab_size)
     if output_vocab_size is not None:
         target_embedding = parts.embedding(output_vocab_size)
@@ -229,6 +229,6 @@ def _mean_of_tokens(x: Array, mask: Array) -> Array:
     return jnp.where(is_token, x, 0).sum(1) / jnp.maximum(is_token.sum(1), 1)
 
 
-def _encoder_mode(mode: str) -> str:
+def encoder_mode(mode: str) -> str:
     """An encoder sees whole sequences, so it has nothing to continue in 'predict' mode."""
     return "eval" if mode == "predict" else mode

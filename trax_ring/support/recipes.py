@@ -74,10 +74,15 @@ class Recorded:
 def recipe_of(thing: Any) -> Recipe | None:
     """The outermost call that built `thing`, if it was recorded."""
     recipe = getattr(thing, "__recipe__", None)
-    if recipe is None and isinstance(thing, Recorded) and dataclasses.is_dataclass(thing):
-        fields = [field.name for field in dataclasses.fields(thing) if field.init]
-        return Recipe(type(thing), (), {name: getattr(thing, name) for name in fields})
-    return recipe
+    return recipe_from_fields(thing) if recipe is None and isinstance(thing, Recorded) else recipe
+
+
+def recipe_from_fields(thing: Any) -> Recipe | None:
+    """The call that builds `thing` again, if it is an instance of a dataclass."""
+    if not dataclasses.is_dataclass(thing) or isinstance(thing, type):
+        return None
+    fields = [field.name for field in dataclasses.fields(thing) if field.init]
+    return Recipe(type(thing), (), {name: getattr(thing, name, None) for name in fields})
 
 
 def are_built_alike(a: Any, b: Any) -> bool:

@@ -84,14 +84,12 @@ class Checkpointer:
 
     def describe_run(self, progress: snapshots.Progress) -> None:
         """Notes for people how the run is set up, once all its parts are built."""
+        if not self._path:
+            return
         self._first_step = progress.step
         start = self._stored_start if self.found else self._train_state.start
         self._bindings = gin_state.operative_config() if gin_state.is_in_use() else ""
-        self._record = (
-            record.record_of(self._plan, self._train_state, progress.seed, start)
-            if self._path
-            else {}
-        )
+        self._record = record.record_of(self._plan, self._train_state, progress.seed, start)
 
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None

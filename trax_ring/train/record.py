@@ -18,7 +18,7 @@ from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import bases, paths, trees
 from trax_ring.core.errors import described
-from trax_ring.support.recipes import Recipe, is_ours, recipe_of
+from trax_ring.support.recipes import Recipe, is_ours, recipe_from_fields, recipe_of
 from trax_ring.train import probes
 from trax_ring.train.callbacks import Callback
 from trax_ring.train.plan import Plan, Task
@@ -134,12 +134,9 @@ def _callback(callback: Callback) -> str:
 
 
 def _entry(value: Any) -> Entry:
-    recipe = recipe_of(value)
+    recipe = recipe_of(value) or recipe_from_fields(value)
     if isinstance(value, functools.partial):
         recipe = Recipe(value.func, value.args, value.keywords)
-    elif recipe is None and dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if field.init]
-        recipe = Recipe(type(value), (), {name: getattr(value, name, None) for name in names})
     if recipe is None:
         return _name(value), {}
     given = {**_given(recipe), **(recipe.bindings or {})}
