@@ -15,7 +15,7 @@ import pytest
 from tests import processes
 from tests.supervised import toys
 from trax_ring import data, optimizers
-from trax_ring.storage import pickles
+from trax_ring.storage import files, pickles
 from trax_ring.supervised import callbacks, checkpoints, configuration
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -119,6 +119,29 @@ def folder(finished, tmp_path):
 
 def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if ".lock" not in path.name}
+
+
+DIE_WHILE_WRITING = """
+import contextlib, os, signal, sys
+from trax_ring.storage import files
+with contextlib.ExitStack() as stack:
+    for path in sys.argv[1:]:
+        stack.enter_context(files.atomic_path(path)).write_text("half")
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_resume_clears_half_written_files_that_it_never_writes_again(folder):
+    halves = folder / "config_1.gin", folder / "model_1.pkl.gz"
+    with processes.started("-c", DIE_WHILE_WRITING, *halves) as process:
+        assert process.wait(processes.TIMEOUT) == -signal.SIGKILL
+    assert len(list(folder.glob(".partial*"))) == len(halves)
+    (users_own := folder / ".partial.results").mkdir()
+    with files.atomic_path(folder / "predictions.csv") as still_in_work:
+        still_in_work.write_text("whole")
+        adam(folder).train(4, eval_steps=1)
+    assert list(folder.glob(".partial*")) == [users_own]
+    assert (folder / "predictions.csv").read_text() == "whole"
 
 
 def test_a_checkpoint_is_plain_containers_and_numpy_arrays(finished):

@@ -22,6 +22,7 @@ import platformdirs
 PathLike = str | os.PathLike[str]
 CACHE_VARIABLE = "TRAX_RING_CACHE"
 """The environment variable that names another folder for downloads and compiled programs."""
+_SCRATCH = ".partial.{place}.{writer}"
 
 
 class NotReplacedError(OSError):
@@ -104,12 +105,11 @@ def scratch_for(path: Path, alone: bool = True) -> Iterator[Path]:
     """
     place = _place(path)
     folder = next(folder for folder in (place, *place.parents) if folder.is_dir())
-    prefix = f".partial.{zlib.crc32(os.fsencode(place)):08x}."
-    for other in folder.glob(f"{prefix}*"):
-        _clear_if_abandoned(other)
-    if alone and any(folder.glob(f"{prefix}*/new")):
+    checksum = f"{zlib.crc32(os.fsencode(place)):08x}"
+    clear_abandoned(folder, checksum)
+    if alone and any(folder.glob(_SCRATCH.format(place=checksum, writer="*") + "/new")):
         raise FileExistsError(f"Another command or run is writing {path}. Choose another name.")
-    scratch = folder / f"{prefix}{secrets.token_hex(8)}"
+    scratch = folder / _SCRATCH.format(place=checksum, writer=secrets.token_hex(8))
     try:
         with _locked(scratch, path):
             (scratch / "new").mkdir()
@@ -131,12 +131,13 @@ def _locked(scratch: Path, output: Path) -> filelock.AcquireReturnProxy:
             return filelock.FileLock(scratch / "lock", thread_local=False).acquire()
 
 
-def _clear_if_abandoned(scratch: Path) -> None:
-    """Removes what a killed process left behind."""
-    with contextlib.suppress(OSError):  # locked, or another user's
-        with filelock.FileLock(scratch / "lock", timeout=0):
-            shutil.rmtree(scratch, ignore_errors=True)
-        scratch.rmdir()  # Windows keeps a folder while a file in it is open
+def clear_abandoned(folder: Path, checksum: str = "[0-9a-f]" * 8) -> None:
+    """Removes what killed processes left in `folder`, of any file or of one path's `checksum`."""
+    for scratch in folder.glob(_SCRATCH.format(place=checksum, writer="[0-9a-f]" * 16)):
+        with contextlib.suppress(OSError):  # locked, or another user's
+            with filelock.FileLock(scratch / "lock", timeout=0):
+                shutil.rmtree(scratch, ignore_errors=True)
+            scratch.rmdir()  # Windows keeps a folder while a file in it is open
 
 
 def _publish(partials: Sequence[Path], outputs: Sequence[Path]) -> None:

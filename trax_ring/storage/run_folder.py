@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from trax_ring.storage import shards, upgrades, weight_files
-from trax_ring.storage.files import NotReplacedError, atomic_path, check_outputs
+from trax_ring.storage.files import NotReplacedError, atomic_path, check_outputs, clear_abandoned
 
 LAST = "model"
 SUFFIX = ".pkl.gz"
@@ -135,6 +135,8 @@ class Folder:
             return
         first, *copies = (self._path / f"{name}{SUFFIX}" for name in names)
         with self.locked(), self._explaining_failure():
+            # A file with a step in its name may never be written again, which would clear it.
+            clear_abandoned(self._path)
             weight_files.write(contents, first)
             for copy in copies:
                 if "shards" in contents:
