@@ -1,6 +1,5 @@
 """Resuming a run from its folder, and writing its checkpoints in the background."""
 
-import functools
 import importlib
 import secrets
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,6 @@ import numpy as np
 
 from trax_ring.core import bases
 from trax_ring.storage import run_folder, shards, upgrades, weight_files
-from trax_ring.support import gin_state
 from trax_ring.support.types import Array
 from trax_ring.train import record, snapshots
 from trax_ring.train.definition import RATE, Definition, definition_of, differences
@@ -55,7 +53,6 @@ class Checkpointer:
         self.saves = path is not None and plan.saves_checkpoints
         self.has_begun = self.has_unsaved_work = self._resumes_from_trax = False
         self.last_step: int | None = None
-        self._schedule_of = functools.lru_cache(1)(functools.partial(record.schedule_of, plan))
         self._writing: Future[None] | None = None
         if path and self.saves and plan.settings.cuts_weights:
             shards.check_folder(path)
@@ -88,8 +85,7 @@ class Checkpointer:
             return
         self._first_step = progress.step
         start = self._stored_start if self.found else self._train_state.start
-        self._bindings = gin_state.operative_config() if gin_state.is_in_use() else ""
-        self._record = record.record_of(self._plan, self._train_state, progress.seed, start)
+        self._recorder = record.Recorder(self._plan, self._train_state, progress.seed, start)
 
     def check_resume(
         self, stored: Mapping[str, Any], seed: int | None, rate: float | None
@@ -138,8 +134,7 @@ class Checkpointer:
             self.folder.keep_trax_files()
         self.has_begun = True
         if self._path:
-            self._record |= self._schedule_of(self.last_step)
-            text = "\n".join(filter(None, [record.as_comments(self._record), self._bindings]))
+            text = self._recorder.configuration(self.last_step)
             self.folder.note_configuration(text, self._first_step)
         self.folder.write_notes()
 
@@ -165,7 +160,7 @@ class Checkpointer:
             self.has_unsaved_work = False
         contents = snapshots.pack(progress, self._train_state, opt_params, self._definition)
         contents |= self._for_prediction | {
-            "record": dict(self._record),
+            "record": self._recorder.record(self.last_step),
             "directions": dict(directions),
         }
         # A step's metrics come before its update, so they can miss an update that overflows.

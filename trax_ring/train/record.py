@@ -18,6 +18,7 @@ from trax_ring import layers as tl
 from trax_ring import optimizers
 from trax_ring.core import bases, paths, trees
 from trax_ring.core.errors import described
+from trax_ring.support import gin_state
 from trax_ring.support.recipes import Recipe, is_ours, recipe_from_fields, recipe_of
 from trax_ring.train import probes
 from trax_ring.train.callbacks import Callback
@@ -34,8 +35,28 @@ _LONGEST_TEXT = 160
 _UNRECORDED_SETTINGS = ("loggers", "n_devices", "devices", "defined_by", "force")
 
 
-def record_of(plan: Plan, train_state: TrainState, seed: int, start: str | None) -> Record:
-    """All but what `schedule_of` adds. `start` says where the first weights came from."""
+class Recorder:
+    """The record of a run whose parts are all built. Only the run's length may still change."""
+
+    def __init__(self, plan: Plan, train_state: TrainState, seed: int, start: str | None) -> None:
+        """`start` says where the first weights came from."""
+        self._setup = _setup_of(plan, train_state, seed, start)
+        self._schedule_of = functools.lru_cache(1)(functools.partial(_schedule_of, plan))
+        self._bindings = gin_state.operative_config() if gin_state.is_in_use() else ""
+
+    def record(self, last_step: int | None) -> Record:
+        """The record of the run as it heads for `last_step`, if that is known."""
+        return self._setup | self._schedule_of(last_step)
+
+    def configuration(self, last_step: int | None) -> str:
+        """The text of `config.gin`: the record as lines that gin skips, then gin's bindings."""
+        entries = self.record(last_step).items()
+        lines = (f"{subject}: {as_text(entry)}" for subject, entry in entries)
+        comments = "".join(f"# {' '.join(line.splitlines())}\n" for line in lines)
+        return "\n".join(filter(None, [comments, self._bindings]))
+
+
+def _setup_of(plan: Plan, train_state: TrainState, seed: int, start: str | None) -> Record:
     record = dict(_layers("model", plan.model))
     for task, suffix in _tasks(plan):
         record |= _layers(f"loss{suffix}", task.loss)
@@ -64,7 +85,7 @@ def record_of(plan: Plan, train_state: TrainState, seed: int, start: str | None)
     return record | {name: (str(fact), {}) for name, fact in facts.items() if fact is not None}
 
 
-def schedule_of(plan: Plan, last_step: int | None) -> Record:
+def _schedule_of(plan: Plan, last_step: int | None) -> Record:
     """The length of the run, and the learning rates up to there."""
     record: Record = {} if last_step is None else {"steps": (str(last_step), {})}
     powers = itertools.takewhile(lambda n: n < (last_step or 0), (10**n for n in itertools.count()))
@@ -90,12 +111,6 @@ def as_text(entry: Entry) -> str:
     name, arguments = entry
     listed = ", ".join(f"{key}={value}" for key, value in arguments.items())
     return f"{name}({listed})" if listed else name
-
-
-def as_comments(record: Record) -> str:
-    """The record as lines that gin skips."""
-    lines = (f"{subject}: {as_text(entry)}" for subject, entry in record.items())
-    return "".join(f"# {' '.join(line.splitlines())}\n" for line in lines)
 
 
 def _tasks(plan: Plan) -> Iterator[tuple[Task, str]]:
