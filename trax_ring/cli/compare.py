@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trax_ring.cli import values
 from trax_ring.storage.files import check_outputs, writing
+from trax_ring.support.columns import aligned
 from trax_ring.support.progress import progress_bar
 
 _WIDEST_CELL = 44
@@ -67,5 +68,4 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     """Columns of text, in which a long cell goes on in the next lines."""
     wrapped = ([textwrap.wrap(cell, _WIDEST_CELL) for cell in row] or [[""]] for row in rows)
     lines = [line for row in wrapped for line in itertools.zip_longest(*row, fillvalue="")]
-    widths = [max(map(len, cells)) for cells in itertools.zip_longest(*lines, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(aligned(lines))

@@ -23,6 +23,11 @@ def widened(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, wide_type(x)), tree)
 
 
+def is_inexact(x: Array) -> bool:
+    """Whether `x` is of a type that has a gradient, as whole numbers, masks and keys do not."""
+    return jnp.issubdtype(getattr(x, "dtype", type(x)), jnp.inexact)
+
+
 def check_32_bits(array: np.ndarray, dtype: type | None = None) -> None:
     """Refuses whole numbers that `dtype`, by default the type that JAX gives them, would change."""
     if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:

@@ -7,7 +7,7 @@ from trax_ring.core import fixed_modes
 from trax_ring.core.factories import factory
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
-from trax_ring.core.stack import as_items
+from trax_ring.core.stack import check_n_outputs
 from trax_ring.support.types import Tree
 
 
@@ -33,8 +33,7 @@ class PureLayer(Layer):
             if len(inputs) != self.n_in:
                 raise ValueError(f"Got {len(inputs)} inputs, but the layer takes {self.n_in}.")
         outputs = self._apply(inputs)
-        if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
-            raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
+        check_n_outputs(outputs, self.n_out)
         return () if outputs is None else outputs
 
     def _apply(self, inputs: Tree) -> Tree:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_ring.core import modes, paths, running, scopes, trees
+from trax_ring.core.dtypes import is_inexact
 from trax_ring.core.errors import described
 from trax_ring.core.info import Node, info_of
 from trax_ring.core.layer import Layer
@@ -109,8 +110,7 @@ def _replaced(path: str, new: Tree | Edit, outputs: Tree) -> Tree:
 
 
 def _zero_nudge(output: Array) -> Array | None:
-    """Whole numbers have no gradient."""
-    return jnp.zeros_like(output) if jnp.issubdtype(jnp.result_type(output), jnp.inexact) else None
+    return jnp.zeros_like(output) if is_inexact(output) else None
 
 
 def _nudged(nudges: Tree, outputs: Tree) -> Tree:

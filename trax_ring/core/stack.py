@@ -36,6 +36,12 @@ def as_inputs(x: Tree, n_in: int) -> Tree:
     return x
 
 
+def check_n_outputs(outputs: Tree, n_out: int) -> None:
+    """Refuses outputs that are not `n_out` items. A single item may itself be a tuple."""
+    if n_out > 1 and len(as_items(outputs)) != n_out:
+        raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {n_out}.")
+
+
 def _is_list_of_numbers(item: Tree) -> bool:
     leaves = jax.tree.leaves(item) if isinstance(item, list) else []
     return bool(leaves) and all(isinstance(leaf, int | float | np.generic) for leaf in leaves)

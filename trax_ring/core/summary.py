@@ -14,6 +14,7 @@ from trax_ring.core.errors import described
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
 from trax_ring.core.probing import observed_calls
+from trax_ring.support.columns import aligned
 from trax_ring.support.types import Tree
 
 __all__ = ["Summary", "summary"]
@@ -52,9 +53,7 @@ class Summary:
     n_bytes: int
 
     def __repr__(self) -> str:
-        table = [_HEADINGS, *self._cells()]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        heading, *lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+        heading, *lines = aligned([_HEADINGS, *self._cells()])
         rule = "-" * max(map(len, [heading, *lines]))
         return "\n".join([heading, rule, *lines, rule, self._totals()])
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
-from trax_ring.core.stack import as_items
+from trax_ring.core.stack import as_items, check_n_outputs
 from trax_ring.interop import _workarounds
 from trax_ring.shapes import Signature
 from trax_ring.support.config import configurable
@@ -58,8 +58,7 @@ class FromModule(Layer):
         is_typed = jnp.issubdtype(self.rng.dtype, jax.dtypes.prng_key)
         key = self.rng if is_typed else jax.random.wrap_key_data(jnp.asarray(self.rng))
         outputs, self.state = self._library.apply(*self._arrays(), items, key, self.mode == "train")
-        if self.n_out > 1 and len(as_items(outputs)) != self.n_out:
-            raise ValueError(f"Got {len(as_items(outputs))} outputs, but n_out is {self.n_out}.")
+        check_n_outputs(outputs, self.n_out)
         return outputs
 
     def to_module(self) -> Any:

@@ -93,29 +93,28 @@ class Conv(Affine):
         super().__init__(kernel_initializer, bias_initializer, use_bias)
         self._filters = filters
         self._kernel_size = per_axis("kernel_size", kernel_size, n_axes)
-        self._groups = groups
-        self._layouts = input_layout, kernel_layout, output_layout
         self._convolve = Convolution(
             strides=per_axis("strides", strides or 1, n_axes),
             padding=_windows.checked_padding(padding, n_axes),
             spread=(1,) * n_axes,
             dilation=per_axis("dilation", dilation, n_axes),
-            layouts=self._layouts,
+            layouts=(input_layout, kernel_layout, output_layout),
             groups=groups,
         )
         self._spans = _windows.spans(self._kernel_size, self._convolve.dilation)
 
     def _shapes(self, input_shape: tuple[int, ...]) -> tuple[Sequence[int], Sequence[int]]:
-        input_layout, kernel_layout, output_layout = self._layouts
+        input_layout, kernel_layout, output_layout = self._convolve.layouts
+        groups = self._convolve.groups
         n_channels = input_shape[self._n_extra_axes(input_shape) + input_layout.index("C")]
-        if n_channels % self._groups:
+        if n_channels % groups:
             raise ValueError(
-                f"groups={self._groups} must divide the input's {n_channels} channels. The axes of "
+                f"groups={groups} must divide the input's {n_channels} channels. The axes of "
                 f"its shape {input_shape} are read as {input_layout}."
             )
         spatial_axes = [axis for axis in kernel_layout if axis not in "IO"]
         sizes = dict(zip(spatial_axes, self._kernel_size, strict=True))
-        sizes.update(I=n_channels // self._groups, O=self._filters)
+        sizes.update(I=n_channels // groups, O=self._filters)
         bias_shape = (self._filters,) + (1,) * len(output_layout.partition("C")[2])
         return tuple(sizes[axis] for axis in kernel_layout), bias_shape
 
@@ -129,7 +128,7 @@ class Conv(Affine):
         )
 
     def _n_extra_axes(self, shape: tuple[int, ...]) -> int:
-        layout = self._layouts[0]
+        layout = self._convolve.layouts[0]
         if len(shape) < len(layout):
             raise ValueError(f"Expected the axes {layout}, but the input has shape {shape}.")
         return len(shape) - len(layout)

@@ -15,7 +15,7 @@ import numpy as np
 
 from trax_ring import fastmath
 from trax_ring.core import modes, products, running, scopes, trees
-from trax_ring.core.dtypes import with_headroom
+from trax_ring.core.dtypes import is_inexact, with_headroom
 from trax_ring.core.factories import factory
 from trax_ring.core.info import info_of
 from trax_ring.core.layer import Layer
@@ -124,7 +124,7 @@ class ReversibleHalfResidual(ReversibleLayer):
         added = functools.partial(self._added, y, state, rng)
         residual, pull_back = jax.vjp(added, context, _or_own(self, weights))
         through_f, for_weights = pull_back(for_y)
-        summed = jax.tree.map(lambda a, b: a + b if _is_float(a) else a, for_context, through_f)
+        summed = jax.tree.map(lambda a, b: a + b if is_inexact(a) else a, for_context, through_f)
         return (y - residual, *context), ((for_y, *summed), for_weights)
 
     def _added(self, y: Array, state: Tree, rng: Key | None, context: Tree, weights: Tree) -> Array:
@@ -365,7 +365,7 @@ def _by_itself(undo: Callable[[int, Tree, Tree], Undone], i: int, y: Tree, for_y
 def _once_known(tree: Tree) -> Array | bool:
     """True, though XLA has to compute the first array of floats in `tree` to find that out."""
     for array in jax.tree.leaves(tree):
-        if _is_float(array) and np.size(array) != 0:
+        if is_inexact(array) and np.size(array) != 0:
             first = jnp.ravel(array)[0]
             return (first == first) | (first != first)
     return True
@@ -410,7 +410,7 @@ def _cotangents(values: Tree, grads: Tree) -> Tree:
     """`grads` in the types that JAX wants for `values`. Masks and tokens get its placeholder."""
 
     def typed(value: Array, grad: Array) -> Array:
-        if _is_float(value):
+        if is_inexact(value):
             return jnp.asarray(grad, jnp.result_type(value))
         return np.zeros(np.shape(value), jax.dtypes.float0)
 
@@ -420,10 +420,6 @@ def _cotangents(values: Tree, grads: Tree) -> Tree:
 
 def _zeros(shape: Sequence[int], dtype: np.dtype) -> Array:
     return (np if dtype == jax.dtypes.float0 else jnp).zeros(shape, dtype)
-
-
-def _is_float(array: Array) -> bool:
-    return jnp.issubdtype(getattr(array, "dtype", type(array)), jnp.inexact)
 
 
 def _or_own(layer: Layer, given: Tree, field: str = "weights") -> Tree:
